@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.22)
+project(Overspill VERSION 0.1.0 LANGUAGES C CXX)
+
+set(OVERSPILL_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it is found")
+option(OVERSPILL_WERROR "Treat compiler warnings as errors" OFF)
+option(OVERSPILL_TESTS "Build the tests and samples" ${PROJECT_IS_TOP_LEVEL})
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
+
+# Designated initialisers leave out the members that have defaults.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wno-missing-field-initializers>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+  # GCC bug 105329: this version reports an overlap in every `"text" + std::string`.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+endif()
+if(OVERSPILL_WERROR)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Wall,-Werror>")
+endif()
+add_link_options(LINKER:--as-needed)
+
+add_subdirectory(scheduler)
+add_subdirectory(kernels)
+add_subdirectory(io)
+add_subdirectory(runtime)
+add_subdirectory(cli)

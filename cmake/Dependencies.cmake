@@ -1,0 +1,27 @@
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(TBB REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(CLI11 2 REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# Debian's shared HDF5 brings in curl and a TLS stack, which the bundle would have to carry.
+find_package(HDF5 REQUIRED COMPONENTS C)
+get_filename_component(hdf5_folder "${HDF5_C_LIBRARY_hdf5}" DIRECTORY)
+find_library(HDF5_ARCHIVE libhdf5.a PATHS "${hdf5_folder}" NO_DEFAULT_PATH)
+set(hdf5_libraries ${HDF5_C_LIBRARIES})
+if(HDF5_ARCHIVE)
+  list(TRANSFORM hdf5_libraries REPLACE ".*/libhdf5\\.so$" "${HDF5_ARCHIVE}")
+endif()
+add_library(overspill_hdf5 INTERFACE IMPORTED)
+target_include_directories(overspill_hdf5 INTERFACE ${HDF5_C_INCLUDE_DIRS})
+target_link_libraries(overspill_hdf5 INTERFACE ${hdf5_libraries})
+
+# Debian's CMake package for oneDNN wants OpenCL headers, which we do not need.
+find_path(ONEDNN_INCLUDE_DIR dnnl.hpp REQUIRED)
+find_library(ONEDNN_LIBRARY dnnl REQUIRED)
+add_library(oneDNN::oneDNN UNKNOWN IMPORTED)
+set_target_properties(oneDNN::oneDNN PROPERTIES
+  IMPORTED_LOCATION "${ONEDNN_LIBRARY}"
+  INTERFACE_INCLUDE_DIRECTORIES "${ONEDNN_INCLUDE_DIR}")

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace overspill::scheduler {
+
+/// A block that is live over the half-open interval [begin, end).
+struct Lifetime {
+  std::uint32_t begin = 0;
+  std::uint32_t end = 0;
+  std::size_t bytes = 0;
+};
+
+struct Packing {
+  std::vector<std::size_t> offsets;
+  std::size_t bytes = 0;
+};
+
+/// Places blocks so that no two live ones overlap: first fit, by falling size.
+Packing pack(const std::vector<Lifetime>& blocks);
+
+/// The most bytes live at once, which no packing can go below.
+std::size_t peak_live_bytes(const std::vector<Lifetime>& blocks);
+
+}  // namespace overspill::scheduler

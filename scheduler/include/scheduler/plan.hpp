@@ -1,0 +1,40 @@
+// The scheduler's output: a static program for three queues over two arenas.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "scheduler/task_graph.hpp"
+
+namespace overspill::scheduler {
+
+enum class Queue : std::uint8_t { compute, upload, download };
+inline constexpr std::size_t kQueueCount = 3;
+
+/// Starts once its queue's earlier instructions and all of `waits` have finished.
+struct Instruction {
+  Queue queue = Queue::compute;
+  std::uint32_t subject = 0;  ///< The task to run, or the value to copy.
+  /// A task's operands and then its workspace, if it has one; or a copy's device end.
+  std::vector<std::size_t> device_offsets;
+  std::size_t host_offset = 0;       ///< A copy's host end.
+  std::vector<std::uint32_t> waits;  ///< Indices of earlier instructions.
+};
+
+/// State whose home is the device. Its host slot is stale while the plan is in use.
+struct Resident {
+  ValueId value = 0;
+  std::size_t device_offset = 0;
+};
+
+/// All three queues must be drained between two runs of a plan.
+struct Plan {
+  std::vector<Instruction> instructions;  ///< In the order of issue.
+  std::vector<Resident> residents;
+  std::size_t device_bytes = 0;
+  std::size_t host_bytes = 0;
+  std::size_t peak_live_bytes = 0;  ///< `device_bytes` less what packing wastes.
+};
+
+}  // namespace overspill::scheduler

@@ -1,0 +1,73 @@
+// The scheduler's input: one step as tasks, bytes and costs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace overspill::scheduler {
+
+using ValueId = std::uint32_t;
+using TaskId = std::uint32_t;
+
+/// Every arena block starts on this boundary, as CUDA's own allocations do.
+inline constexpr std::size_t kAlignment = 256;
+
+constexpr std::size_t aligned(std::size_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+enum class Role : std::uint8_t {
+  transient,  ///< Written and used within the step.
+  input,      ///< In its host slot when the step starts. Never written.
+  output,     ///< In its host slot when the step ends.
+  state,      ///< At its home, which the plan picks, when the step starts and when it ends.
+};
+
+struct Value {
+  std::size_t bytes = 0;  ///< Positive.
+  Role role = Role::transient;
+  std::size_t host_offset = 0;  ///< Its host slot. A transient has none.
+};
+
+struct Task {
+  std::vector<ValueId> reads;
+  std::vector<ValueId> writes;   ///< Values that begin here. Each has one such task.
+  std::vector<ValueId> updates;  ///< Values changed in place, which makes a new version of each.
+  std::size_t workspace_bytes = 0;
+  double seconds = 0;
+  /// Whether a second run on the same operands gives the same bits. Void if it updates anything.
+  bool recomputable = false;
+
+  /// Reads, then writes, then updates: the order of an instruction's addresses.
+  [[nodiscard]] std::vector<ValueId> operands() const;
+};
+
+struct TaskGraph {
+  std::vector<Value> values;
+  std::vector<Task> tasks;     ///< In running order, which plans keep.
+  std::size_t slot_bytes = 0;  ///< The start of the host arena, which holds all host slots.
+};
+
+/// One direction of the host-device link. Both directions can be busy at once.
+struct Link {
+  double bytes_per_second = 0;
+  double latency_seconds = 0;
+
+  [[nodiscard]] double seconds(std::size_t bytes) const {
+    return latency_seconds + static_cast<double>(bytes) / bytes_per_second;
+  }
+};
+
+/// The device bytes that `task` needs at once: its distinct operands and its workspace.
+std::size_t footprint(const TaskGraph& graph, const Task& task);
+
+struct Bottleneck {
+  TaskId task = 0;
+  std::size_t bytes = 0;
+};
+
+/// The task with the largest footprint. Every device budget of that size or more has a plan.
+Bottleneck bottleneck(const TaskGraph& graph);
+
+}  // namespace overspill::scheduler

@@ -1,0 +1,118 @@
+#include "scheduler/packer.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace overspill::scheduler {
+namespace {
+
+std::uint32_t end_of_time(const std::vector<Lifetime>& blocks) {
+  std::uint32_t end = 0;
+  for (const Lifetime& block : blocks) end = std::max(end, block.end);
+  return end;
+}
+
+using Span = std::pair<std::size_t, std::size_t>;  // Half-open, in bytes.
+
+/// Sorted spans, with touching ones joined so that a full arena is a short list.
+class SpanSet {
+ public:
+  void add(Span span) {
+    auto first = std::lower_bound(spans_.begin(), spans_.end(), span.first,
+                                  [](const Span& s, std::size_t at) { return s.second < at; });
+    auto last = first;
+    for (; last != spans_.end() && last->first <= span.second; ++last) {
+      span = {std::min(span.first, last->first), std::max(span.second, last->second)};
+    }
+    spans_.insert(spans_.erase(first, last), span);
+  }
+  [[nodiscard]] const std::vector<Span>& spans() const { return spans_; }
+
+ private:
+  std::vector<Span> spans_;
+};
+
+/// A segment tree over time that answers "which addresses are taken at any moment of this
+/// lifetime?" without visiting each block that is.
+class Occupancy {
+ public:
+  explicit Occupancy(std::uint32_t end) {
+    while (leaves_ < end) leaves_ *= 2;
+    throughout_.resize(2 * leaves_);
+    sometime_.resize(2 * leaves_);
+  }
+
+  [[nodiscard]] std::vector<Span> taken(const Lifetime& block) const {
+    std::vector<Span> all;
+    visit(block, 1, 0, leaves_, [&](std::size_t node, bool covered) {
+      const auto& spans = (covered ? sometime_ : throughout_)[node].spans();
+      all.insert(all.end(), spans.begin(), spans.end());
+    });
+    std::sort(all.begin(), all.end());
+    return all;
+  }
+
+  void take(const Lifetime& block, Span span) {
+    visit(block, 1, 0, leaves_, [&](std::size_t node, bool covered) {
+      sometime_[node].add(span);
+      if (covered) throughout_[node].add(span);
+    });
+  }
+
+ private:
+  /// Calls `act` on the largest nodes that `block` covers, and on their ancestors.
+  template <class Act>
+  static void visit(const Lifetime& block, std::size_t node,  // NOLINT(misc-no-recursion)
+                    std::size_t begin, std::size_t end, const Act& act) {
+    if (block.end <= begin || end <= block.begin) return;
+    const bool covered = block.begin <= begin && end <= block.end;
+    act(node, covered);
+    if (covered) return;
+    visit(block, 2 * node, begin, (begin + end) / 2, act);
+    visit(block, 2 * node + 1, (begin + end) / 2, end, act);
+  }
+
+  std::size_t leaves_ = 1;
+  std::vector<SpanSet> throughout_;
+  std::vector<SpanSet> sometime_;
+};
+
+}  // namespace
+
+Packing pack(const std::vector<Lifetime>& blocks) {
+  std::vector<std::size_t> order(blocks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    return std::pair(blocks[b].bytes, blocks[a].begin) <
+           std::pair(blocks[a].bytes, blocks[b].begin);
+  });
+
+  Packing packing{.offsets = std::vector<std::size_t>(blocks.size())};
+  Occupancy occupancy(end_of_time(blocks));
+  for (const std::size_t id : order) {
+    const Lifetime& block = blocks[id];
+    if (block.bytes == 0) break;
+    std::size_t offset = 0;
+    for (const Span& taken : occupancy.taken(block)) {
+      if (taken.first >= offset + block.bytes) break;
+      offset = std::max(offset, taken.second);
+    }
+    occupancy.take(block, {offset, offset + block.bytes});
+    packing.offsets[id] = offset;
+    packing.bytes = std::max(packing.bytes, offset + block.bytes);
+  }
+  return packing;
+}
+
+std::size_t peak_live_bytes(const std::vector<Lifetime>& blocks) {
+  std::vector<std::size_t> live(end_of_time(blocks) + 1);
+  for (const Lifetime& block : blocks) {
+    live[block.begin] += block.bytes;
+    live[block.end] -= block.bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return *std::max_element(live.begin(), live.end());
+}
+
+}  // namespace overspill::scheduler
