@@ -1,0 +1,243 @@
+// Activations stay channels-last and oneDNN picks the weights' layout: given ours, it would drop to
+// reference code. So each call reorders the weights, or their gradient, through the workspace.
+#include <dnnl.hpp>
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "conv_pieces.hpp"
+#include "grid.hpp"
+#include "libraries.hpp"
+#include "threads.hpp"
+
+namespace overspill::kernels::cpu {
+namespace {
+
+using dnnl::memory;
+using Tag = memory::format_tag;
+
+memory::desc describe(const memory::dims& dims, Tag tag) {
+  return {dims, memory::data_type::f32, tag};
+}
+
+memory::dims weight_dims(const ConvShape& s) {
+  return {s.outputs, s.inputs, s.down.size, s.across.size};
+}
+
+Index padded_bytes(const memory::desc& desc) {
+  constexpr Index kAlignment = 256;
+  return ceil_div(static_cast<Index>(desc.get_size()), kAlignment) * kAlignment;
+}
+
+/// oneDNN 3 takes an operation's arguments directly, where oneDNN 2 wants them in a descriptor.
+template <class Primitive, class... Hint>
+auto primitive_maker(const dnnl::engine& engine, const Hint&... hint) {
+  return [&](const auto&... arguments) {
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+#if DNNL_VERSION_MAJOR >= 3
+    return typename Primitive::primitive_desc(engine, arguments..., hint..., attributes);
+#else
+    return typename Primitive::primitive_desc(typename Primitive::desc(arguments...), attributes,
+                                              engine, hint...);
+#endif
+  };
+}
+
+struct Primitive {
+  ConvPiece piece;
+  memory::desc input;
+  memory::desc output;
+  memory::desc weights;
+  memory::desc scratchpad;
+  dnnl::primitive primitive;
+  Index scratchpad_offset = 0;
+};
+
+/// Nothing if oneDNN would run its reference code, which is some 200 times slower.
+std::optional<Primitive> make_primitive(const dnnl::engine& engine, ConvPass pass,
+                                        const ConvPiece& piece) {
+  const ConvShape& s = piece.shape;
+  const auto x = describe({s.images, s.inputs, s.down.input, s.across.input}, Tag::nhwc);
+  const auto y = describe({s.images, s.outputs, s.down.output, s.across.output}, Tag::nhwc);
+  const auto w = describe(weight_dims(s), Tag::any);
+  const auto overhang = [](const Slide& slide) {
+    return greater(slide.origin(slide.output - 1) + slide.size - slide.input, 0);
+  };
+  const memory::dims strides{s.down.stride, s.across.stride};
+  const memory::dims before{s.down.padding, s.across.padding};
+  const memory::dims after{overhang(s.down), overhang(s.across)};
+  const auto direct = dnnl::algorithm::convolution_direct;
+  const auto finish = [&](const auto& chosen,
+                          const memory::desc& weights) -> std::optional<Primitive> {
+    if (std::string_view(chosen.impl_info_str()).starts_with("ref")) return std::nullopt;
+    return Primitive{piece, x, y, weights, chosen.scratchpad_desc(), dnnl::primitive(chosen)};
+  };
+  const auto forward = primitive_maker<dnnl::convolution_forward>(engine)(
+      dnnl::prop_kind::forward_training, direct, x, w, y, strides, before, after);
+  if (pass == ConvPass::forward) return finish(forward, forward.weights_desc());
+  if (pass == ConvPass::input_gradient) {
+    const auto chosen = primitive_maker<dnnl::convolution_backward_data>(engine, forward)(
+        direct, x, w, y, strides, before, after);
+    return finish(chosen, chosen.weights_desc());
+  }
+  const auto chosen = primitive_maker<dnnl::convolution_backward_weights>(engine, forward)(
+      direct, x, w, y, strides, before, after);
+  return finish(chosen, chosen.diff_weights_desc());
+}
+
+/// Moves some of the filters between our layout and oneDNN's.
+struct Reorder {
+  memory::desc from;
+  memory::desc to;
+  dnnl::reorder primitive;
+};
+
+std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& call,
+                                   const memory::desc& theirs) {
+  constexpr Index kFilterBlock = 64;  // A multiple of every block size that oneDNN uses.
+  const ConvShape& shape = call.shape;
+  const Index blocks = shape.outputs / kFilterBlock;
+  const bool divisible = shape.outputs % kFilterBlock == 0 && shape.inputs % kFilterBlock == 0;
+  const Index parts = divisible ? lesser(blocks, thread_count()) : 1;
+  dnnl::primitive_attr attributes;
+  if (call.accumulate) {
+    dnnl::post_ops add_to_target;
+    add_to_target.append_sum();
+    attributes.set_post_ops(add_to_target);
+  }
+  std::vector<Reorder> reorders;
+  for (Index i = 0; i < parts; ++i) {
+    memory::desc from = describe(weight_dims(shape), Tag::ohwi);
+    memory::desc to = theirs;
+    if (parts > 1) {
+      const Index first = blocks * i / parts * kFilterBlock;
+      memory::dims dims = weight_dims(shape);
+      dims[0] = blocks * (i + 1) / parts * kFilterBlock - first;
+      from = from.submemory_desc(dims, {first, 0, 0, 0});
+      to = to.submemory_desc(dims, {first, 0, 0, 0});
+    }
+    if (call.pass == ConvPass::weight_gradient) std::swap(from, to);
+    const dnnl::reorder::primitive_desc chosen(engine, from, engine, to, attributes);
+    reorders.push_back({from, to, dnnl::reorder(chosen)});
+  }
+  return reorders;
+}
+
+/// The workspace holds the reordered weights, or a gradient for each piece, then the scratchpads.
+struct Recipe {
+  std::vector<Primitive> primitives;
+  std::vector<Reorder> reorders;
+  Index weight_bytes = 0;
+};
+
+std::optional<Recipe> make_recipe(const dnnl::engine& engine, const Convolve& call, Index pieces) {
+  Recipe recipe;
+  for (const ConvPiece& piece : cut_convolution(call.pass, call.shape, pieces)) {
+    std::optional<Primitive> primitive = make_primitive(engine, call.pass, piece);
+    if (!primitive) return std::nullopt;
+    recipe.primitives.push_back(std::move(*primitive));
+  }
+  const memory::desc weights = recipe.primitives.front().weights;
+  recipe.weight_bytes = padded_bytes(weights);
+  Index used = recipe.weight_bytes;
+  if (call.pass == ConvPass::weight_gradient) used *= static_cast<Index>(recipe.primitives.size());
+  for (Primitive& primitive : recipe.primitives) {
+    if (primitive.weights != weights) return std::nullopt;
+    primitive.scratchpad_offset = used;
+    used += padded_bytes(primitive.scratchpad);
+  }
+  if (used > call.workspace.bytes) return std::nullopt;
+  recipe.reorders = make_reorders(engine, call, weights);
+  return recipe;
+}
+
+}  // namespace
+
+struct Convolutions::Cache {
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  std::map<ConvKey, std::optional<Recipe>> recipes;
+
+  const std::optional<Recipe>& recipe_for(const Convolve& call) {
+    const auto [entry, is_new] = recipes.try_emplace(call.key());
+    const SerialOpenMp serial;
+    for (Index pieces = thread_count(); is_new && !entry->second && pieces > 0; pieces /= 2) {
+      entry->second = make_recipe(engine, call, pieces);
+    }
+    return entry->second;
+  }
+
+  [[nodiscard]] memory wrap(const memory::desc& desc, const void* data) const {
+    return {desc, engine, const_cast<void*>(data)};  // oneDNN has no read-only memory type.
+  }
+
+  void execute(const dnnl::primitive& primitive,
+               const std::unordered_map<int, memory>& arguments) const {
+    dnnl::stream stream(engine);
+    primitive.execute(stream, arguments);
+    stream.wait();
+  }
+
+  void reorder(const Recipe& recipe, const void* from, void* to) const {
+    for_each_piece(static_cast<Index>(recipe.reorders.size()), [&](Index i) {
+      const Reorder& part = recipe.reorders[i];
+      execute(part.primitive,
+              {{DNNL_ARG_FROM, wrap(part.from, from)}, {DNNL_ARG_TO, wrap(part.to, to)}});
+    });
+  }
+
+  void convolve(const Primitive& part, const Convolve& call, void* weights) const {
+    const auto x = [&](const float* all) {
+      return wrap(part.input, all + part.piece.input_offset);
+    };
+    const auto y = [&](const float* all) {
+      return wrap(part.output, all + part.piece.output_offset);
+    };
+    const memory w = wrap(part.weights, weights);
+    std::unordered_map<int, memory> arguments;
+    if (call.pass == ConvPass::forward) {
+      arguments = {
+          {DNNL_ARG_SRC, x(call.first)}, {DNNL_ARG_WEIGHTS, w}, {DNNL_ARG_DST, y(call.result)}};
+    } else if (call.pass == ConvPass::input_gradient) {
+      arguments = {{DNNL_ARG_DIFF_DST, y(call.first)},
+                   {DNNL_ARG_WEIGHTS, w},
+                   {DNNL_ARG_DIFF_SRC, x(call.result)}};
+    } else {
+      arguments = {{DNNL_ARG_SRC, x(call.first)},
+                   {DNNL_ARG_DIFF_DST, y(call.second)},
+                   {DNNL_ARG_DIFF_WEIGHTS, w}};
+    }
+    arguments[DNNL_ARG_SCRATCHPAD] =
+        wrap(part.scratchpad, static_cast<char*>(call.workspace.data) + part.scratchpad_offset);
+    execute(part.primitive, arguments);
+  }
+};
+
+Convolutions::Convolutions() : cache_(std::make_unique<Cache>()) {}
+Convolutions::~Convolutions() = default;
+
+bool Convolutions::try_run(const Convolve& call) {
+  const std::optional<Recipe>& recipe = cache_->recipe_for(call);
+  if (!recipe) return false;
+  auto* weights = static_cast<float*>(call.workspace.data);
+  const auto pieces = static_cast<Index>(recipe->primitives.size());
+  if (call.pass != ConvPass::weight_gradient) {
+    cache_->reorder(*recipe, call.second, weights);
+    for_each_piece(pieces,
+                   [&](Index i) { cache_->convolve(recipe->primitives[i], call, weights); });
+    return true;
+  }
+  const Index floats = recipe->weight_bytes / kFloatBytes;
+  for_each_piece(pieces, [&](Index i) {
+    cache_->convolve(recipe->primitives[i], call, weights + i * floats);
+  });
+  if (pieces > 1) {
+    run_grid(SumRows{weights + floats, weights, pieces - 1, pieces - 1, floats, 1.0F, true});
+  }
+  cache_->reorder(*recipe, weights, call.result);
+  return true;
+}
+
+}  // namespace overspill::kernels::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <tbb/blocked_range.h>
+#include <tbb/parallel_for.h>
+
+#include "kernels/call.hpp"
+#include "simd.hpp"
+
+namespace overspill::kernels::cpu {
+
+/// The kernel is a copy, so the compiler knows that stores leave its fields alone.
+template <GridKernel Kernel>
+OVERSPILL_SHARED void run_cells(const Kernel kernel, Range rows, Range columns) {
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    Index column = columns.begin;
+    for (; column + EightLanes::kWidth <= columns.end; column += EightLanes::kWidth) {
+      kernel.template at<EightLanes>(row, column);
+    }
+    for (; column < columns.end; ++column) kernel.template at<OneLane>(row, column);
+  }
+}
+
+template <GridKernel Kernel>
+void run_grid(const Kernel& kernel) {
+  constexpr Index kElementsPerUnit = 16384;  // Enough to hide the cost of handing out a unit.
+  constexpr Index kLineFloats = 16;          // Units share no cache line and split no vector.
+  const Grid grid = kernel.grid();
+  const Index cells = ceil_div(kElementsPerUnit, grid.depth);
+  const Index unit_columns = lesser(ceil_div(cells, kLineFloats) * kLineFloats, grid.columns);
+  const Index unit_rows = greater(cells / unit_columns, 1);
+  const Index units_across = ceil_div(grid.columns, unit_columns);
+  const auto run_units = [&](const tbb::blocked_range<Index>& units) {
+    run_vectorised([&] {
+      for (Index unit = units.begin(); unit < units.end(); ++unit) {
+        const Index row = unit / units_across * unit_rows;
+        const Index column = unit % units_across * unit_columns;
+        run_cells(kernel, {row, lesser(row + unit_rows, grid.rows)},
+                  {column, lesser(column + unit_columns, grid.columns)});
+      }
+    });
+  };
+  tbb::parallel_for(tbb::blocked_range<Index>(0, ceil_div(grid.rows, unit_rows) * units_across),
+                    run_units);
+}
+
+}  // namespace overspill::kernels::cpu

@@ -1,0 +1,31 @@
+// The CPU kernels that are not grids.
+#pragma once
+
+#include <memory>
+
+#include "kernels/neighbours.hpp"
+#include "kernels/products.hpp"
+
+namespace overspill::kernels::cpu {
+
+void run(const MatMul& call);
+void run(const NearestNeighbours& call);
+void run(const ReverseNeighbours& call);
+
+/// Convolutions through oneDNN, with the primitives of each shape made once.
+class Convolutions {
+ public:
+  Convolutions();
+  ~Convolutions();
+  Convolutions(const Convolutions&) = delete;
+  Convolutions& operator=(const Convolutions&) = delete;
+
+  /// False, with nothing done, if oneDNN has only reference code or needs more workspace.
+  bool try_run(const Convolve& call);
+
+ private:
+  struct Cache;
+  std::unique_ptr<Cache> cache_;
+};
+
+}  // namespace overspill::kernels::cpu

@@ -1,0 +1,62 @@
+#include <dnnl.h>
+
+#include <stdexcept>
+
+#include "grid.hpp"
+#include "libraries.hpp"
+#include "threads.hpp"
+
+namespace overspill::kernels::cpu {
+namespace {
+
+/// Multiplies the given rows of a by the given columns of b over `depth`, into `c`.
+void multiply_block(const MatMul& call, Range rows, Range columns, Range depth, float* c,
+                    bool accumulate) {
+  const Index lda = call.transpose_a ? call.m : call.k;
+  const Index ldb = call.transpose_b ? call.k : call.n;
+  const float* a =
+      call.a + (call.transpose_a ? depth.begin * lda + rows.begin : rows.begin * lda + depth.begin);
+  const float* b = call.b + (call.transpose_b ? columns.begin * ldb + depth.begin
+                                              : depth.begin * ldb + columns.begin);
+  const dnnl_status_t status =
+      dnnl_sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', rows.end - rows.begin,
+                 columns.end - columns.begin, depth.end - depth.begin, 1.0F, a, lda, b, ldb,
+                 accumulate ? 1.0F : 0.0F, c + rows.begin * call.n + columns.begin, call.n);
+  if (status != dnnl_success) throw std::runtime_error("oneDNN failed to multiply two matrices");
+}
+
+}  // namespace
+
+void run(const MatMul& call) {
+  constexpr Index kLeastPieceWork = Index{1} << 18U;
+  const Index longest = greater(call.m, call.n);
+  const Index threads = lesser(thread_count(), ceil_div(call.m * call.n * call.k, kLeastPieceWork));
+  const auto share = [](Index length, Index pieces, Index piece) {
+    return Range{length * piece / pieces, length * (piece + 1) / pieces};
+  };
+  const Range rows{0, call.m};
+  const Range columns{0, call.n};
+  const Range depth{0, call.k};
+
+  // A weight gradient is small and very deep, so each thread sums part of the depth.
+  const Index size = call.m * call.n;
+  if (threads > 1 && call.k > threads * longest &&
+      threads * size * kFloatBytes <= call.workspace.bytes) {
+    auto* parts = static_cast<float*>(call.workspace.data);
+    for_each_piece(threads, [&](Index piece) {
+      multiply_block(call, rows, columns, share(call.k, threads, piece), parts + piece * size,
+                     false);
+    });
+    run_grid(SumRows{parts, call.c, threads, threads, size, 1.0F, call.accumulate});
+    return;
+  }
+  const Index pieces = lesser(threads, longest);
+  for_each_piece(pieces, [&](Index piece) {
+    const Range part = share(longest, pieces, piece);
+    const bool by_rows = call.m == longest;
+    multiply_block(call, by_rows ? part : rows, by_rows ? columns : part, depth, call.c,
+                   call.accumulate);
+  });
+}
+
+}  // namespace overspill::kernels::cpu

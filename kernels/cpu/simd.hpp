@@ -1,0 +1,70 @@
+// Eight lanes through the compiler's vector types, which take the same operators as scalars. That
+// is what lets one kernel source serve CUDA too.
+#pragma once
+
+#include <cstring>
+
+#include "kernels/lanes.hpp"
+
+namespace overspill::kernels::cpu {
+
+struct EightLanes {
+  using Float = float __attribute__((vector_size(32)));
+  using Int = std::int32_t __attribute__((vector_size(32)));
+  using Bits = std::uint32_t __attribute__((vector_size(32)));
+  static constexpr Index kWidth = 8;
+
+  OVERSPILL_SHARED static Float load(const float* from) { return read<Float>(from); }
+  OVERSPILL_SHARED static Int load(const std::int32_t* from) { return read<Int>(from); }
+  OVERSPILL_SHARED static Int load(const std::uint8_t* from) {
+    return Int{from[0], from[1], from[2], from[3], from[4], from[5], from[6], from[7]};
+  }
+  OVERSPILL_SHARED static void store(float* to, Float value) { std::memcpy(to, &value, 32); }
+  OVERSPILL_SHARED static void store(std::int32_t* to, Int value) { std::memcpy(to, &value, 32); }
+  OVERSPILL_SHARED static void store(std::uint8_t* to, Int value) {
+    for (int lane = 0; lane < kWidth; ++lane) to[lane] = static_cast<std::uint8_t>(value[lane]);
+  }
+  OVERSPILL_SHARED static Float gather(const float* from, Index stride) {
+    Float value{};
+    for (int lane = 0; lane < kWidth; ++lane) value[lane] = from[lane * stride];
+    return value;
+  }
+  OVERSPILL_SHARED static Float sqrt(Float value) {
+    for (int lane = 0; lane < kWidth; ++lane) value[lane] = sqrtf(value[lane]);
+    return value;
+  }
+  OVERSPILL_SHARED static Bits lane_numbers() { return Bits{0, 1, 2, 3, 4, 5, 6, 7}; }
+
+  /// Whether any lane of a comparison's result is true.
+  OVERSPILL_SHARED static bool any(Int mask) {
+    using Words = std::uint64_t __attribute__((vector_size(32)));
+    const auto words = read<Words>(&mask);
+    return (words[0] | words[1] | words[2] | words[3]) != 0;
+  }
+
+ private:
+  template <class Vector>
+  OVERSPILL_SHARED static Vector read(const void* from) {
+    Vector value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+};
+
+#ifdef __x86_64__
+template <class Loop>
+[[gnu::target("avx2,fma"), gnu::flatten]] void run_with_avx2(const Loop& loop) {
+  loop();
+}
+#endif
+
+/// Runs `loop` compiled for the widest instructions that this processor has.
+template <class Loop>
+void run_vectorised(const Loop& loop) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return run_with_avx2(loop);
+#endif
+  loop();
+}
+
+}  // namespace overspill::kernels::cpu

@@ -1,0 +1,47 @@
+#include <stdexcept>
+#include <string>
+
+#include "libraries.hpp"
+
+namespace overspill::kernels {
+namespace {
+
+class CudaLauncher final : public Launcher {
+ public:
+  CudaLauncher(cudaStream_t stream, bool allow_tf32)
+      : stream_(stream), products_(stream, allow_tf32), convolutions_(stream, allow_tf32) {}
+
+  void launch(const Call& call) override { std::visit(*this, call); }
+
+  template <class Kernel>
+  void operator()(const Kernel& kernel) {
+    if constexpr (GridKernel<Kernel>) {
+      cuda::run_grid(kernel, stream_);
+    } else {
+      cuda::run(kernel, stream_);
+    }
+  }
+  void operator()(const MatMul& call) { products_.run(call); }
+  void operator()(const Convolve& call) {
+    if (!convolutions_.try_run(call)) cuda::run_grid(DirectConvolve{call}, stream_);
+  }
+
+ private:
+  cudaStream_t stream_;
+  cuda::Products products_;
+  cuda::Convolutions convolutions_;
+};
+
+}  // namespace
+
+void check_cuda(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(std::string("CUDA failed while ") + action + ": " +
+                           cudaGetErrorString(status));
+}
+
+std::unique_ptr<Launcher> make_cuda_launcher(cudaStream_t stream, bool allow_tf32) {
+  return std::make_unique<CudaLauncher>(stream, allow_tf32);
+}
+
+}  // namespace overspill::kernels

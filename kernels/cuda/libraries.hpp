@@ -1,0 +1,46 @@
+// The parts of the CUDA launcher. Each queues its work on the stream that it is given.
+#pragma once
+
+#include <memory>
+
+#include "kernels/cuda.hpp"
+
+namespace overspill::kernels::cuda {
+
+/// `call` must hold a GridKernel.
+void run_grid(const Call& call, cudaStream_t stream);
+void run(const NearestNeighbours& call, cudaStream_t stream);
+void run(const ReverseNeighbours& call, cudaStream_t stream);
+
+/// Matrix products through cuBLAS.
+class Products {
+ public:
+  Products(cudaStream_t stream, bool allow_tf32);
+  ~Products();
+  Products(const Products&) = delete;
+  Products& operator=(const Products&) = delete;
+
+  void run(const MatMul& call);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Convolutions through cuDNN, with a deterministic algorithm chosen once for each shape.
+class Convolutions {
+ public:
+  Convolutions(cudaStream_t stream, bool allow_tf32);
+  ~Convolutions();
+  Convolutions(const Convolutions&) = delete;
+  Convolutions& operator=(const Convolutions&) = delete;
+
+  /// False, with nothing queued, if no deterministic algorithm fits the workspace.
+  bool try_run(const Convolve& call);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace overspill::kernels::cuda

@@ -1,0 +1,54 @@
+#include <cublas_v2.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "kernels/owned.hpp"
+#include "libraries.hpp"
+
+namespace overspill::kernels::cuda {
+namespace {
+
+void check(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw std::runtime_error(std::string("cuBLAS failed while ") + action + ": " +
+                           cublasGetStatusString(status));
+}
+
+cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
+
+}  // namespace
+
+struct Products::State {
+  Owned<cublasHandle_t, cublasDestroy> handle;
+};
+
+Products::Products(cudaStream_t stream, bool allow_tf32) : state_(std::make_unique<State>()) {
+  cublasHandle_t handle = nullptr;
+  check(cublasCreate(&handle), "starting");
+  state_->handle.reset(handle);
+  check(cublasSetStream(handle, stream), "taking its stream");
+  check(cublasSetMathMode(handle, allow_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+        "setting its precision");
+}
+
+Products::~Products() = default;
+
+void Products::run(const MatMul& call) {
+  cublasHandle_t handle = state_->handle.get();
+  check(cublasSetWorkspace(handle, call.workspace.data, call.workspace.bytes),
+        "taking its workspace");
+  // cuBLAS is column-major, and so sees each of our matrices transposed: it computes c' = b' a'.
+  // The sizes fit an int, since no tile's tensor reaches 2^31 elements.
+  const auto m = static_cast<int>(call.m);
+  const auto n = static_cast<int>(call.n);
+  const auto k = static_cast<int>(call.k);
+  const float alpha = 1;
+  const float beta = call.accumulate ? 1 : 0;
+  check(cublasSgemm(handle, operation(call.transpose_b), operation(call.transpose_a), n, m, k,
+                    &alpha, call.b, call.transpose_b ? k : n, call.a, call.transpose_a ? m : k,
+                    &beta, call.c, n),
+        "multiplying two matrices");
+}
+
+}  // namespace overspill::kernels::cuda

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <variant>
+
+#include "kernels/batch_norm.hpp"
+#include "kernels/elementwise.hpp"
+#include "kernels/loss.hpp"
+#include "kernels/movement.hpp"
+#include "kernels/neighbours.hpp"
+#include "kernels/optimizers.hpp"
+#include "kernels/pooling.hpp"
+#include "kernels/products.hpp"
+#include "kernels/reduction.hpp"
+
+namespace overspill::kernels {
+
+/// The registry of kernels. Each back end visits it, so one that lacks a kernel does not compile.
+using Call =
+    std::variant<Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows,
+                 Transpose, SumRows, MaxRows, MaxRowsGradient, GroupMoments, MergeMoments,
+                 NormCoefficients, UpdateRunningMoments, Normalize, NormGradientSums, NormGradient,
+                 MaxPool, MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul,
+                 Convolve, DirectConvolve, NearestNeighbours, ReverseNeighbours, EdgeFeatures,
+                 EdgeFeaturesGradient, CrossEntropy, SgdUpdate, AdamUpdate>;
+
+/// A kernel whose maths both back ends share; see lanes.hpp.
+template <class Kernel>
+concept GridKernel = requires(const Kernel& kernel) {
+  kernel.grid();
+};
+
+/// Runs calls in the order given, now or later.
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+  virtual void launch(const Call& call) = 0;
+};
+
+}  // namespace overspill::kernels

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+
+#include "kernels/call.hpp"
+
+namespace overspill::kernels {
+
+/// Throws std::runtime_error, naming `action`, unless `status` is success.
+void check_cuda(cudaError_t status, const char* action);
+
+/// A launcher that queues each call on `stream` of the current device, which must outlive it.
+std::unique_ptr<Launcher> make_cuda_launcher(cudaStream_t stream, bool allow_tf32);
+
+}  // namespace overspill::kernels

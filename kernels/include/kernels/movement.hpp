@@ -1,0 +1,56 @@
+// Kernels that rearrange elements.
+#pragma once
+
+#include "kernels/lanes.hpp"
+
+namespace overspill::kernels {
+
+/// Copies a band of columns between two matrices of different widths.
+struct CopyColumns {
+  const float* from;
+  Index from_stride;
+  float* to;
+  Index to_stride;
+  Index rows;
+  Index columns;
+
+  [[nodiscard]] Grid grid() const { return {rows, columns}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    L::store(to + row * to_stride + column, L::load(from + row * from_stride + column));
+  }
+};
+
+/// Writes each row of `x`, scaled, `repeats` times. `rows` counts the rows of `y`.
+struct RepeatRows {
+  const float* x;
+  float* y;
+  Index rows;
+  Index repeats;
+  Index columns;
+  float scale;
+
+  [[nodiscard]] Grid grid() const { return {rows, columns}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    L::store(y + row * columns + column, L::load(x + row / repeats * columns + column) * scale);
+  }
+};
+
+/// [matrices, height, width] to [matrices, width, height].
+struct Transpose {
+  const float* x;
+  float* y;
+  Index matrices;
+  Index height;
+  Index width;
+
+  [[nodiscard]] Grid grid() const { return {matrices * width, height}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const float* first = x + (row / width * height + column) * width + row % width;
+    L::store(y + row * height + column, L::gather(first, width));
+  }
+};
+
+}  // namespace overspill::kernels
