@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace overspill::io {
+
+/// Reads tensors one at a time. A bad file throws std::invalid_argument, naming it and the cause.
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const std::filesystem::path& path);
+
+  [[nodiscard]] std::map<std::string, std::vector<std::int64_t>> shapes() const;
+  /// Converts from F64, F32, F16 or BF16. `values` must have the tensor's size.
+  void read_floats(const std::string& name, std::span<float> values);
+  /// A tensor of one I64, or of one float, as a model cast to half precision may hold.
+  std::int64_t read_count(const std::string& name);
+
+ private:
+  struct Entry {
+    std::string type;
+    std::vector<std::int64_t> shape;
+    std::uint64_t begin = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  void parse_header(const std::string& header, std::uint64_t data_start, std::uint64_t data_bytes);
+  template <class Stored, class Value, class Convert>
+  void read_as(const std::string& name, std::span<Value> values, Convert convert);
+
+  std::filesystem::path path_;
+  std::ifstream file_;
+  std::map<std::string, Entry> entries_;
+};
+
+enum class StoredType : std::uint8_t { float32, int64 };
+
+struct TensorSource {
+  std::string name;
+  std::vector<std::int64_t> shape;
+  StoredType type = StoredType::float32;
+  /// Called once, in order. The bytes need last only until the next tensor's call.
+  std::function<std::span<const std::byte>()> bytes;
+};
+
+/// Replaces `path` atomically. List wider types first, so that every tensor is aligned.
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors);
+
+}  // namespace overspill::io

@@ -1,0 +1,56 @@
+// The order of samples, and their augmentation. Both are functions of a seed alone.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <span>
+#include <vector>
+
+namespace overspill::io {
+
+/// The standard fixes an engine's output but not a distribution's, so we scale the output
+/// ourselves.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : engine_(seed) {}
+
+  std::size_t below(std::size_t limit) { return engine_() % limit; }
+  float between(float low, float high) {
+    return low + (high - low) * static_cast<float>(engine_() >> 40U) / (1U << 24U);
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// Which samples each step of a run takes.
+class BatchOrder {
+ public:
+  /// Without a seed, samples keep their order. Throws if no batch is left.
+  BatchOrder(std::int64_t samples, std::int64_t batch_size, bool drop_last,
+             std::optional<std::uint64_t> seed);
+
+  [[nodiscard]] std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  /// `step` counts from 0, across epochs.
+  std::vector<std::int64_t> batch(std::int64_t step);
+
+ private:
+  std::int64_t batch_size_;
+  std::int64_t steps_per_epoch_;
+  std::optional<std::uint64_t> seed_;
+  std::int64_t epoch_ = -1;  ///< The one that `order_` is for.
+  std::vector<std::int64_t> order_;
+};
+
+struct Cloud {
+  std::span<float> values;  ///< [points, channels], starting with x, y and z.
+  std::int64_t channels = 0;
+  std::span<std::int32_t> labels;  ///< One, or one a point.
+};
+
+/// Scales each axis by 2/3 to 3/2 and shifts it by up to 0.2, as DGCNN's recipe does.
+void scale_and_shift(const Cloud& cloud, Random& random);
+void shuffle_points(const Cloud& cloud, Random& random);
+
+}  // namespace overspill::io

@@ -1,0 +1,122 @@
+#include "io/data_set.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "files.hpp"
+#include "listing.hpp"
+#include "shard.hpp"
+#include "text.hpp"
+
+namespace overspill::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kMostClasses = 1'000'000;
+
+struct Runs {
+  std::vector<Run> train;
+  std::vector<Run> test;
+};
+
+std::vector<Run> open_shards(const std::vector<fs::path>& files, const OpenOptions& options) {
+  std::vector<Run> runs;
+  for (const fs::path& file : files) {
+    auto shard = std::make_shared<Shard>(file, options.points);
+    if (shard->size() > 0) runs.push_back({shard, 0, shard->size()});
+  }
+  return runs;
+}
+
+std::string describe_samples(const Shard& shard) {
+  return fmt::format("{} {} with {} labels", fmt::join(shard.sample_shape(), " x "),
+                     shard.holds_bytes() ? "uint8" : "floats", shard.labels_per_sample());
+}
+
+/// Sends each block to the test split if its room, such as Area_5_office_1, lies in `area`.
+Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::int64_t area) {
+  const std::vector<Line> rooms = read_entries(room_list);
+  std::size_t blocks = 0;
+  for (const Run& run : all) blocks += run.count;
+  if (rooms.size() != blocks) {
+    refuse(room_list,
+           fmt::format("it names {} rooms, but the shards hold {} blocks", rooms.size(), blocks));
+  }
+  const std::string prefix = fmt::format("Area_{}_", area);
+  Runs runs;
+  auto room = rooms.begin();
+  for (const Run& whole : all) {
+    for (std::int64_t row = 0; row < whole.count; ++row, ++room) {
+      auto& split = (room->text + "_").starts_with(prefix) ? runs.test : runs.train;
+      const bool continues = !split.empty() && split.back().shard == whole.shard &&
+                             split.back().first + split.back().count == row;
+      if (!continues) split.push_back({whole.shard, row, 0});
+      ++split.back().count;
+    }
+  }
+  if (runs.test.empty()) refuse(room_list, fmt::format("no room lies in Area_{}", area));
+  if (runs.train.empty()) refuse(room_list, fmt::format("every room lies in Area_{}", area));
+  return runs;
+}
+
+}  // namespace
+
+DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
+  if (options.classes && (*options.classes < 1 || *options.classes > kMostClasses)) {
+    throw std::invalid_argument(fmt::format("there must be 1 to {} classes", kMostClasses));
+  }
+  Listing listing = find_files(path, options.test_area.has_value());
+  Runs runs{open_shards(listing.train, options), open_shards(listing.test, options)};
+  if (runs.train.empty()) refuse(path, "it holds no training samples");
+
+  const auto named = static_cast<std::int64_t>(listing.class_names.size());
+  const auto known_classes = named > 0 && !options.classes ? named : options.classes;
+  const Shard& first = *runs.train.front().shard;
+  Shard::LabelRange labels{kMostClasses, 0};
+  for (const auto* split : {&runs.train, &runs.test}) {
+    for (const Run& run : *split) {
+      if (describe_samples(*run.shard) != describe_samples(first)) {
+        refuse(run.shard->path(), fmt::format("its samples are {}, but those of {} are {}",
+                                              describe_samples(*run.shard), first.path().string(),
+                                              describe_samples(first)));
+      }
+      const Shard::LabelRange range = run.shard->check_labels(known_classes.value_or(kMostClasses));
+      labels = {std::min(labels.least, range.least), std::max(labels.greatest, range.greatest)};
+    }
+  }
+  const std::int64_t classes = known_classes.value_or(labels.greatest + 1);
+  const Scaling scaling = first.scaling();
+
+  std::vector<std::string> warnings;
+  if (!known_classes && labels.least > 0) {
+    warnings.push_back(
+        fmt::format("the labels run from {} to {}, but classes count from 0, so "
+                    "there are {} classes and some are empty",
+                    labels.least, labels.greatest, classes));
+  }
+  if (named > 0 && classes > labels.greatest + 1 && !options.classes) {
+    warnings.push_back(
+        fmt::format("{} classes are named, from '{}' on, but the highest label is {}", named,
+                    listing.class_names.front(), labels.greatest));
+  }
+  if (named != classes) listing.class_names.clear();
+  if (options.test_area) {
+    runs = split_by_area(runs.train, listing.folder / kRoomList, *options.test_area);
+  } else if (runs.test.empty() && fs::exists(listing.folder / kRoomList)) {
+    warnings.emplace_back("no test area was given, so every room is used for training");
+  }
+
+  std::optional<Split> test;
+  if (!runs.test.empty()) test.emplace(std::move(runs.test), scaling, options.cache_bytes);
+  return {Split(std::move(runs.train), scaling, options.cache_bytes),
+          std::move(test),
+          classes,
+          std::move(listing.class_names),
+          scaling,
+          std::move(warnings)};
+}
+
+}  // namespace overspill::io

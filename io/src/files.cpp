@@ -1,0 +1,81 @@
+#include "files.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+#include <stdexcept>
+#include <system_error>
+
+namespace overspill::io {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+void flush_to_disk(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool flushed = descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL);
+  const int cause = errno;
+  if (descriptor >= 0) close(descriptor);
+  if (!flushed) throw std::system_error(cause, std::generic_category(), "writing " + path.string());
+}
+
+}  // namespace
+
+void refuse(const fs::path& path, const std::string& problem) {
+  throw std::invalid_argument(path.string() + ": " + problem);
+}
+
+void require_file(const fs::path& path) {
+  if (access(path.c_str(), R_OK) != 0) refuse(path, std::generic_category().message(errno));
+  if (!fs::is_regular_file(path)) refuse(path, "this is not a regular file");
+}
+
+std::vector<fs::path> files_in(const fs::path& folder) {
+  std::error_code failure;
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, failure)) {
+    std::error_code unknown;  // A broken link is listed, so that opening it names it.
+    if (!entry.is_directory(unknown) && !entry.path().filename().string().starts_with('.')) {
+      files.push_back(entry.path());
+    }
+  }
+  if (failure) refuse(folder, failure.message());
+  std::sort(files.begin(), files.end(), [](const fs::path& a, const fs::path& b) {
+    return strverscmp(a.c_str(), b.c_str()) < 0;
+  });
+  return files;
+}
+
+std::string lower_case_name(const fs::path& path) {
+  std::string name = path.filename().string();
+  for (char& letter : name)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return name;
+}
+
+Staged::Staged(const fs::path& target) : target_(fs::weakly_canonical(fs::absolute(target))) {
+  if (!target_.has_filename()) target_ = target_.parent_path();
+  path_ = target_.parent_path() /
+          ("." + target_.filename().string() + ".partial-" + std::to_string(getpid()));
+}
+
+Staged::~Staged() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+void Staged::commit() {
+  if (fs::is_directory(path_)) {
+    for (const fs::path& file : files_in(path_)) flush_to_disk(file);
+  }
+  flush_to_disk(path_);
+  fs::rename(path_, target_);
+  flush_to_disk(target_.parent_path());
+}
+
+}  // namespace overspill::io

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace overspill::io {
+
+/// Throws std::invalid_argument with "path: problem".
+[[noreturn]] void refuse(const std::filesystem::path& path, const std::string& problem);
+
+/// Refuses anything but a regular file that can be read.
+void require_file(const std::filesystem::path& path);
+
+/// The files of a folder, without hidden ones, with "2" before "10".
+std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder);
+
+std::string lower_case_name(const std::filesystem::path& path);
+
+/// A file or folder that is written under another name and takes its own only when it is whole.
+/// Unless it is committed, it is removed.
+class Staged {
+ public:
+  explicit Staged(const std::filesystem::path& target);
+  ~Staged();
+  Staged(const Staged&) = delete;
+  Staged& operator=(const Staged&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  /// Flushes it to the disk and renames it.
+  void commit();
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path path_;
+};
+
+}  // namespace overspill::io

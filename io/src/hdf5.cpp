@@ -1,0 +1,111 @@
+#include "hdf5.hpp"
+
+#include <stdexcept>
+
+#include "files.hpp"
+
+namespace overspill::io::hdf5 {
+namespace {
+
+std::recursive_mutex& library_mutex() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
+Handle unlocked_access() {
+  Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_file_locking(*access, false, true);
+  return access;
+}
+
+Handle make_space(const std::vector<std::int64_t>& shape) {
+  const std::vector<hsize_t> sizes(shape.begin(), shape.end());
+  return Handle(shape.empty()
+                    ? H5Screate(H5S_SCALAR)
+                    : H5Screate_simple(static_cast<int>(sizes.size()), sizes.data(), nullptr));
+}
+
+}  // namespace
+
+Lock::Lock() : held_(library_mutex()) {
+  // HDF5's own exit handler crashes on a file that a full disk kept from closing.
+  static const herr_t once = H5dont_atexit();
+  static_cast<void>(once);
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+}
+
+Handle::~Handle() {
+  if (id_ < 0) return;
+  const Lock lock;
+  H5Idec_ref(id_);
+}
+
+std::string last_error() {
+  std::string cause = "unknown cause";
+  const auto keep = [](unsigned /*depth*/, const H5E_error2_t* error, void* out) -> herr_t {
+    // The search for a filter's plug-in fails deeper down than the missing filter that explains it.
+    if (error->desc != nullptr && error->maj_num != H5E_PLUGIN)
+      *static_cast<std::string*>(out) = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_DOWNWARD, keep, &cause);
+  return cause;
+}
+
+Handle open_file(const std::filesystem::path& path) {
+  require_file(path);
+  const Handle access = unlocked_access();
+  Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, *access));
+  if (!file) refuse(path, "it cannot be opened as HDF5 (" + last_error() + ")");
+  return file;
+}
+
+std::vector<std::string> top_level_names(const Handle& file) {
+  std::vector<std::string> names;
+  const auto add = [](hid_t /*group*/, const char* name, const H5L_info_t* /*info*/, void* out) {
+    static_cast<std::vector<std::string>*>(out)->emplace_back(name);
+    return herr_t{0};
+  };
+  H5Literate(*file, H5_INDEX_NAME, H5_ITER_INC, nullptr, add, &names);
+  return names;
+}
+
+std::vector<std::int64_t> dimensions(const Handle& data_set) {
+  const Handle space(H5Dget_space(*data_set));
+  std::vector<hsize_t> sizes(std::max(H5Sget_simple_extent_ndims(*space), 0));
+  H5Sget_simple_extent_dims(*space, sizes.data(), nullptr);
+  return {sizes.begin(), sizes.end()};
+}
+
+Writer::Writer(std::filesystem::path path) : path_(std::move(path)) {
+  const Handle access = unlocked_access();
+  file_ = Handle(H5Fcreate(path_.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, *access));
+  check(static_cast<bool>(file_));
+}
+
+void Writer::add_data_set(const char* name, hid_t type, const std::vector<std::int64_t>& shape,
+                          const void* values) {
+  const Handle space = make_space(shape);
+  // Without times in it, the same input gives the same file.
+  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+  H5Pset_obj_track_times(*creation, false);
+  const Handle set(H5Dcreate2(*file_, name, type, *space, H5P_DEFAULT, *creation, H5P_DEFAULT));
+  check(set && H5Dwrite(*set, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values) >= 0 &&
+        H5Dflush(*set) >= 0);
+}
+
+void Writer::add_attribute(const char* owner, const char* name, hid_t type,
+                           const std::vector<std::int64_t>& shape, const void* values) {
+  const Handle space = make_space(shape);
+  const Handle attribute(
+      H5Acreate_by_name(*file_, owner, name, type, *space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
+  check(attribute && H5Awrite(*attribute, type, values) >= 0);
+}
+
+void Writer::flush() { check(H5Fflush(*file_, H5F_SCOPE_GLOBAL) >= 0); }
+
+void Writer::check(bool succeeded) const {
+  if (!succeeded) throw std::runtime_error("cannot write " + path_.string() + ": " + last_error());
+}
+
+}  // namespace overspill::io::hdf5

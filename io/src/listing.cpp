@@ -1,0 +1,105 @@
+#include "listing.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "files.hpp"
+#include "text.hpp"
+
+namespace overspill::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kAllList = "all_files.txt";
+
+bool is_there(const fs::path& path) {
+  std::error_code unreachable;
+  return fs::exists(path, unreachable);
+}
+
+bool named_as_shard(const fs::path& path) {
+  const std::string name = lower_case_name(path);
+  return name.ends_with(".h5") || name.ends_with(".hdf5") || name.ends_with(".hdf");
+}
+
+bool starts_as_shard(const fs::path& path) {
+  std::string start(4, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), 4);
+  return start == "\x89HDF";
+}
+
+/// The public lists carry a folder prefix that is usually stale, or relative to the parent folder.
+std::vector<fs::path> read_list(const fs::path& list) {
+  const fs::path folder = list.parent_path();
+  std::vector<fs::path> shards;
+  for (Line& line : read_entries(list)) {
+    std::replace(line.text.begin(), line.text.end(), '\\', '/');
+    const fs::path entry = line.text;
+    const std::vector places{folder / entry, folder / entry.filename(), folder / ".." / entry};
+    const auto found = std::find_if(places.begin(), places.end(), is_there);
+    if (found == places.end()) {
+      refuse(list, fmt::format("line {} names '{:.200}', but there is no such file", line.number,
+                               line.text));
+    }
+    shards.push_back(*found);
+  }
+  return shards;
+}
+
+void list_folder(Listing& listing, bool by_area) {
+  const fs::path& folder = listing.folder;
+  const bool has_train_list = is_there(folder / kTrainList);
+  if (is_there(folder / kAllList) && (by_area || !has_train_list)) {
+    listing.train = read_list(folder / kAllList);
+    return;
+  }
+  if (by_area) refuse(folder, fmt::format("a test area needs {} and {}", kAllList, kRoomList));
+  for (const fs::path& file : files_in(folder)) {
+    const std::string name = lower_case_name(file);
+    const std::size_t train = name.rfind("train");
+    const std::size_t test = name.rfind("test");
+    if (!named_as_shard(file) || train == test) continue;
+    // In a name with both words, such as latest_train.h5, the later one tells.
+    const bool is_test = train == std::string::npos || (test != std::string::npos && test > train);
+    (is_test ? listing.test : listing.train).push_back(file);
+  }
+  if (has_train_list) {
+    listing.train = read_list(folder / kTrainList);
+  } else if (listing.train.empty()) {
+    refuse(folder, fmt::format("expected {}, {} or files named *train*.h5 here. Raw files need "
+                               "'overspill prepare' first",
+                               kTrainList, kAllList));
+  }
+  if (is_there(folder / kTestList)) listing.test = read_list(folder / kTestList);
+}
+
+}  // namespace
+
+Listing find_files(const fs::path& path, bool by_area) {
+  Listing listing;
+  std::error_code unreachable;
+  if (fs::is_directory(path, unreachable)) {
+    listing.folder = path;
+    list_folder(listing, by_area);
+  } else {
+    require_file(path);
+    listing.folder = path.parent_path();
+    listing.train =
+        named_as_shard(path) || starts_as_shard(path) ? std::vector{path} : read_list(path);
+    if (path.filename() == kTrainList && !by_area && is_there(listing.folder / kTestList)) {
+      listing.test = read_list(listing.folder / kTestList);
+    }
+  }
+  for (const char* name : {kClassList, "shape_names.txt"}) {
+    if (!listing.class_names.empty() || !is_there(listing.folder / name)) continue;
+    for (Line& line : read_entries(listing.folder / name)) {
+      listing.class_names.push_back(std::move(line.text));
+    }
+  }
+  return listing;
+}
+
+}  // namespace overspill::io

@@ -1,0 +1,229 @@
+#include "shard.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "files.hpp"
+
+namespace overspill::io {
+namespace {
+
+using hdf5::Handle;
+
+constexpr std::int64_t kMostSamples = 100'000'000;
+constexpr std::int64_t kMostSampleElements = (std::int64_t{1} << 31U) - 1;
+
+std::string describe(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+/// Nothing if there is no such attribute; an empty list if it does not hold a few numbers.
+std::optional<std::vector<float>> read_attribute(const Handle& owner, const char* name) {
+  constexpr hssize_t kMostValues = 1 << 16;
+  if (H5Aexists(*owner, name) <= 0) return std::nullopt;
+  const Handle attribute(H5Aopen(*owner, name, H5P_DEFAULT));
+  const Handle space(H5Aget_space(*attribute));
+  const hssize_t count = H5Sget_simple_extent_npoints(*space);
+  std::vector<float> values(count > 0 && count <= kMostValues ? count : 0);
+  if (!values.empty() && H5Aread(*attribute, H5T_NATIVE_FLOAT, values.data()) < 0) values.clear();
+  return values;
+}
+
+}  // namespace
+
+Shard::Shard(std::filesystem::path path, std::optional<std::int64_t> points)
+    : path_(std::move(path)) {
+  const hdf5::Lock lock;
+  open();
+  const auto version = read_attribute(file_, kVersionAttribute);
+  if (version && *version != std::vector<float>{kShardVersion}) {
+    refuse(path_, "it was written by a later version of Overspill");
+  }
+  describe_data(points);
+  describe_labels(hdf5::dimensions(data_)[1]);
+  if (holds_bytes_) {
+    scaling_ = {channel_attribute("mean", 0), channel_attribute("std", 1)};
+    if (*std::min_element(scaling_.deviation.begin(), scaling_.deviation.end()) <= 0) {
+      refuse(path_, "its attribute 'std' must be above 0");
+    }
+  }
+  close();
+}
+
+void Shard::open() {
+  if (file_) return;
+  Handle file = hdf5::open_file(path_);
+  const auto open_set = [&](const char* name) {
+    Handle set(H5Dopen2(*file, name, H5P_DEFAULT));
+    if (set) return set;
+    const std::vector<std::string> found = hdf5::top_level_names(file);
+    refuse(path_,
+           fmt::format("it has no data set '{}'; it holds {}", name,
+                       found.empty() ? "nothing" : fmt::format("{}", fmt::join(found, ", "))));
+  };
+  data_ = open_set("data");
+  label_ = open_set("label");
+  file_ = std::move(file);
+}
+
+void Shard::close() {
+  data_ = Handle();
+  label_ = Handle();
+  file_ = Handle();
+}
+
+void Shard::describe_data(std::optional<std::int64_t> points) {
+  const Shape shape = hdf5::dimensions(data_);
+  if (shape.size() < 2) {
+    refuse(path_, fmt::format("'data' is {}, but needs an axis of samples and at least one more",
+                              describe(shape)));
+  }
+  size_ = shape[0];
+  if (size_ < 0 || size_ > kMostSamples) {
+    refuse(path_, fmt::format("it claims {} samples, past the limit of {}", size_, kMostSamples));
+  }
+  sample_shape_.assign(shape.begin() + 1, shape.end());
+  if (points) {
+    if (shape.size() != 3 || *points < 1 || *points > shape[1]) {
+      refuse(path_, fmt::format("cannot take {} points of each cloud: 'data' is {}", *points,
+                                describe(shape)));
+    }
+    sample_shape_[0] = *points;
+  }
+  for (const std::int64_t size : sample_shape_) {
+    if (size < 1 || size > kMostSampleElements / sample_elements_) {
+      refuse(path_, fmt::format("'data' is {}, but a sample must have 1 to {} values",
+                                describe(shape), kMostSampleElements));
+    }
+    sample_elements_ *= size;
+  }
+
+  const Handle type(H5Dget_type(*data_));
+  holds_bytes_ = H5Tget_class(*type) == H5T_INTEGER && H5Tget_size(*type) == 1 &&
+                 H5Tget_sign(*type) == H5T_SGN_NONE;
+  if (!holds_bytes_ && H5Tget_class(*type) != H5T_FLOAT) {
+    refuse(path_, "'data' must hold floats or uint8");
+  }
+  const Handle creation(H5Dget_create_plist(*data_));
+  if (size_ > 0 && H5Dget_storage_size(*data_) == 0 && H5Pget_layout(*creation) != H5D_VIRTUAL) {
+    refuse(path_, "'data' was created but never written");
+  }
+}
+
+void Shard::describe_labels(std::int64_t stored_points) {
+  const Shape stored = hdf5::dimensions(label_);
+  Shape shape = stored;
+  while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
+  const bool per_point = sample_shape_.size() == 2 && shape == Shape{size_, stored_points};
+  if (!per_point && shape != Shape{size_}) {
+    refuse(path_,
+           fmt::format("'label' is {} and 'data' is {}, but there must be one label for each "
+                       "sample, or for each point",
+                       describe(stored), describe(hdf5::dimensions(data_))));
+  }
+  labels_per_sample_ = per_point ? sample_shape_[0] : 1;
+  const Handle type(H5Dget_type(*label_));
+  const H5T_class_t kind = H5Tget_class(*type);
+  if (kind != H5T_INTEGER && kind != H5T_FLOAT && kind != H5T_ENUM) {
+    refuse(path_, "'label' must hold integers");
+  }
+}
+
+std::vector<float> Shard::channel_attribute(const char* name, float absent) const {
+  const auto channels = static_cast<std::size_t>(sample_shape_.back());
+  auto stored = read_attribute(data_, name);
+  if (!stored) stored = read_attribute(file_, name);
+  std::vector<float> values = stored.value_or(std::vector{absent});
+  if (values.size() == 1) values.resize(channels, float{values[0]});
+  if (values.size() != channels ||
+      !std::all_of(values.begin(), values.end(), [](float v) { return std::isfinite(v); })) {
+    refuse(path_, fmt::format("its attribute '{}' must be a number, or one for each of {} channels",
+                              name, channels));
+  }
+  return values;
+}
+
+std::size_t Shard::stored_bytes() const {
+  return size_ * (sample_elements_ * (holds_bytes_ ? 1 : sizeof(float)) +
+                  labels_per_sample_ * sizeof(std::int32_t));
+}
+
+void Shard::read_rows(const Handle& set, std::int64_t first, std::int64_t count, std::int64_t width,
+                      hid_t type, void* out) const {
+  const Shape shape = hdf5::dimensions(set);
+  std::vector<hsize_t> start(shape.size());
+  std::vector<hsize_t> extent(shape.begin(), shape.end());
+  start[0] = first;
+  extent[0] = count;
+  if (extent.size() > 1) extent[1] = width;
+  const Handle stored(H5Dget_space(*set));
+  const Handle wanted(H5Screate_simple(static_cast<int>(extent.size()), extent.data(), nullptr));
+  if (H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, extent.data(), nullptr) <
+          0 ||
+      H5Dread(*set, type, *wanted, *stored, H5P_DEFAULT, out) < 0) {
+    refuse(path_, fmt::format("samples {} to {} cannot be read ({})", first, first + count - 1,
+                              hdf5::last_error()));
+  }
+}
+
+Shard::LabelRange Shard::check_labels(std::int64_t limit) {
+  const hdf5::Lock lock;
+  open();
+  const std::int64_t block = std::max<std::int64_t>((1 << 20) / labels_per_sample_, 1);
+  LabelRange range{limit, -1};
+  std::vector<double> labels;
+  for (std::int64_t first = 0; first < size_; first += block) {
+    const std::int64_t count = std::min(block, size_ - first);
+    labels.resize(count * labels_per_sample_);
+    read_rows(label_, first, count, labels_per_sample_, H5T_NATIVE_DOUBLE, labels.data());
+    for (std::int64_t i = 0; i < count * labels_per_sample_; ++i) {
+      const double label = labels[i];
+      if (!(label >= 0 && label < static_cast<double>(limit)) || label != std::floor(label)) {
+        refuse(path_, fmt::format("sample {} has the label {}, but labels must be whole numbers "
+                                  "from 0 to {}",
+                                  first + i / labels_per_sample_, label, limit - 1));
+      }
+      range = {std::min(range.least, static_cast<std::int64_t>(label)),
+               std::max(range.greatest, static_cast<std::int64_t>(label))};
+    }
+  }
+  close();
+  return range;
+}
+
+void Shard::cache() {
+  if (!cached_labels_.empty()) return;
+  const hdf5::Lock lock;
+  open();
+  if (holds_bytes_) {
+    cached_bytes_.resize(size_ * sample_elements_);
+    read_rows(data_, 0, size_, sample_shape_[0], H5T_NATIVE_UINT8, cached_bytes_.data());
+  } else {
+    cached_floats_.resize(size_ * sample_elements_);
+    read_rows(data_, 0, size_, sample_shape_[0], H5T_NATIVE_FLOAT, cached_floats_.data());
+  }
+  std::vector<std::int32_t> labels(size_ * labels_per_sample_);
+  read_rows(label_, 0, size_, labels_per_sample_, H5T_NATIVE_INT32, labels.data());
+  cached_labels_ = std::move(labels);
+  close();
+}
+
+void Shard::read(std::int64_t first, std::span<float> data, std::span<std::int32_t> labels) {
+  if (cached_labels_.empty()) {
+    const hdf5::Lock lock;
+    open();
+    const std::int64_t count = static_cast<std::int64_t>(labels.size()) / labels_per_sample_;
+    read_rows(data_, first, count, sample_shape_[0], H5T_NATIVE_FLOAT, data.data());
+    read_rows(label_, first, count, labels_per_sample_, H5T_NATIVE_INT32, labels.data());
+    return;
+  }
+  std::copy_n(cached_labels_.begin() + first * labels_per_sample_, labels.size(), labels.begin());
+  if (holds_bytes_) {
+    std::copy_n(cached_bytes_.begin() + first * sample_elements_, data.size(), data.begin());
+  } else {
+    std::copy_n(cached_floats_.begin() + first * sample_elements_, data.size(), data.begin());
+  }
+}
+
+}  // namespace overspill::io

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "hdf5.hpp"
+#include "io/data_set.hpp"
+
+namespace overspill::io {
+
+/// The root attribute that marks our own shards, and its value.
+inline constexpr const char* kVersionAttribute = "overspill_version";
+inline constexpr std::int32_t kShardVersion = 1;
+
+/// One HDF5 file of `data` and `label`, perhaps cut to each cloud's first points.
+class Shard {
+ public:
+  /// Checks the file's structure. It is open only while it is being read.
+  Shard(std::filesystem::path path, std::optional<std::int64_t> points);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  [[nodiscard]] const Shape& sample_shape() const { return sample_shape_; }
+  [[nodiscard]] std::int64_t sample_elements() const { return sample_elements_; }
+  [[nodiscard]] std::int64_t labels_per_sample() const { return labels_per_sample_; }
+  [[nodiscard]] bool holds_bytes() const { return holds_bytes_; }
+  /// From its attributes, or the identity. Empty unless it holds bytes.
+  [[nodiscard]] const Scaling& scaling() const { return scaling_; }
+  [[nodiscard]] std::size_t stored_bytes() const;
+
+  struct LabelRange {
+    std::int64_t least;
+    std::int64_t greatest;
+  };
+  /// Reads all labels, and refuses any that is not a whole number in [0, limit).
+  LabelRange check_labels(std::int64_t limit);
+
+  /// Serves all later reads from memory.
+  void cache();
+  /// Reads as many samples from `first` on as fit. Bytes are widened, but not scaled.
+  void read(std::int64_t first, std::span<float> data, std::span<std::int32_t> labels);
+  /// Lets go of the file until the next read, since a set may have more shards than descriptors.
+  void close();
+
+ private:
+  void open();
+  void describe_data(std::optional<std::int64_t> points);
+  void describe_labels(std::int64_t stored_points);
+  [[nodiscard]] std::vector<float> channel_attribute(const char* name, float absent) const;
+  /// Reads rows of a data set, cut to `width` on its second axis if it has one.
+  void read_rows(const hdf5::Handle& set, std::int64_t first, std::int64_t count,
+                 std::int64_t width, hid_t type, void* out) const;
+
+  std::filesystem::path path_;
+  hdf5::Handle file_;
+  hdf5::Handle data_;
+  hdf5::Handle label_;
+  std::int64_t size_ = 0;
+  Shape sample_shape_;
+  std::int64_t sample_elements_ = 1;
+  std::int64_t labels_per_sample_ = 1;
+  bool holds_bytes_ = false;
+  Scaling scaling_;
+  std::vector<std::uint8_t> cached_bytes_;
+  std::vector<float> cached_floats_;
+  std::vector<std::int32_t> cached_labels_;
+};
+
+}  // namespace overspill::io

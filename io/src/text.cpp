@@ -1,0 +1,75 @@
+#include "text.hpp"
+
+#include <iconv.h>
+
+#include <fstream>
+#include <iterator>
+#include <memory>
+#include <string_view>
+
+#include "files.hpp"
+
+namespace overspill::io {
+namespace {
+
+constexpr std::uintmax_t kLargestFile = std::uintmax_t{64} << 20U;
+
+std::string from_utf16(const std::filesystem::path& path, std::string bytes) {
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open("UTF-8", "UTF-16"),
+                                                          iconv_close);
+  std::string text(2 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  iconv(converter.get(), &in, &in_left, &out, &out_left);
+  if (in_left > 0) refuse(path, "it starts as UTF-16 text, but does not go on so");
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+std::string_view trimmed(std::string_view text) {
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    // A no-break space, a byte-order mark, DOS's end of file, and what spreadsheets add.
+    for (const std::string_view padding :
+         {" ", "\t", "\xC2\xA0", "\xEF\xBB\xBF", "\x1A", ",", ";"}) {
+      if (text.starts_with(padding)) text.remove_prefix(padding.size());
+      if (text.ends_with(padding)) text.remove_suffix(padding.size());
+    }
+  }
+  const bool quoted = text.size() >= 2 && text.front() == '"' && text.back() == '"';
+  return quoted ? text.substr(1, text.size() - 2) : text;
+}
+
+}  // namespace
+
+std::vector<Line> read_entries(const std::filesystem::path& path) {
+  require_file(path);
+  if (std::filesystem::file_size(path) > kLargestFile) {
+    refuse(path, "this is neither an HDF5 file nor a list, which has at most 64 MiB");
+  }
+  std::ifstream file(path, std::ios::binary);
+  std::string text(std::istreambuf_iterator<char>(file), {});
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(path, text);
+  if (text.find('\0') != std::string::npos)
+    refuse(path, "this is binary data, not a list of names");
+
+  std::vector<Line> lines;
+  for (std::size_t begin = 0, number = 1; begin < text.size(); ++number) {
+    const std::size_t end = std::min(text.find_first_of("\r\n", begin), text.size());
+    const std::string_view entry = trimmed(std::string_view(text).substr(begin, end - begin));
+    if (!entry.empty() && !entry.starts_with('#')) lines.push_back({number, std::string(entry)});
+    begin = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
+  }
+  return lines;
+}
+
+void write_entries(const std::filesystem::path& path, const std::vector<std::string>& entries) {
+  std::ofstream file(path, std::ios::binary);
+  for (const std::string& entry : entries) file << entry << '\n';
+  file.close();
+  if (!file) throw std::runtime_error("cannot write " + path.string());
+}
+
+}  // namespace overspill::io

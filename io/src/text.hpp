@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace overspill::io {
+
+struct Line {
+  std::size_t number = 0;  ///< From 1.
+  std::string text;        ///< UTF-8, unless the file was in a legacy 8-bit encoding.
+};
+
+/// The entries of a file that has one a line, however an editor or a spreadsheet saved it: with any
+/// line end, a byte-order mark, UTF-16, quotes, padding, blank lines or `#` comments.
+std::vector<Line> read_entries(const std::filesystem::path& path);
+
+void write_entries(const std::filesystem::path& path, const std::vector<std::string>& entries);
+
+}  // namespace overspill::io
