@@ -1,0 +1,48 @@
+add_library(overspill_runtime STATIC
+  devices/cpu_device.cpp
+  devices/cuda_module.cpp
+  devices/selection.cpp
+  devices/work_queue.cpp
+  execution/compiler.cpp
+  execution/costs.cpp
+  execution/executor.cpp
+  graph/graph.cpp
+  graph/host_layout.cpp
+  graph/tape.cpp
+  graph/tiling.cpp
+  models/builtin.cpp
+  models/dgcnn.cpp
+  models/plain_cnns.cpp
+  models/resnet.cpp
+  operators/batch_norm.cpp
+  operators/common.cpp
+  operators/convolution.cpp
+  operators/cross_entropy.cpp
+  operators/edges.cpp
+  operators/elementwise.cpp
+  operators/linear.cpp
+  operators/pooling.cpp
+  operators/reduction.cpp
+  operators/reshape.cpp
+  operators/update.cpp
+  training/data.cpp
+  training/engine.cpp
+  training/evaluate.cpp
+  training/feeder.cpp
+  training/fit.cpp
+  training/state_dict.cpp
+  training/step_plans.cpp
+  training/trainer.cpp)
+add_library(Overspill::overspill ALIAS overspill_runtime)
+target_compile_features(overspill_runtime PUBLIC cxx_std_20)
+target_include_directories(overspill_runtime PUBLIC include PRIVATE .)
+target_link_libraries(overspill_runtime PRIVATE
+  overspill_io overspill_kernels_cpu overspill_scheduler
+  fmt::fmt TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
+
+if(OVERSPILL_HAS_CUDA)
+  add_library(overspill_cuda MODULE devices/cuda_device.cpp)
+  target_include_directories(overspill_cuda PRIVATE .)
+  target_link_libraries(overspill_cuda PRIVATE overspill_kernels_cuda)
+  target_link_options(overspill_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+endif()

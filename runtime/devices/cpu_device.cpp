@@ -1,0 +1,98 @@
+#include "devices/cpu_device.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstring>
+#include <vector>
+
+#include "devices/pages.hpp"
+#include "devices/work_queue.hpp"
+#include "kernels/cpu.hpp"
+
+namespace overspill::devices {
+namespace {
+
+/// Each chunk lands when the link would have delivered it, so a missing wait reads stale bytes.
+void paced_copy(std::byte* to, const std::byte* from, std::size_t bytes, double bytes_per_second) {
+  constexpr std::size_t kChunkBytes = std::size_t{1} << 20U;
+  const auto start = std::chrono::steady_clock::now();
+  for (std::size_t done = 0; done < bytes; done += kChunkBytes) {
+    const std::size_t chunk = std::min(kChunkBytes, bytes - done);
+    std::this_thread::sleep_until(
+        start +
+        std::chrono::duration<double>(static_cast<double>(done + chunk) / bytes_per_second));
+    std::memcpy(to + done, from + done, chunk);
+  }
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(std::optional<double> link_bandwidth) : link_bandwidth_(link_bandwidth) {}
+  ~CpuDevice() override { drain(); }  // Streams wait on each other, so none may go first.
+
+  [[nodiscard]] std::string name() const override { return "cpu"; }
+  [[nodiscard]] std::optional<std::size_t> usable_bytes() const override { return std::nullopt; }
+
+  Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) override {
+    return {device_.emplace(device_bytes).data(), host_.emplace(host_bytes).data()};
+  }
+
+  void launch(const kernels::Call& call) override {
+    queue(Stream::compute).push([this, call] { kernels_->launch(call); });
+  }
+
+  void copy(Stream stream, std::size_t device_offset, std::size_t host_offset,
+            std::size_t bytes) override {
+    std::byte* to = device_.value().data() + device_offset;
+    std::byte* from = host_.value().data() + host_offset;
+    if (stream == Stream::download) std::swap(to, from);
+    queue(stream).push([=, bandwidth = link_bandwidth_] {
+      if (bandwidth) {
+        paced_copy(to, from, bytes, *bandwidth);
+      } else {
+        std::memcpy(to, from, bytes);
+      }
+    });
+  }
+
+  void record(Stream stream, std::size_t event) override {
+    events_.resize(std::max(events_.size(), event + 1));
+    events_[event] = {&queue(stream), queue(stream).pushed()};
+  }
+
+  void wait(Stream stream, std::size_t event) override {
+    queue(stream).push([mark = events_.at(event)] { mark.queue->wait_for(mark.jobs); });
+  }
+
+  void synchronize() override {
+    drain();
+    for (WorkQueue& stream : queues_) stream.rethrow_failure();
+  }
+
+ private:
+  struct Mark {
+    WorkQueue* queue = nullptr;
+    std::uint64_t jobs = 0;
+  };
+
+  WorkQueue& queue(Stream stream) { return queues_[static_cast<std::size_t>(stream)]; }
+  void drain() {
+    for (WorkQueue& stream : queues_) stream.wait_for(stream.pushed());
+  }
+
+  std::optional<double> link_bandwidth_;
+  std::unique_ptr<kernels::Launcher> kernels_ = kernels::make_cpu_launcher();
+  std::optional<Pages> device_;
+  std::optional<Pages> host_;
+  std::vector<Mark> events_;
+  std::array<WorkQueue, 3> queues_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cpu(std::optional<double> link_bandwidth) {
+  return std::make_unique<CpuDevice>(link_bandwidth);
+}
+
+}  // namespace overspill::devices

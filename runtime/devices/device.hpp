@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "kernels/call.hpp"
+
+namespace overspill::devices {
+
+enum class Stream : std::uint8_t { compute, upload, download };
+
+struct Arenas {
+  std::byte* device = nullptr;  ///< Only kernels and copies may touch it.
+  std::byte* host = nullptr;
+};
+
+/// A back end: two arenas and three in-order streams. Work is queued from one thread and runs
+/// later; `launch` queues on the compute stream.
+class Device : public kernels::Launcher {
+ public:
+  /// "cpu" or "cuda:N".
+  [[nodiscard]] virtual std::string name() const = 0;
+  /// What a device arena may take, after a reserve. Nothing if the device uses the host's memory.
+  [[nodiscard]] virtual std::optional<std::size_t> usable_bytes() const = 0;
+
+  /// Called once. The arenas last as long as the device, and are aligned to 256 bytes.
+  virtual Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) = 0;
+
+  /// Queues a copy between the arenas, in the direction that `stream` is named for.
+  virtual void copy(Stream stream, std::size_t device_offset, std::size_t host_offset,
+                    std::size_t bytes) = 0;
+
+  /// Events are small numbers, made at first use. A wait binds to the record that was queued last,
+  /// so an event can be recorded again as soon as its waits are queued.
+  virtual void record(Stream stream, std::size_t event) = 0;
+  virtual void wait(Stream stream, std::size_t event) = 0;
+
+  /// Returns when all streams are idle. Throws if any of their work failed.
+  virtual void synchronize() = 0;
+};
+
+/// What the CUDA module exports under the name kCudaEntry. The caller owns the result. It throws
+/// std::runtime_error, saying why, if the card cannot be used.
+using OpenCuda = Device* (*)(int index, bool allow_tf32);
+inline constexpr const char* kCudaEntry = "overspill_open_cuda";
+
+}  // namespace overspill::devices

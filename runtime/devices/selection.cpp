@@ -1,0 +1,117 @@
+#include "devices/selection.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+#include <limits>
+#include <stdexcept>
+
+#include "devices/cpu_device.hpp"
+#include "devices/cuda_module.hpp"
+
+namespace overspill::devices {
+namespace {
+
+constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max();
+
+/// The number after the word `key` in a file, or its first number if `key` is empty.
+std::optional<std::size_t> read_figure(const std::string& path, const std::string& key = {}) {
+  std::ifstream file(path);
+  for (std::string word; word != key && file >> word;) {
+  }
+  std::size_t figure = 0;
+  return file >> figure ? std::optional(figure) : std::nullopt;
+}
+
+/// The least room in this process's control group (version 2) and those above it.
+std::size_t control_group_room() {
+  std::ifstream groups("/proc/self/cgroup");
+  std::string line;
+  while (std::getline(groups, line) && !line.starts_with("0::")) {
+  }
+  std::size_t room = kUnlimited;
+  std::filesystem::path group = line.starts_with("0::") ? line.substr(3) : "/";
+  for (;; group = group.parent_path()) {
+    const std::string files = "/sys/fs/cgroup" + group.string() + "/memory.";
+    if (const auto limit = read_figure(files + "max")) {
+      // Cached files count as used, but give way.
+      room = std::min(room,
+                      *limit - std::min(*limit, read_figure(files + "stat", "anon").value_or(0)));
+    }
+    if (!group.has_relative_path()) return room;
+  }
+}
+
+int card_index(const std::string& name) {
+  constexpr std::string_view kPrefix = "cuda:";
+  int index = 0;
+  if (name == "auto" || name == "cuda") return index;
+  if (name.starts_with(kPrefix)) {
+    const char* end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + kPrefix.size(), end, index);
+    if (parsed.ec == std::errc() && parsed.ptr == end && index >= 0) return index;
+  }
+  throw std::invalid_argument(
+      fmt::format("there is no device '{}'; choose auto, cpu, cuda or cuda:N", name));
+}
+
+void open_device(Selection& selection, const TrainerOptions& options, Purpose purpose) {
+  if (options.device != "cpu") {
+    const int index = card_index(options.device);
+    selection.is_cuda = true;
+    try {
+      selection.device.reset(load_cuda_module()(index, options.precision == Precision::tf32));
+      return;
+    } catch (const std::runtime_error& failure) {
+      if (options.device == "auto") {
+        selection.notes.push_back(fmt::format("using the CPU, because {}", failure.what()));
+      } else if (purpose == Purpose::plan) {
+        return;
+      } else {
+        throw std::runtime_error(fmt::format("cannot use {}: {}", options.device, failure.what()));
+      }
+    }
+  }
+  selection.is_cuda = false;
+  selection.device = open_cpu(options.link_bandwidth);
+}
+
+}  // namespace
+
+std::size_t available_host_bytes() {
+  const auto kibibytes = read_figure("/proc/meminfo", "MemAvailable:");
+  return std::min(kibibytes ? *kibibytes * 1024 : kUnlimited, control_group_room());
+}
+
+Selection select_device(const TrainerOptions& options, Purpose purpose) {
+  Selection selection;
+  open_device(selection, options, purpose);
+
+  constexpr std::size_t kHostReserve = std::size_t{1} << 30U;
+  const std::size_t available = available_host_bytes();
+  const std::size_t host_room = available - std::min(kHostReserve, available / 4);
+  if (!selection.is_cuda) {
+    // Both arenas come out of the same memory.
+    const std::size_t device_share =
+        host_room - std::min(options.host_memory.value_or(kUnlimited), host_room / 3);
+    selection.device_budget = options.device_memory.value_or(device_share);
+    selection.host_budget =
+        options.host_memory.value_or(host_room - std::min(selection.device_budget, device_share));
+    return selection;
+  }
+
+  const std::size_t card_room =
+      selection.device ? selection.device->usable_bytes().value() : kUnlimited;
+  selection.device_budget = options.device_memory.value_or(card_room);
+  selection.host_budget = options.host_memory.value_or(host_room);
+  if (purpose == Purpose::train && selection.device_budget > card_room) {
+    selection.device_budget = card_room;
+    selection.notes.push_back(fmt::format("the card has only {} to spare, so that is the budget",
+                                          format_bytes(card_room)));
+  }
+  return selection;
+}
+
+}  // namespace overspill::devices

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "devices/device.hpp"
+#include "overspill/plan.hpp"
+
+namespace overspill::devices {
+
+/// The device that a trainer's options ask for, and the budgets that follow on this machine.
+struct Selection {
+  std::unique_ptr<Device> device;  ///< Null only when planning for a card that is not here.
+  bool is_cuda = false;
+  std::size_t device_budget = 0;
+  std::size_t host_budget = 0;
+  std::vector<std::string> notes;
+};
+
+enum class Purpose : std::uint8_t {
+  train,
+  plan,  ///< Budgets are taken as given, and a card may be absent.
+};
+
+Selection select_device(const TrainerOptions& options, Purpose purpose);
+
+/// What this process can still take without swapping, within its control group's limit.
+std::size_t available_host_bytes();
+
+}  // namespace overspill::devices

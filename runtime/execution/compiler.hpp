@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "execution/costs.hpp"
+#include "overspill/plan.hpp"
+#include "scheduler/planner.hpp"
+
+namespace overspill::execution {
+
+using graph::Index;
+
+/// Everything needed to replay one kind of step.
+struct CompiledStep {
+  graph::Program program;
+  graph::TiledProgram tiled;
+  Index tile = 0;
+  scheduler::Plan plan;
+};
+
+struct Target {
+  std::size_t device_budget = 0;
+  std::size_t host_budget = 0;
+  std::optional<Index> tile;  ///< Chosen if empty.
+  scheduler::Strategy strategy = scheduler::Strategy::automatic;
+  Machine reference;  ///< Its costs choose the tile.
+  Machine machine;    ///< Its costs shape the schedule.
+};
+
+/// Tiles, plans and verifies a program. Throws BudgetError if it cannot fit.
+CompiledStep compile(graph::Program program, const Target& target);
+
+PlanSummary summarize(const CompiledStep& step, const Target& target);
+
+}  // namespace overspill::execution

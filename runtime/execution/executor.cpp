@@ -1,0 +1,108 @@
+#include "execution/executor.hpp"
+
+namespace overspill::execution {
+namespace {
+
+using devices::Stream;
+using scheduler::Queue;
+
+Stream stream_of(Queue queue) {
+  if (queue == Queue::compute) return Stream::compute;
+  return queue == Queue::upload ? Stream::upload : Stream::download;
+}
+
+/// Lends an event to each awaited instruction until its last wait is queued.
+class EventPool {
+ public:
+  explicit EventPool(const scheduler::Plan& plan)
+      : waits_left_(plan.instructions.size()), event_of_(plan.instructions.size()) {
+    for (const auto& instruction : plan.instructions) {
+      for (const std::uint32_t earlier : instruction.waits) ++waits_left_[earlier];
+    }
+  }
+
+  [[nodiscard]] bool is_awaited(std::size_t instruction) const {
+    return waits_left_[instruction] > 0;
+  }
+  std::size_t for_record(std::size_t instruction) {
+    if (spare_.empty()) spare_.push_back(count_++);
+    event_of_[instruction] = spare_.back();
+    spare_.pop_back();
+    return event_of_[instruction];
+  }
+  std::size_t for_wait(std::size_t instruction) {
+    if (--waits_left_[instruction] == 0) spare_.push_back(event_of_[instruction]);
+    return event_of_[instruction];
+  }
+
+ private:
+  std::vector<std::uint32_t> waits_left_;
+  std::vector<std::size_t> event_of_;
+  std::vector<std::size_t> spare_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace
+
+Executor::Executor(devices::Device& device, std::size_t device_bytes, std::size_t host_bytes)
+    : device_(device), arenas_(device.allocate(device_bytes, host_bytes)) {}
+
+void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs,
+                   std::size_t input_shift) {
+  if (active_ != &step) {
+    bring_state_home();
+    active_ = &step;
+    move_residents(Stream::upload);
+  }
+  EventPool events(step.plan);
+  for (std::size_t id = 0; id < step.plan.instructions.size(); ++id) {
+    const scheduler::Instruction& instruction = step.plan.instructions[id];
+    const Stream stream = stream_of(instruction.queue);
+    for (const std::uint32_t earlier : instruction.waits)
+      device_.wait(stream, events.for_wait(earlier));
+    if (stream == Stream::compute) {
+      launch(step, instruction, inputs);
+    } else {
+      const scheduler::Value& value = step.tiled.graph.values[instruction.subject];
+      const std::size_t shift = value.role == scheduler::Role::input ? input_shift : 0;
+      device_.copy(stream, instruction.device_offsets[0], instruction.host_offset + shift,
+                   value.bytes);
+    }
+    if (events.is_awaited(id)) device_.record(stream, events.for_record(id));
+  }
+  device_.synchronize();
+}
+
+void Executor::bring_state_home() {
+  if (active_ != nullptr) move_residents(Stream::download);
+  active_ = nullptr;
+}
+
+void Executor::move_residents(Stream direction) {
+  for (const scheduler::Resident& resident : active_->plan.residents) {
+    const scheduler::Value& value = active_->tiled.graph.values[resident.value];
+    device_.copy(direction, resident.device_offset, value.host_offset, value.bytes);
+  }
+  device_.synchronize();
+}
+
+void Executor::launch(const CompiledStep& step, const scheduler::Instruction& instruction,
+                      const graph::StepInputs& inputs) {
+  addresses_.clear();
+  for (const std::size_t offset : instruction.device_offsets) {
+    addresses_.push_back(arenas_.device + offset);
+  }
+  const auto scratch =
+      static_cast<Index>(step.tiled.graph.tasks[instruction.subject].workspace_bytes);
+  const graph::Instance& instance = step.tiled.instances[instruction.subject];
+  const graph::Node& node = step.program.nodes[instance.node];
+  node.run({device_,
+            inputs,
+            node,
+            addresses_,
+            {scratch > 0 ? addresses_.back() : nullptr, scratch},
+            instance.first_sample,
+            instance.samples});
+}
+
+}  // namespace overspill::execution

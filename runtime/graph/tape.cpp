@@ -1,0 +1,155 @@
+#include "graph/tape.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace overspill::graph {
+
+using scheduler::Role;
+
+std::byte* Binding::address(SlotId slot) const {
+  std::size_t position = 0;
+  for (const auto* slots : {&node.reads, &node.writes, &node.updates}) {
+    for (const SlotId operand : *slots) {
+      if (operand == slot) return addresses[position];
+      ++position;
+    }
+  }
+  throw std::logic_error(node.name + " uses a slot that it does not declare");
+}
+
+Tape::Tape(const Graph& graph, const HostLayout& layout, Index batch, bool training)
+    : graph_(graph),
+      layout_(layout),
+      training_(training),
+      program_{.batch = batch, .slot_bytes = layout.bytes} {}
+
+Program Tape::training(const Graph& graph, const HostLayout& layout, Index batch,
+                       Optimizer optimizer) {
+  Tape tape(graph, layout, batch, true);
+  const SlotId logits = tape.run_forward();
+  if (!tape.wants_gradient(logits)) {
+    throw std::invalid_argument("the model's output depends on no trainable layer");
+  }
+  const TensorType& output = graph.tensors[graph.output.value()].type;
+  const SlotId labels = tape.add_slot({.elements = output.rows(),
+                                       .tiled = true,
+                                       .role = Role::input,
+                                       .host_offset = layout.labels});
+  const SlotId loss =
+      tape.add_slot({.elements = 1, .role = Role::output, .host_offset = layout.loss});
+  tape.add_gradient(logits, emit_cross_entropy(tape, logits, output.channels(), labels, loss));
+  tape.run_backward(optimizer);
+  return std::move(tape.program_);
+}
+
+Program Tape::evaluation(const Graph& graph, const HostLayout& layout, Index batch) {
+  Tape tape(graph, layout, batch, false);
+  const SlotId logits = tape.run_forward();
+  tape.program_.slots[logits].role = Role::output;
+  tape.program_.slots[logits].host_offset = layout.logits;
+  return std::move(tape.program_);
+}
+
+SlotId Tape::add_slot(const Slot& slot) {
+  program_.slots.push_back(slot);
+  wanted_.push_back(false);
+  gradients_.emplace_back();
+  return program_.slots.size() - 1;
+}
+
+SlotId Tape::tiled(Index elements_per_sample, Index element_bytes) {
+  return add_slot({.elements = elements_per_sample, .element_bytes = element_bytes, .tiled = true});
+}
+
+SlotId Tape::shared(Index elements) { return add_slot({.elements = elements}); }
+
+SlotId Tape::like(SlotId slot) {
+  return is_tiled(slot) ? tiled(elements(slot)) : shared(elements(slot));
+}
+
+SlotId Tape::parameter(std::size_t id, std::optional<kernels::Range> rows) {
+  const Parameter& whole = graph_.parameters[id];
+  const kernels::Range range = rows.value_or(kernels::Range{0, whole.shape[0]});
+  uses_trainable_ = uses_trainable_ || whole.trainable;
+  const auto known = pieces_.find({id, range.begin});
+  if (known != pieces_.end()) return known->second;
+
+  const Index row_elements = element_count(whole.shape) / whole.shape[0];
+  std::vector<std::size_t> offsets = layout_.parameters[id];
+  for (std::size_t& offset : offsets) offset += range.begin * row_elements * kernels::kFloatBytes;
+  const SlotId slot = add_slot({.elements = (range.end - range.begin) * row_elements,
+                                .role = Role::state,
+                                .host_offset = offsets.front()});
+  wanted_[slot] = whole.trainable;
+  records_.back().first_used.push_back({slot, {offsets.begin() + 1, offsets.end()}});
+  return pieces_[{id, range.begin}] = slot;
+}
+
+void Tape::emit(Node node) {
+  node.layer = graph_.tensors[current_].layer;
+  program_.nodes.push_back(std::move(node));
+}
+
+void Tape::add_gradient(SlotId slot, SlotId term) {
+  if (!wanted_[slot]) return;
+  const SlotId total = gradients_[slot] ? emit_sum(*this, *gradients_[slot], term) : term;
+  gradients_[slot] = total;
+}
+
+SlotId Tape::run_forward() {
+  const std::size_t output = graph_.output.value();
+  std::vector<bool> reaches_output(graph_.tensors.size());
+  reaches_output[output] = true;
+  for (std::size_t id = output + 1; id-- > 0;) {
+    if (!reaches_output[id]) continue;
+    for (const std::size_t operand : graph_.tensors[id].operands) reaches_output[operand] = true;
+  }
+
+  std::vector<SlotId> slot_of(graph_.tensors.size());
+  for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
+    slot_of[graph_.inputs[i]] =
+        add_slot({.elements = graph_.tensors[graph_.inputs[i]].type.elements(),
+                  .tiled = true,
+                  .role = Role::input,
+                  .host_offset = layout_.inputs[i]});
+  }
+  for (std::size_t id = 0; id <= output; ++id) {
+    const TensorNode& tensor = graph_.tensors[id];
+    if (!reaches_output[id] || !tensor.lower) continue;
+    std::vector<SlotId> operands;
+    for (const std::size_t operand : tensor.operands) operands.push_back(slot_of[operand]);
+    current_ = id;
+    uses_trainable_ = false;
+    records_.push_back({.tensor = id});
+    const Forward& forward = records_.back().forward = tensor.lower(*this, operands);
+    slot_of[id] = forward.result;
+    if (forward.backward) {
+      wanted_[forward.result] =
+          uses_trainable_ ||
+          std::any_of(operands.begin(), operands.end(), [&](SlotId slot) { return wanted_[slot]; });
+    }
+  }
+  return slot_of[output];
+}
+
+void Tape::run_backward(Optimizer optimizer) {
+  for (auto record = records_.rbegin(); record != records_.rend(); ++record) {
+    current_ = record->tensor;
+    const Forward& forward = record->forward;
+    if (forward.backward && gradients_[forward.result]) {
+      forward.backward(*this, *gradients_[forward.result]);
+    }
+    for (const Piece& piece : record->first_used) {
+      if (!gradients_[piece.slot]) continue;
+      std::vector<SlotId> moments;
+      for (const std::size_t offset : piece.moment_offsets) {
+        moments.push_back(add_slot(
+            {.elements = elements(piece.slot), .role = Role::state, .host_offset = offset}));
+      }
+      emit_update(*this, optimizer, piece.slot, *gradients_[piece.slot], moments);
+    }
+  }
+}
+
+}  // namespace overspill::graph

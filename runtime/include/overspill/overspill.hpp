@@ -1,0 +1,12 @@
+// The whole public API.
+//
+// Bad input throws std::invalid_argument, a budget that is too small throws BudgetError, and any
+// other failure throws another std::exception. Nothing prints or exits.
+#pragma once
+
+#include "overspill/builtin.hpp"
+#include "overspill/data.hpp"
+#include "overspill/layers.hpp"
+#include "overspill/model.hpp"
+#include "overspill/plan.hpp"
+#include "overspill/trainer.hpp"

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "overspill/model.hpp"
+
+namespace overspill {
+
+enum class Optimizer : std::uint8_t { sgd, adam, adamw };
+enum class Strategy : std::uint8_t { automatic, offload, recompute };
+/// `tf32` lets a CUDA card round the inputs of products to 10 bits. The CPU ignores it.
+enum class Precision : std::uint8_t { fp32, tf32 };
+
+struct TrainerOptions {
+  std::int64_t batch_size = 0;
+  /// The size of a shorter batch that will also come, so that the arenas leave room for its plan.
+  std::optional<std::int64_t> last_batch_size;
+
+  Optimizer optimizer = Optimizer::sgd;
+  double momentum = 0;  ///< SGD's. Adam has betas of 0.9 and 0.999, and an epsilon of 1e-8.
+  double weight_decay = 0;
+  double label_smoothing = 0;  ///< The loss is the mean cross-entropy.
+  std::uint64_t seed = 0;      ///< For initial weights, dropout, shuffling and augmentation.
+  std::filesystem::path initial_weights;  ///< A safetensors file; if empty, they are drawn.
+  Precision precision = Precision::fp32;
+
+  // For one device, tile and seed, nothing from here on changes a bit of the weights.
+  std::string device = "auto";               ///< "auto", "cpu", "cuda" or "cuda:N".
+  std::optional<std::size_t> device_memory;  ///< By default what is free, less a reserve.
+  std::optional<std::size_t> host_memory;
+  std::optional<std::int64_t> tile;  ///< Samples a tile. It changes rounding only.
+  Strategy strategy = Strategy::automatic;
+  std::optional<double> link_bandwidth;  ///< Bytes a second. Slows the CPU back end's copies.
+};
+
+/// One training step. Times are predictions, for the machine that `costs` names.
+struct PlanSummary {
+  std::size_t device_bytes = 0;
+  std::size_t host_bytes = 0;
+  std::size_t peak_live_bytes = 0;
+  std::size_t in_core_bytes = 0;         ///< With everything kept; untiled unless a tile was asked.
+  std::size_t minimum_device_bytes = 0;  ///< At the tile asked for, or else at any.
+  std::int64_t tile = 0;
+  std::size_t tasks = 0;  ///< Without the recomputed ones.
+  std::size_t recomputed_tasks = 0;
+  std::size_t upload_bytes = 0;
+  std::size_t download_bytes = 0;
+  double step_flops = 0;  ///< Of products, convolutions and distances, without recomputation.
+  double predicted_seconds = 0;
+  double in_core_seconds = 0;
+  double lower_bound_seconds = 0;
+  double planning_seconds = 0;
+  std::string costs;
+  std::vector<std::string> notes;  ///< What a user should be told, such as why no GPU is used.
+};
+
+class BudgetError : public std::runtime_error {
+ public:
+  enum class Memory : std::uint8_t { device, host };
+
+  BudgetError(const std::string& message, Memory memory, std::size_t least_bytes)
+      : std::runtime_error(message), memory_(memory), least_bytes_(least_bytes) {}
+
+  [[nodiscard]] Memory memory() const { return memory_; }
+  /// A budget that would do, if the other one stays as it is.
+  [[nodiscard]] std::size_t least_bytes() const { return least_bytes_; }
+
+ private:
+  Memory memory_;
+  std::size_t least_bytes_;
+};
+
+/// The plan that a Trainer would follow. Needs no GPU and allocates no tensors.
+PlanSummary plan(const Model& model, const TrainerOptions& options);
+
+/// Such as "1.50 GiB".
+std::string format_bytes(std::size_t bytes);
+
+}  // namespace overspill

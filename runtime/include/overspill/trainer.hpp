@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "overspill/data.hpp"
+#include "overspill/plan.hpp"
+
+namespace overspill {
+
+namespace training {
+class Engine;
+}
+
+/// The values of one of a model's inputs, for a whole batch.
+using Input = std::variant<std::span<const float>, std::span<const std::int32_t>>;
+
+enum class Schedule : std::uint8_t { constant, cosine, step };
+
+enum class Augmentation : std::uint8_t {
+  none,
+  shuffle_points,  ///< Labels for each point follow their points.
+  deform_points,   ///< Also scales x, y and z by 2/3 to 3/2 each, and shifts them by up to 0.2.
+};
+
+struct FitOptions {
+  std::int64_t steps = 0;  ///< The length of the whole run, and of the cosine.
+  double learning_rate = 0;
+  Schedule schedule = Schedule::constant;
+  double min_learning_rate = 0;   ///< Where the cosine ends.
+  std::int64_t step_epochs = 30;  ///< The step schedule multiplies by `gamma` this often.
+  double gamma = 0.1;
+  bool shuffle = true;
+  bool drop_last = false;  ///< Leaves out an epoch's last batch if it is short.
+  Augmentation augmentation = Augmentation::none;
+};
+
+struct StepReport {
+  std::int64_t step = 0;  ///< From 1, as is the epoch.
+  std::int64_t epoch = 0;
+  double loss = 0;
+  double learning_rate = 0;
+  double seconds = 0;  ///< Since the previous step ended, loading included.
+};
+
+/// Fractions. A class that no label names has no IoU, and is left out of the means.
+struct Metrics {
+  std::int64_t samples = 0;
+  double accuracy = 0;
+  double mean_class_accuracy = 0;
+  double miou = 0;
+  std::vector<std::optional<double>> class_iou;
+};
+
+/// Owns a model's weights, its optimiser's state and both arenas. For one thread at a time.
+class Trainer {
+ public:
+  /// Plans, verifies and allocates. No step needs more memory than is taken here.
+  Trainer(const Model& model, const TrainerOptions& options);
+  ~Trainer();
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+
+  [[nodiscard]] const PlanSummary& plan() const;
+  /// "cpu" or "cuda:N".
+  [[nodiscard]] std::string device() const;
+
+  /// One update on at most `batch_size` samples. Returns their loss before it. A size that the
+  /// options did not announce is planned now, inside the same arenas.
+  double step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
+              double learning_rate);
+
+  /// The logits of at most `batch_size` samples in evaluation mode, with the classes innermost.
+  std::vector<float> predict(const std::vector<Input>& inputs);
+
+  /// Steps a model with one input until `options.steps` are done in all, or `on_step` returns
+  /// false. Throws std::runtime_error, naming the step, if the loss stops being finite.
+  void fit(Samples& samples, const FitOptions& options,
+           const std::function<bool(const StepReport&)>& on_step = {});
+
+  /// Covers every sample, unless `on_batch`, which is told how many are done, returns false.
+  Metrics evaluate(Samples& samples, const std::function<bool(std::int64_t)>& on_batch = {});
+
+  /// A parameter or running statistic, by its state_dict name and in PyTorch's order of elements.
+  [[nodiscard]] std::vector<float> tensor(const std::string& name);
+  void set_tensor(const std::string& name, std::span<const float> values);
+
+  /// Writes the state_dict as safetensors. An earlier file stays whole until the new one is.
+  void save_weights(const std::filesystem::path& path);
+
+ private:
+  std::unique_ptr<training::Engine> engine_;
+};
+
+}  // namespace overspill

@@ -1,0 +1,29 @@
+#include "kernels/trees.hpp"
+#include "operators/common.hpp"
+
+namespace overspill::graph {
+
+SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId labels, SlotId loss) {
+  const Index rows = tape.elements(labels);
+  const float scale = 1.0F / static_cast<float>(tape.batch() * rows);
+  const SlotId gradient = tape.like(logits);
+  const auto run = [=](const Binding& b) {
+    const Index all = b.samples * rows;
+    float* losses = b.scratch();
+    b.launch(kernels::CrossEntropy{b[logits], b.as<std::int32_t>(labels), losses, b[gradient], all,
+                                   classes, static_cast<float>(b.step.label_smoothing), scale});
+    kernels::sum_all_rows(b.launcher, {losses, b[loss], all, all, 1, 1.0F, b.accumulate()},
+                          losses + all);
+  };
+  const auto workspace = [=](Index samples) {
+    return (samples * rows + kernels::tree_floats(samples * rows, 1)) * kernels::kFloatBytes;
+  };
+  tape.emit({.name = "cross_entropy",
+             .reads = {logits, labels},
+             .writes = {gradient, loss},
+             .workspace = workspace,
+             .run = run});
+  return gradient;
+}
+
+}  // namespace overspill::graph

@@ -1,0 +1,79 @@
+#include <algorithm>
+
+#include "operators/common.hpp"
+
+namespace overspill {
+namespace {
+
+using namespace operators;
+using kernels::MatMul;
+
+/// A larger weight is cut into row slices whatever the budget, so that the budget fixes no sum.
+constexpr Index kMostSliceBytes = Index{32} << 20U;
+
+struct Linear {
+  Weights weights;
+  kernels::Range slice;
+  Index rows;  ///< For each sample.
+  Index inputs;
+
+  Forward operator()(Tape& tape, const Operands& operands) const {
+    const Index m = rows;
+    const Index n = slice.end - slice.begin;
+    const Index k = inputs;
+    const SlotId x = operands[0];
+    const SlotId w = tape.parameter(weights.weight, slice);
+    const SlotId y = tape.tiled(m * n);
+    const auto product = [=](const char* name, Operands reads) {
+      return graph::Node{.name = name,
+                         .reads = std::move(reads),
+                         .flops_per_sample = 2.0 * static_cast<double>(m * n * k),
+                         .workspace = [](Index) { return MatMul::kWorkspaceBytes; }};
+    };
+    graph::Node node = product("linear", {x, w});
+    std::optional<SlotId> bias;
+    if (weights.bias) node.reads.push_back(*(bias = tape.parameter(*weights.bias, slice)));
+    node.writes = {y};
+    node.run = [=](const Binding& b) {
+      b.launch(MatMul{b[x], false, b[w], true, b[y], b.samples * m, n, k, false, b.workspace});
+      if (bias) b.launch(kernels::AddBias{b[*bias], b[y], b.samples * m, n});
+    };
+    tape.emit(std::move(node));
+
+    return {y, [=](Tape& back, SlotId dy) {
+              emit_gradient(back, w, product("linear weight gradient", {x, dy}),
+                            [=](const Binding& b, float* dw) {
+                              b.launch(MatMul{b[dy], true, b[x], false, dw, n, k, b.samples * m,
+                                              b.accumulate(), b.workspace});
+                            });
+              if (bias) emit_bias_gradient(back, *bias, dy);
+              emit_gradient(back, x, product("linear input gradient", {dy, w}),
+                            [=](const Binding& b, float* dx) {
+                              b.launch(MatMul{b[dy], false, b[w], false, dx, b.samples * m, k, n,
+                                              false, b.workspace});
+                            });
+            }};
+  }
+};
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const std::string& name, const LinearOptions& options) {
+  const TensorType type = Operand("linear " + name, x).channels_last();
+  Shape shape(type.shape.size(), 1);
+  shape[0] = options.outputs;
+  shape[1] = type.channels();
+  const Weights weights = declare_weights(x, name, shape, options.bias, options.init);
+
+  const Index most_rows = std::max<Index>(kMostSliceBytes / (shape[1] * kernels::kFloatBytes), 1);
+  const Index count = kernels::ceil_div(shape[0], most_rows);
+  std::vector<Tensor> slices;
+  for (Index i = 0; i < count; ++i) {
+    const kernels::Range slice{shape[0] * i / count, shape[0] * (i + 1) / count};
+    slices.push_back(Access::apply({x}, type.with_channels(slice.end - slice.begin),
+                                   Linear{weights, slice, type.rows(), shape[1]}, name));
+  }
+  return concat(slices);
+}
+
+}  // namespace overspill

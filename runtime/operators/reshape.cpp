@@ -1,0 +1,108 @@
+// Operators that only rearrange elements.
+#include <algorithm>
+#include <stdexcept>
+
+#include "operators/common.hpp"
+
+namespace overspill {
+namespace {
+
+using namespace operators;
+
+/// The same bytes under another shape.
+Tensor view(const Tensor& x, TensorType type) {
+  return Access::apply({x}, std::move(type), [](Tape&, const Operands& in) {
+    return Forward{in[0], {}};
+  });
+}
+
+}  // namespace
+
+Tensor channels_first(const Tensor& x) {
+  const Operand operand("channels_first", x);
+  Shape shape = operand.type().shape;
+  operand.require(operand.type().layout == Layout::contiguous || shape.size() == 2,
+                  "finds the channels on axis 1 already");
+  std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  return view(x, {shape, Layout::channels_last});
+}
+
+Tensor fold_frames(const Tensor& x) {
+  const Operand operand("fold_frames", x);
+  Shape shape = operand.type().shape;
+  operand.require(shape.size() > 2 && operand.type().layout == Layout::contiguous,
+                  "needs [B, T, ...], before channels_first");
+  shape[1] *= shape[0];
+  shape.erase(shape.begin());
+  return view(x, {shape});
+}
+
+Tensor unfold_frames(const Tensor& x) {
+  const TensorType type = Operand("unfold_frames", x).channels_last(2);
+  return view(x, {{1, type.shape[0], type.channels()}});
+}
+
+Tensor flatten(const Tensor& x) {
+  const TensorType type = Operand("flatten", x).type();
+  const Index matrices = type.shape[0];
+  const Index channels = type.channels();
+  const Index positions = type.rows() / matrices;
+  const TensorType flat{{matrices, channels * positions}};
+  if (type.layout == Layout::contiguous || positions == 1) return view(x, flat);
+  return Access::apply({x}, flat, [=](Tape& tape, const Operands& in) -> Forward {
+    const SlotId y = tape.like(in[0]);
+    tape.emit(
+        {.name = "flatten", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
+           b.launch(kernels::Transpose{b[in[0]], b[y], b.samples * matrices, positions, channels});
+         }});
+    return {
+        y, [=](Tape& back, SlotId dy) {
+          emit_gradient(
+              back, in[0], {.name = "flatten gradient", .reads = {dy}},
+              [=](const Binding& b, float* dx) {
+                b.launch(kernels::Transpose{b[dy], dx, b.samples * matrices, channels, positions});
+              });
+        }};
+  });
+}
+
+Tensor concat(const std::vector<Tensor>& parts) {
+  if (parts.empty()) throw std::invalid_argument("concat needs at least one tensor");
+  if (parts.size() == 1) return parts.front();
+  const TensorType first = Operand("concat", parts.front()).channels_last();
+  std::vector<kernels::Range> bands;
+  Index width = 0;
+  for (const Tensor& part : parts) {
+    const Operand operand("concat", part);
+    const TensorType type = operand.channels_last();
+    operand.require(type.with_channels(first.channels()).shape == first.shape,
+                    "cannot join it to " + first.describe() + ": only axis 1 may differ");
+    bands.push_back({width, width + type.channels()});
+    width += type.channels();
+  }
+  const Index rows = first.rows();
+  return Access::apply(
+      parts, first.with_channels(width), [=](Tape& tape, const Operands& in) -> Forward {
+        const SlotId y = tape.tiled(rows * width);
+        tape.emit({.name = "concat", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
+                     for (std::size_t i = 0; i < in.size(); ++i) {
+                       const Index columns = bands[i].end - bands[i].begin;
+                       b.launch(kernels::CopyColumns{b[in[i]], columns, b[y] + bands[i].begin,
+                                                     width, b.samples * rows, columns});
+                     }
+                   }});
+        return {y, [=](Tape& back, SlotId dy) {
+                  for (std::size_t i = 0; i < in.size(); ++i) {
+                    emit_gradient(
+                        back, in[i], {.name = "concat gradient", .reads = {dy}},
+                        [=, band = bands[i]](const Binding& b, float* dx) {
+                          const Index columns = band.end - band.begin;
+                          b.launch(kernels::CopyColumns{b[dy] + band.begin, width, dx, columns,
+                                                        b.samples * rows, columns});
+                        });
+                  }
+                }};
+      });
+}
+
+}  // namespace overspill

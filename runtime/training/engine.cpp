@@ -1,0 +1,99 @@
+#include "training/engine.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace overspill::training {
+namespace {
+
+/// The system would promise the memory and kill the process later, so ask first.
+execution::Executor allocate(devices::Device& device, const PlanSummary& plan) {
+  const bool shares_host = !device.usable_bytes();
+  const std::size_t needed = plan.host_bytes + (shares_host ? plan.device_bytes : 0);
+  const std::size_t available = devices::available_host_bytes();
+  if (needed > available) {
+    throw std::runtime_error(fmt::format(
+        "the plan takes {} of this machine's memory, but only {} is free; lower the budgets",
+        format_bytes(needed), format_bytes(available)));
+  }
+  return {device, plan.device_bytes, plan.host_bytes};
+}
+
+}  // namespace
+
+Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selection selection)
+    : options_(options),
+      plans_(model, options, selection),
+      device_(std::move(selection.device)),
+      executor_(allocate(*device_, plans_.summary())),
+      state_(plans_.graph(), plans_.layout(), executor_.host()) {
+  if (options.initial_weights.empty()) {
+    state_.draw(options.seed);
+  } else {
+    state_.load(options.initial_weights);
+  }
+}
+
+const graph::TensorType& Engine::output() const {
+  return graph().tensors[graph().output.value()].type;
+}
+
+std::span<std::byte> Engine::input_slot(int bank, std::size_t input) const {
+  const graph::HostLayout& layout = plans_.layout();
+  const Index elements =
+      options_.batch_size * graph().tensors[graph().inputs[input]].type.elements();
+  return {executor_.host() + layout.inputs[input] + bank * layout.bank_bytes,
+          static_cast<std::size_t>(elements * kernels::kFloatBytes)};
+}
+
+std::span<std::int32_t> Engine::label_slot(int bank) const {
+  const graph::HostLayout& layout = plans_.layout();
+  return {
+      reinterpret_cast<std::int32_t*>(executor_.host() + layout.labels + bank * layout.bank_bytes),
+      static_cast<std::size_t>(options_.batch_size * output().rows())};
+}
+
+double Engine::train(int bank, Index samples, double learning_rate) {
+  if (!(learning_rate >= 0) || !std::isfinite(learning_rate)) {
+    throw std::invalid_argument(
+        fmt::format("the learning rate must be 0 or more, not {}", learning_rate));
+  }
+  executor_.run(plans_.training(samples),
+                {steps_done_ + 1, options_.seed, learning_rate, options_.momentum,
+                 options_.weight_decay, options_.label_smoothing},
+                bank * plans_.layout().bank_bytes);
+  ++steps_done_;
+  state_.count_step();
+  return *reinterpret_cast<const float*>(executor_.host() + plans_.layout().loss);
+}
+
+std::span<const float> Engine::infer(int bank, Index samples) {
+  for (std::size_t input = 0; input < graph().inputs.size(); ++input) {
+    const std::span<std::byte> slot = input_slot(bank, input);
+    const std::span<std::byte> padding = slot.subspan(slot.size() / options_.batch_size * samples);
+    std::fill(padding.begin(), padding.end(), std::byte{0});
+  }
+  executor_.run(plans_.evaluation(), {}, bank * plans_.layout().bank_bytes);
+  return {reinterpret_cast<const float*>(executor_.host() + plans_.layout().logits),
+          static_cast<std::size_t>(samples * output().elements())};
+}
+
+StateDict& Engine::state() {
+  executor_.bring_state_home();
+  return state_;
+}
+
+void check_range(const std::string& what, std::span<const std::int32_t> values, Index per_sample,
+                 Index limit, std::span<const std::int64_t> numbers) {
+  const auto bad = std::find_if(values.begin(), values.end(),
+                                [&](std::int32_t value) { return value < 0 || value >= limit; });
+  if (bad == values.end()) return;
+  const Index place = (bad - values.begin()) / per_sample;
+  throw std::invalid_argument(fmt::format("sample {} has {} {}, outside the range 0 to {}",
+                                          numbers.empty() ? place : numbers[place], what, *bad,
+                                          limit - 1));
+}
+
+}  // namespace overspill::training

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+
+#include "execution/executor.hpp"
+#include "overspill/trainer.hpp"
+#include "training/state_dict.hpp"
+#include "training/step_plans.hpp"
+
+namespace overspill::training {
+
+/// What stands behind a Trainer. A batch is written into one of two banks of the host arena and
+/// then run; another thread may fill the other bank meanwhile.
+class Engine {
+ public:
+  Engine(const Model& model, const TrainerOptions& options, devices::Selection selection);
+
+  [[nodiscard]] const TrainerOptions& options() const { return options_; }
+  [[nodiscard]] const PlanSummary& summary() const { return plans_.summary(); }
+  [[nodiscard]] std::string device_name() const { return device_->name(); }
+  [[nodiscard]] const graph::Graph& graph() const { return plans_.graph(); }
+  [[nodiscard]] const graph::TensorType& output() const;
+  [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
+
+  /// The slots of a full batch.
+  [[nodiscard]] std::span<std::byte> input_slot(int bank, std::size_t input) const;
+  [[nodiscard]] std::span<std::int32_t> label_slot(int bank) const;
+
+  /// Plans a batch size now, so that no later step can fail for want of memory.
+  void prepare(Index samples) { plans_.training(samples); }
+  /// Steps on the first `samples` of a bank, whose labels must be in range. Returns the loss.
+  double train(int bank, Index samples, double learning_rate);
+  /// The logits of the first `samples` of a bank, valid until the next run.
+  std::span<const float> infer(int bank, Index samples);
+
+  /// Valid until the next run.
+  StateDict& state();
+
+ private:
+  TrainerOptions options_;
+  StepPlans plans_;
+  std::unique_ptr<devices::Device> device_;
+  execution::Executor executor_;
+  StateDict state_;
+  std::int64_t steps_done_ = 0;
+};
+
+/// Throws unless all `values`, of which each sample has `per_sample`, lie in [0, limit).
+/// `numbers` names the samples; if it is empty, their places do.
+void check_range(const std::string& what, std::span<const std::int32_t> values, Index per_sample,
+                 Index limit, std::span<const std::int64_t> numbers = {});
+
+}  // namespace overspill::training

@@ -1,0 +1,63 @@
+#include "training/feeder.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "io/sampling.hpp"
+
+namespace overspill::training {
+
+Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation)
+    : engine_(engine),
+      samples_(samples),
+      augmentation_(augmentation),
+      shape_(samples.sample_shape()) {
+  const graph::Graph& graph = engine.graph();
+  const graph::TensorType& input = graph.tensors[graph.inputs.front()].type;
+  if (graph.inputs.size() != 1 || input.data_type != DataType::float32) {
+    throw std::invalid_argument("a data set can feed only a model with one input, of floats");
+  }
+  if (shape_ != Shape(input.shape.begin() + 1, input.shape.end())) {
+    throw std::invalid_argument(fmt::format("the model takes {}, but a sample is {}",
+                                            input.describe(), graph::describe(shape_)));
+  }
+  const Index labels = samples.labels_per_sample();
+  if (labels != engine.output().rows()) {
+    throw std::invalid_argument(fmt::format(
+        "the model takes {} labels a sample, but the data has {}", engine.output().rows(), labels));
+  }
+  if (augmentation != Augmentation::none &&
+      (shape_.size() != 2 || (labels != 1 && labels != shape_[0]))) {
+    throw std::invalid_argument("only point clouds can be augmented, not " +
+                                graph::describe(shape_));
+  }
+  if (samples.size() < 1) throw std::invalid_argument("there are no samples");
+}
+
+void Feeder::request(std::vector<std::int64_t> indices, std::uint64_t key) {
+  const Batch batch{std::exchange(next_bank_, 1 - next_bank_), static_cast<Index>(indices.size())};
+  pending_ = std::async(std::launch::async, [this, batch, key, wanted = std::move(indices)] {
+    fill(batch.bank, wanted, key);
+    return batch;
+  });
+}
+
+void Feeder::fill(int bank, const std::vector<std::int64_t>& indices, std::uint64_t key) {
+  const std::size_t floats = graph::element_count(shape_);
+  const graph::TensorType& output = engine_.output();
+  const std::span data(reinterpret_cast<float*>(engine_.input_slot(bank, 0).data()),
+                       indices.size() * floats);
+  const std::span labels = engine_.label_slot(bank).first(indices.size() * output.rows());
+  samples_.read(indices, data, labels);
+  check_range("the label", labels, output.rows(), output.channels(), indices);
+  for (std::size_t i = 0; augmentation_ != Augmentation::none && i < indices.size(); ++i) {
+    const io::Cloud cloud{data.subspan(i * floats, floats), shape_[1],
+                          labels.subspan(i * output.rows(), output.rows())};
+    io::Random random(kernels::derive_key(key, i));
+    if (augmentation_ == Augmentation::deform_points) io::scale_and_shift(cloud, random);
+    io::shuffle_points(cloud, random);
+  }
+}
+
+}  // namespace overspill::training

@@ -1,0 +1,71 @@
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "io/sampling.hpp"
+#include "training/feeder.hpp"
+
+namespace overspill {
+namespace {
+
+using graph::Index;
+
+// Dropout's keys derive from the seed and a step number, so these stay far from any step.
+constexpr std::uint64_t kShuffleStream = 1ULL << 62U;
+constexpr std::uint64_t kAugmentStream = kShuffleStream + 1;
+
+/// `step` and `epoch` count from 0.
+double learning_rate(const FitOptions& options, Index step, Index epoch) {
+  if (options.schedule == Schedule::step) {
+    const Index decays = epoch / options.step_epochs;
+    return options.learning_rate * std::pow(options.gamma, decays);
+  }
+  if (options.schedule == Schedule::constant) return options.learning_rate;
+  const double progress = static_cast<double>(step) / static_cast<double>(options.steps);
+  return std::lerp(options.min_learning_rate, options.learning_rate,
+                   (1 + std::cos(std::numbers::pi * progress)) / 2);
+}
+
+}  // namespace
+
+void Trainer::fit(Samples& samples, const FitOptions& options,
+                  const std::function<bool(const StepReport&)>& on_step) {
+  if (options.step_epochs < 1) throw std::invalid_argument("step_epochs must be at least 1");
+  training::Feeder feeder(*engine_, samples, options.augmentation);
+  const std::uint64_t seed = engine_->options().seed;
+  const Index batch_size = engine_->options().batch_size;
+  io::BatchOrder order(
+      samples.size(), batch_size, options.drop_last,
+      options.shuffle ? std::optional(kernels::derive_key(seed, kShuffleStream)) : std::nullopt);
+  const Index remainder = samples.size() % batch_size;
+  if (remainder > 0 && !options.drop_last && options.steps >= order.steps_per_epoch()) {
+    engine_->prepare(remainder);
+  }
+  const auto request = [&](Index step) {
+    if (step >= options.steps) return;
+    feeder.request(order.batch(step),
+                   kernels::derive_key(kernels::derive_key(seed, kAugmentStream), step));
+  };
+
+  auto last_end = std::chrono::steady_clock::now();
+  request(engine_->steps_done());
+  for (Index step = engine_->steps_done(); step < options.steps; ++step) {
+    const training::Feeder::Batch batch = feeder.take();
+    request(step + 1);
+    const Index epoch = step / order.steps_per_epoch();
+    const double rate = learning_rate(options, step, epoch);
+    const double loss = engine_->train(batch.bank, batch.samples, rate);
+    if (!std::isfinite(loss)) {
+      throw std::runtime_error(fmt::format("the loss is {} at step {}; try a lower learning rate",
+                                           std::abs(loss), step + 1));
+    }
+    const auto end = std::chrono::steady_clock::now();
+    const std::chrono::duration<double> took = end - std::exchange(last_end, end);
+    if (on_step && !on_step({step + 1, epoch + 1, loss, rate, took.count()})) return;
+  }
+}
+
+}  // namespace overspill

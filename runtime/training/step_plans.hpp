@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "devices/selection.hpp"
+#include "execution/compiler.hpp"
+#include "graph/host_layout.hpp"
+
+namespace overspill::training {
+
+using graph::Index;
+
+/// A trainer's plans, one for each mode and batch size. All use one tile and fit the same arenas.
+class StepPlans {
+ public:
+  /// Checks the options and plans the steps that they announce, which sizes the arenas.
+  StepPlans(const Model& model, const TrainerOptions& options, const devices::Selection& selection);
+
+  [[nodiscard]] const graph::Graph& graph() const { return graph_; }
+  [[nodiscard]] const graph::HostLayout& layout() const { return layout_; }
+  [[nodiscard]] const PlanSummary& summary() const { return summary_; }
+
+  /// The result stays valid as long as this object.
+  const execution::CompiledStep& training(Index samples);
+  /// Always a full batch: samples do not affect each other here, so a short one is padded.
+  [[nodiscard]] const execution::CompiledStep& evaluation() const { return evaluation_; }
+
+ private:
+  graph::Graph graph_;
+  Optimizer optimizer_;
+  graph::HostLayout layout_;
+  execution::Target target_;
+  std::map<Index, execution::CompiledStep> training_;
+  execution::CompiledStep evaluation_;
+  PlanSummary summary_;
+};
+
+}  // namespace overspill::training

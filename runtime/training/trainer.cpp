@@ -1,0 +1,85 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "training/engine.hpp"
+
+namespace overspill {
+namespace {
+
+using graph::Index;
+
+/// Checks a batch's inputs and copies them into bank 0. Returns the number of samples.
+Index stage(training::Engine& engine, const std::vector<Input>& inputs) {
+  const graph::Graph& graph = engine.graph();
+  if (inputs.size() != graph.inputs.size()) {
+    throw std::invalid_argument(fmt::format("the model has {} inputs, but was given {}",
+                                            graph.inputs.size(), inputs.size()));
+  }
+  Index samples = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const graph::TensorNode& input = graph.tensors[graph.inputs[i]];
+    const auto* integers = std::get_if<std::span<const std::int32_t>>(&inputs[i]);
+    if ((integers != nullptr) != (input.type.data_type == DataType::int32)) {
+      throw std::invalid_argument(fmt::format("the input {} takes {}", input.layer,
+                                              integers != nullptr ? "floats" : "integers"));
+    }
+    const auto bytes = std::visit([](auto values) { return std::as_bytes(values); }, inputs[i]);
+    const auto count = static_cast<Index>(bytes.size()) / kernels::kFloatBytes;
+    const Index each = input.type.elements();
+    if (i == 0) samples = count / each;
+    if (count != samples * each || samples < 1 || samples > engine.options().batch_size) {
+      throw std::invalid_argument(fmt::format(
+          "the input {} is {}, with the same B of 1 to {} as the others, but was given {} values",
+          input.layer, input.type.describe(), engine.options().batch_size, count));
+    }
+    if (integers != nullptr && input.index_limit) {
+      training::check_range("in " + input.layer + " the index", *integers, each,
+                            *input.index_limit);
+    }
+    std::copy(bytes.begin(), bytes.end(), engine.input_slot(0, i).begin());
+  }
+  return samples;
+}
+
+}  // namespace
+
+Trainer::Trainer(const Model& model, const TrainerOptions& options)
+    : engine_(std::make_unique<training::Engine>(
+          model, options, devices::select_device(options, devices::Purpose::train))) {}
+
+Trainer::~Trainer() = default;
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+
+const PlanSummary& Trainer::plan() const { return engine_->summary(); }
+
+std::string Trainer::device() const { return engine_->device_name(); }
+
+double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
+                     double learning_rate) {
+  const Index samples = stage(*engine_, inputs);
+  const graph::TensorType& output = engine_->output();
+  if (static_cast<Index>(labels.size()) != samples * output.rows()) {
+    throw std::invalid_argument(fmt::format("{} samples take {} labels, but were given {}", samples,
+                                            samples * output.rows(), labels.size()));
+  }
+  training::check_range("the label", labels, output.rows(), output.channels());
+  std::copy(labels.begin(), labels.end(), engine_->label_slot(0).begin());
+  return engine_->train(0, samples, learning_rate);
+}
+
+std::vector<float> Trainer::predict(const std::vector<Input>& inputs) {
+  const std::span<const float> logits = engine_->infer(0, stage(*engine_, inputs));
+  return {logits.begin(), logits.end()};
+}
+
+std::vector<float> Trainer::tensor(const std::string& name) { return engine_->state().get(name); }
+
+void Trainer::set_tensor(const std::string& name, std::span<const float> values) {
+  engine_->state().set(name, values);
+}
+
+void Trainer::save_weights(const std::filesystem::path& path) { engine_->state().save(path); }
+
+}  // namespace overspill
