@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "overspill/overspill.hpp"
+
+namespace overspill::cli {
+
+enum class Command : std::uint8_t { train, plan, prepare_images };
+
+/// The command line as it was given. What is empty here takes the model's default.
+struct Arguments {
+  Command command = Command::train;
+  bool json = false;
+  std::string out;
+  std::string source;
+
+  std::string model;
+  std::optional<std::int64_t> k;
+  std::optional<double> dropout;
+
+  std::string data;
+  DataOptions data_options;
+  std::optional<Shape> input_shape;
+  std::optional<std::int64_t> batch_size;
+  bool no_shuffle = false;
+  bool no_augment = false;
+
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> steps;
+  std::optional<double> learning_rate;
+  std::optional<double> min_learning_rate;
+  std::optional<double> momentum;
+  std::optional<double> weight_decay;
+  std::optional<double> label_smoothing;
+  bool overwrite = false;
+
+  /// The members of these two whose defaults do not depend on the model.
+  TrainerOptions trainer;
+  FitOptions fit{.schedule = Schedule::cosine};
+};
+
+/// Returns nothing if it printed the help or the version. Throws std::invalid_argument on bad
+/// usage.
+std::optional<Arguments> parse_arguments(std::vector<std::string> words);
+
+/// The word that selects a value on the command line.
+std::string name_of(Optimizer optimizer);
+std::string name_of(Schedule schedule);
+std::string name_of(Strategy strategy);
+std::string name_of(Precision precision);
+
+}  // namespace overspill::cli

@@ -1,0 +1,116 @@
+#include "commands.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <iostream>
+
+#include "progress.hpp"
+#include "report.hpp"
+#include "run_folder.hpp"
+#include "units.hpp"
+
+namespace overspill::cli {
+namespace {
+
+std::atomic<int> caught_signal = 0;
+
+/// The first SIGINT or SIGTERM is noted, and acts between steps. A second one ends the process.
+void catch_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { caught_signal = number; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+void tell(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) std::cerr << "overspill: " << printable(note) << '\n';
+}
+
+void print(const std::string& result) {
+  if (!(std::cout << result << std::flush)) throw std::runtime_error("cannot write to stdout");
+}
+
+std::optional<double> median(std::vector<double> values) {
+  if (values.empty()) return std::nullopt;
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+Outcome fit(Trainer& trainer, const Job& job, RunFolder& folder) {
+  Outcome outcome{.device = trainer.device(), .plan = trainer.plan(), .folder = folder.path()};
+  Progress progress(job.fit.steps, "steps");
+  std::vector<double> seconds;
+  trainer.fit(*job.data.train, job.fit, [&](const StepReport& report) {
+    outcome.steps = report.step;
+    outcome.loss = report.loss;
+    if (report.step > 1) seconds.push_back(report.seconds);  // The first warms everything up.
+    folder.log_step(as_json(report));
+    progress.update(report.step, fmt::format("epoch {}/{}  loss {:.4f}  lr {:.2g}", report.epoch,
+                                             job.epochs, report.loss, report.learning_rate));
+    return caught_signal == 0;
+  });
+  outcome.step_seconds = median(std::move(seconds));
+  return outcome;
+}
+
+std::optional<Metrics> evaluate(Trainer& trainer, const Job& job) {
+  if (!job.data.test || caught_signal != 0) return std::nullopt;
+  Progress progress(job.data.test->size(), "samples");
+  const Metrics metrics = trainer.evaluate(*job.data.test, [&](std::int64_t done) {
+    progress.update(done, "testing");
+    return caught_signal == 0;
+  });
+  return metrics.samples == job.data.test->size() ? std::optional(metrics) : std::nullopt;
+}
+
+int run_train(const Arguments& arguments) {
+  RunFolder folder(arguments);
+  const Job job = make_job(arguments);
+  tell(job.warnings);
+  Trainer trainer(job.model, job.trainer);
+  tell(trainer.plan().notes);
+  std::cerr << as_text(job, trainer.plan());
+  catch_signals();
+  folder.begin(settings_json(arguments, job, trainer));
+
+  Outcome outcome = fit(trainer, job, folder);
+  trainer.save_weights(folder.weights());
+  outcome.metrics = evaluate(trainer, job);
+  if (caught_signal != 0) {
+    tell({fmt::format("stopped by a signal after step {}; its weights are saved", outcome.steps)});
+  }
+  print(arguments.json ? as_json(outcome) : as_text(job, outcome));
+  return caught_signal != 0 ? 128 + caught_signal : 0;
+}
+
+int run_plan(const Arguments& arguments) {
+  const Job job = make_job(arguments);
+  tell(job.warnings);
+  const PlanSummary summary = plan(job.model, job.trainer);
+  tell(summary.notes);
+  print(arguments.json ? as_json(summary) : as_text(job, summary));
+  return 0;
+}
+
+int run_prepare_images(const Arguments& arguments) {
+  const PreparedData prepared = prepare_images(arguments.source, arguments.out);
+  print(arguments.json ? as_json(prepared)
+                       : fmt::format("wrote {} training and {} test images of {} classes to {}\n",
+                                     prepared.train_samples, prepared.test_samples,
+                                     prepared.classes.size(), printable(arguments.out)));
+  return 0;
+}
+
+}  // namespace
+
+int run(const Arguments& arguments) {
+  if (arguments.command == Command::train) return run_train(arguments);
+  if (arguments.command == Command::plan) return run_plan(arguments);
+  return run_prepare_images(arguments);
+}
+
+}  // namespace overspill::cli

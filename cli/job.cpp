@@ -1,0 +1,153 @@
+#include "job.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+namespace overspill::cli {
+namespace {
+
+/// A model's published recipe. docs/training.md has the same table.
+struct Recipe {
+  const char* model;
+  std::int64_t batch_size;
+  std::int64_t epochs;
+  double sgd_rate;
+  double weight_decay;
+  std::int64_t usual_classes;  ///< For a plan that has no data to tell.
+  bool has_batch_norm = true;
+  bool has_dropout = false;
+  bool takes_clouds = false;
+  bool labels_points = false;
+};
+
+constexpr std::array kRecipes{
+    Recipe{"convnet", 256, 10, 0.05, 0, 10},
+    Recipe{"resnet18", 256, 90, 0.1, 1e-4, 1000},
+    Recipe{"resnet50", 256, 90, 0.1, 1e-4, 1000},
+    Recipe{"tsn-resnet50", 32, 50, 0.01, 1e-4, 400},
+    Recipe{"vgg16", 256, 90, 0.01, 5e-4, 1000, false, true},
+    Recipe{"dgcnn-cls", 32, 250, 0.1, 1e-4, 40, true, true, true},
+    Recipe{"dgcnn-seg", 24, 100, 0.1, 1e-4, 13, true, true, true, true},
+};
+
+const Recipe& recipe_for(const std::string& model) {
+  std::vector<std::string> names;
+  for (const Recipe& recipe : kRecipes) {
+    if (model == recipe.model) return recipe;
+    names.emplace_back(recipe.model);
+  }
+  throw std::invalid_argument(fmt::format("--model: there is no model '{}'; choose from {}", model,
+                                          fmt::join(names, ", ")));
+}
+
+void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
+  const DataOptions& options = arguments.data_options;
+  Shape& shape = job.model_options.sample_shape;
+  if (options.points && !recipe.takes_clouds) {
+    throw std::invalid_argument(fmt::format("--points: {} does not take clouds", recipe.model));
+  }
+  if (arguments.input_shape) {
+    shape = *arguments.input_shape;
+    if (options.points > shape[0]) {
+      throw std::invalid_argument(fmt::format("--points: --input-shape has only {}", shape[0]));
+    }
+    shape[0] = options.points.value_or(shape[0]);
+    job.data.classes = options.classes.value_or(recipe.usual_classes);
+    return;
+  }
+  if (arguments.data.empty()) throw std::invalid_argument("--data or --input-shape is required");
+  job.data = open_data(arguments.data, options);
+  job.warnings = job.data.warnings;
+  shape = job.data.train->sample_shape();
+}
+
+void build_model(Job& job, const Arguments& arguments, const Recipe& recipe) {
+  if (arguments.dropout.value_or(0) != 0 && !recipe.has_dropout) {
+    throw std::invalid_argument(fmt::format("--dropout: {} has no dropout", recipe.model));
+  }
+  if (arguments.k && !recipe.takes_clouds) {
+    throw std::invalid_argument(fmt::format("--k: {} finds no neighbours", recipe.model));
+  }
+  BuiltinOptions& options = job.model_options;
+  options.classes = job.data.classes;
+  options.dropout = arguments.dropout.value_or(recipe.has_dropout ? options.dropout : 0);
+  options.k = arguments.k.value_or(options.k);
+  const std::string source = arguments.input_shape ? "--input-shape" : arguments.data;
+  try {
+    job.model = builtin_model(job.model_name, options);
+  } catch (const std::invalid_argument& problem) {
+    throw std::invalid_argument(source + ": " + problem.what());
+  }
+  const std::int64_t labels = recipe.labels_points ? options.sample_shape[0] : 1;
+  if (job.data.train && job.data.train->labels_per_sample() != labels) {
+    throw std::invalid_argument(fmt::format(
+        "{}: {} needs a label for each {}, but the data has one for each {}", source, recipe.model,
+        recipe.labels_points ? "point" : "sample", recipe.labels_points ? "cloud" : "point"));
+  }
+}
+
+void set_optimizer(Job& job, const Arguments& arguments, const Recipe& recipe) {
+  TrainerOptions& trainer = job.trainer;
+  const bool sgd = trainer.optimizer == Optimizer::sgd;
+  if (!sgd && arguments.momentum)
+    job.warnings.emplace_back("--momentum is SGD's, so it is ignored");
+  trainer.momentum = sgd ? arguments.momentum.value_or(0.9) : 0;
+  trainer.weight_decay = arguments.weight_decay.value_or(
+      trainer.optimizer == Optimizer::adamw ? 0.01 : recipe.weight_decay);
+  // DGCNN's smoothing gives the true class 0.8.
+  const auto classes = static_cast<double>(job.data.classes);
+  trainer.label_smoothing = arguments.label_smoothing.value_or(
+      recipe.takes_clouds && classes > 1 ? 0.2 * classes / (classes - 1) : 0);
+  job.fit.learning_rate = arguments.learning_rate.value_or(sgd ? recipe.sgd_rate : 1e-3);
+  job.fit.min_learning_rate = arguments.min_learning_rate.value_or(job.fit.learning_rate / 100);
+}
+
+void set_batches(Job& job, const Arguments& arguments, const Recipe& recipe) {
+  std::int64_t& batch = job.trainer.batch_size;
+  batch = arguments.batch_size.value_or(recipe.batch_size);
+  job.fit.shuffle = !arguments.no_shuffle;
+  if (recipe.takes_clouds && !arguments.no_augment) {
+    job.fit.augmentation =
+        recipe.labels_points ? Augmentation::shuffle_points : Augmentation::deform_points;
+  }
+  if (!job.data.train) return;
+
+  const std::int64_t samples = job.data.train->size();
+  // A plan is a question about the batch that was asked for, however few samples are at hand.
+  if (samples < batch && arguments.command == Command::plan) return;
+  if (samples < batch) {
+    job.warnings.push_back(fmt::format(
+        "there are only {0} training samples, so a batch is {0}, not {1}", samples, batch));
+    batch = samples;
+  }
+  const std::int64_t rest = samples % batch;
+  job.fit.drop_last = recipe.takes_clouds || (rest == 1 && recipe.has_batch_norm);
+  if (rest > 0 && job.fit.drop_last) {
+    job.warnings.push_back(fmt::format(
+        "each epoch leaves out its last batch, of {}, {}", rest,
+        recipe.takes_clouds ? "as DGCNN's recipe does" : "since BatchNorm needs more samples"));
+  }
+  const bool short_batch = rest > 0 && !job.fit.drop_last;
+  const std::int64_t steps_per_epoch = samples / batch + (short_batch ? 1 : 0);
+  job.fit.steps =
+      arguments.steps.value_or(arguments.epochs.value_or(recipe.epochs) * steps_per_epoch);
+  job.epochs = (job.fit.steps + steps_per_epoch - 1) / steps_per_epoch;
+  if (short_batch && job.fit.steps >= steps_per_epoch) job.trainer.last_batch_size = rest;
+}
+
+}  // namespace
+
+Job make_job(const Arguments& arguments) {
+  const Recipe& recipe = recipe_for(arguments.model);
+  Job job{.model_name = arguments.model, .trainer = arguments.trainer, .fit = arguments.fit};
+  open_samples(job, arguments, recipe);
+  build_model(job, arguments, recipe);
+  set_optimizer(job, arguments, recipe);
+  set_batches(job, arguments, recipe);
+  return job;
+}
+
+}  // namespace overspill::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "arguments.hpp"
+
+namespace overspill::cli {
+
+/// What `train` or `plan` is to do, with every default filled in.
+struct Job {
+  std::string model_name;
+  BuiltinOptions model_options;
+  Model model;
+  DataSet data;  ///< Without samples if only a shape was given.
+  TrainerOptions trainer;
+  FitOptions fit;
+  std::int64_t epochs = 0;  ///< The last may be partial.
+  std::vector<std::string> warnings;
+};
+
+/// Opens and checks the data, and builds the model for it.
+Job make_job(const Arguments& arguments);
+
+}  // namespace overspill::cli

@@ -1,0 +1,33 @@
+// Results, as JSON and as text. docs/commands.md lists the keys.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "job.hpp"
+
+namespace overspill::cli {
+
+struct Outcome {
+  std::string device;
+  std::int64_t steps = 0;
+  double loss = 0;
+  std::optional<double> step_seconds;
+  PlanSummary plan;
+  std::optional<Metrics> metrics;
+  std::string folder;
+};
+
+// Each JSON result is one object on one line.
+std::string as_json(const PlanSummary& plan);
+std::string as_json(const Outcome& outcome);
+std::string as_json(const PreparedData& prepared);
+std::string as_json(const StepReport& step);
+std::string error_json(const std::string& message);
+/// Everything that decides a run's result, and what is needed to use its weights on new data.
+std::string settings_json(const Arguments& arguments, const Job& job, const Trainer& trainer);
+
+std::string as_text(const Job& job, const PlanSummary& plan);
+std::string as_text(const Job& job, const Outcome& outcome);
+
+}  // namespace overspill::cli
