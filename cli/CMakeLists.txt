@@ -14,3 +14,6 @@ target_link_libraries(overspill_commands
 
 add_executable(overspill)
 target_link_libraries(overspill PRIVATE overspill_commands)
+if(OVERSPILL_HAS_CUDA)
+  add_dependencies(overspill overspill_cuda)
+endif()

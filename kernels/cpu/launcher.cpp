@@ -1,5 +1,6 @@
 #include "grid.hpp"
 #include "kernels/cpu.hpp"
+#include "kernels/unfolded.hpp"
 #include "libraries.hpp"
 
 namespace overspill::kernels {
@@ -18,7 +19,7 @@ class CpuLauncher final : public Launcher {
     }
   }
   void operator()(const Convolve& call) {
-    if (!convolutions_.try_run(call)) cpu::run_grid(DirectConvolve{call});
+    if (!convolutions_.try_run(call)) convolve_by_products(*this, call);
   }
 
  private:

@@ -1,6 +1,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "kernels/unfolded.hpp"
 #include "libraries.hpp"
 
 namespace overspill::kernels {
@@ -23,7 +24,7 @@ class CudaLauncher final : public Launcher {
   }
   void operator()(const MatMul& call) { products_.run(call); }
   void operator()(const Convolve& call) {
-    if (!convolutions_.try_run(call)) cuda::run_grid(DirectConvolve{call}, stream_);
+    if (!convolutions_.try_run(call)) convolve_by_products(*this, call);
   }
 
  private:

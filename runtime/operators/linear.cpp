@@ -24,13 +24,16 @@ struct Linear {
     const SlotId x = operands[0];
     const SlotId w = tape.parameter(weights.weight, slice);
     const SlotId y = tape.tiled(m * n);
-    const auto product = [=](const char* name, Operands reads) {
+    // The result has `tiled` elements for each sample, or else `shared` in all.
+    const auto product = [=](const char* name, Operands reads, Index tiled, Index shared = 0) {
       return graph::Node{.name = name,
                          .reads = std::move(reads),
                          .flops_per_sample = 2.0 * static_cast<double>(m * n * k),
-                         .workspace = [](Index) { return MatMul::kWorkspaceBytes; }};
+                         .workspace = [=](Index samples) {
+                           return MatMul::workspace_bytes(samples * tiled + shared);
+                         }};
     };
-    graph::Node node = product("linear", {x, w});
+    graph::Node node = product("linear", {x, w}, m * n);
     std::optional<SlotId> bias;
     if (weights.bias) node.reads.push_back(*(bias = tape.parameter(*weights.bias, slice)));
     node.writes = {y};
@@ -41,13 +44,13 @@ struct Linear {
     tape.emit(std::move(node));
 
     return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(back, w, product("linear weight gradient", {x, dy}),
+              emit_gradient(back, w, product("linear weight gradient", {x, dy}, 0, n * k),
                             [=](const Binding& b, float* dw) {
                               b.launch(MatMul{b[dy], true, b[x], false, dw, n, k, b.samples * m,
                                               b.accumulate(), b.workspace});
                             });
               if (bias) emit_bias_gradient(back, *bias, dy);
-              emit_gradient(back, x, product("linear input gradient", {dy, w}),
+              emit_gradient(back, x, product("linear input gradient", {dy, w}, m * k),
                             [=](const Binding& b, float* dx) {
                               b.launch(MatMul{b[dy], false, b[w], false, dx, b.samples * m, k, n,
                                               false, b.workspace});

@@ -20,7 +20,7 @@ using Call =
                  Transpose, SumRows, MaxRows, MaxRowsGradient, GroupMoments, MergeMoments,
                  NormCoefficients, UpdateRunningMoments, Normalize, NormGradientSums, NormGradient,
                  MaxPool, MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul,
-                 Convolve, DirectConvolve, NearestNeighbours, ReverseNeighbours, EdgeFeatures,
+                 Convolve, Unfold, Fold, NearestNeighbours, ReverseNeighbours, EdgeFeatures,
                  EdgeFeaturesGradient, CrossEntropy, SgdUpdate, AdamUpdate>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.

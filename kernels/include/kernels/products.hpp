@@ -21,8 +21,12 @@ struct MatMul {
   bool accumulate;  ///< Adds to `c`. Otherwise `c` is not read.
   Workspace workspace;
 
-  /// What NVIDIA advises for cuBLAS before Hopper.
-  static constexpr Index kWorkspaceBytes = Index{4} << 20U;
+  /// Room for partial sums of the result, between the least that cuBLAS can work in and the 4 MiB
+  /// that NVIDIA advises before Hopper.
+  static constexpr Index kLeastWorkspace = Index{32} << 10U;
+  static Index workspace_bytes(Index result_elements) {
+    return lesser(greater(64 * result_elements * kFloatBytes, kLeastWorkspace), Index{4} << 20U);
+  }
 };
 
 /// A cross-correlation of [images, height, width, inputs] with [outputs, height, width, inputs].
@@ -49,7 +53,8 @@ struct ConvShape {
     const Index weights = ceil_div(outputs, kBlock) * ceil_div(inputs, kBlock) * kBlock * kBlock *
                           down.size * across.size * kFloatBytes;
     const Index image = (input_image() + output_image()) * kFloatBytes;
-    return 3 * weights + lesser(images * image, greater(image, 32 * kMebibyte)) + kMebibyte / 4;
+    return 3 * weights + lesser(images * image, greater(image, 32 * kMebibyte)) +
+           2 * MatMul::kLeastWorkspace;
   }
 };
 
@@ -93,89 +98,69 @@ struct Convolve {
   }
 };
 
-/// A convolution in plain loops: slow, but it takes any shape and no workspace. Back ends fall back
-/// on it when their library has no deterministic algorithm that fits.
-struct DirectConvolve {
-  Convolve call;
+/// Writes the input window of each of some output pixels as a row of `windows`, with zeros for the
+/// padding. Pixels are numbered through all images.
+struct Unfold {
+  const float* x;
+  float* windows;
+  ConvShape shape;
+  Range pixels;
 
   [[nodiscard]] Grid grid() const {
-    const ConvShape& s = call.shape;
-    const Index taps = s.down.size * s.across.size;
-    const Index output_pixels = s.images * s.down.output * s.across.output;
-    if (call.pass == ConvPass::forward) return {output_pixels, s.outputs, s.filter()};
-    if (call.pass == ConvPass::weight_gradient) return {s.outputs * taps, s.inputs, output_pixels};
-    return {s.images * s.down.input * s.across.input, s.inputs, taps * s.outputs};
+    return {(pixels.end - pixels.begin) * shape.down.size * shape.across.size, shape.inputs};
   }
   template <class L>
-  OVERSPILL_SHARED void at(Index row, Index column) const {
-    if (call.pass == ConvPass::forward) {
-      L::store(call.result + row * call.shape.outputs + column, forward<L>(row, column));
-      return;
+  OVERSPILL_SHARED void at(Index row, Index channel) const {
+    const Pixel tap(row, shape.down.size, shape.across.size);  // Its "image" is the window.
+    const Pixel out(pixels.begin + tap.image, shape.down.output, shape.across.output);
+    const Index iy = shape.down.origin(out.y) + tap.y;
+    const Index ix = shape.across.origin(out.x) + tap.x;
+    typename L::Float value{};
+    if (iy >= 0 && iy < shape.down.input && ix >= 0 && ix < shape.across.input) {
+      value = L::load(x + out.image * shape.input_image() +
+                      (iy * shape.across.input + ix) * shape.inputs + channel);
     }
-    float* cell = call.result + row * call.shape.inputs + column;
-    const auto sum = call.pass == ConvPass::input_gradient ? input_gradient<L>(row, column)
-                                                           : weight_gradient<L>(row, column);
-    L::store(cell, call.accumulate ? L::load(cell) + sum : sum);
+    L::store(windows + row * shape.inputs + channel, value);
   }
+};
 
-  template <class L>
-  [[nodiscard]] OVERSPILL_SHARED typename L::Float forward(Index row, Index output) const {
-    const ConvShape& s = call.shape;
-    const Pixel out(row, s.down.output, s.across.output);
-    const Range ys = s.down.inputs_of(out.y);
-    const Range xs = s.across.inputs_of(out.x);
-    typename L::Float sum{};
-    for (Index iy = ys.begin; iy < ys.end; ++iy) {
-      const float* x = call.first + out.image * s.input_image() + iy * s.across.input * s.inputs;
-      const Index taps =
-          output * s.filter() +
-          ((iy - s.down.origin(out.y)) * s.across.size - s.across.origin(out.x)) * s.inputs;
-      for (Index i = xs.begin * s.inputs; i < xs.end * s.inputs; ++i) {
-        sum += L::gather(call.second + (taps + i), s.filter()) * x[i];
-      }
-    }
-    return sum;
+/// Unfold's gradient, for the images that `pixels` touch. It adds to an image that earlier pixels
+/// have begun, and overwrites the others.
+struct Fold {
+  const float* windows;
+  float* dx;
+  ConvShape shape;
+  Range pixels;
+
+  [[nodiscard]] OVERSPILL_SHARED Index image_pixels() const {
+    return shape.down.output * shape.across.output;
   }
-
+  [[nodiscard]] Grid grid() const {
+    const Index images = ceil_div(pixels.end, image_pixels()) - pixels.begin / image_pixels();
+    return {images * shape.down.input * shape.across.input, shape.inputs,
+            shape.down.size * shape.across.size};
+  }
   template <class L>
-  [[nodiscard]] OVERSPILL_SHARED typename L::Float input_gradient(Index row, Index input) const {
-    const ConvShape& s = call.shape;
-    const Pixel in(row, s.down.input, s.across.input);
-    const Range ys = s.down.outputs_of(in.y);
-    const Range xs = s.across.outputs_of(in.x);
+  OVERSPILL_SHARED void at(Index row, Index channel) const {
+    const Index first_image = pixels.begin / image_pixels();
+    const Pixel in(row, shape.down.input, shape.across.input);
+    const Index first_pixel = (first_image + in.image) * image_pixels();
+    float* cell = dx + first_image * shape.input_image() + row * shape.inputs + channel;
     typename L::Float sum{};
+    if (first_pixel < pixels.begin) sum = L::load(cell);
+    const Range ys = shape.down.outputs_of(in.y);
+    const Range xs = shape.across.outputs_of(in.x);
     for (Index oy = ys.begin; oy < ys.end; ++oy) {
       for (Index ox = xs.begin; ox < xs.end; ++ox) {
-        const float* dy =
-            call.first + in.image * s.output_image() + (oy * s.across.output + ox) * s.outputs;
-        const Index tap = (in.y - s.down.origin(oy)) * s.across.size + in.x - s.across.origin(ox);
-        const float* weights = call.second + tap * s.inputs + input;
-        for (Index o = 0; o < s.outputs; ++o) sum += L::load(weights + o * s.filter()) * dy[o];
+        const Index pixel = first_pixel + oy * shape.across.output + ox;
+        if (pixel < pixels.begin || pixel >= pixels.end) continue;
+        const Index tap =
+            (in.y - shape.down.origin(oy)) * shape.across.size + in.x - shape.across.origin(ox);
+        sum += L::load(windows + (pixel - pixels.begin) * shape.filter() + tap * shape.inputs +
+                       channel);
       }
     }
-    return sum;
-  }
-
-  template <class L>
-  [[nodiscard]] OVERSPILL_SHARED typename L::Float weight_gradient(Index row, Index input) const {
-    const ConvShape& s = call.shape;
-    const Pixel tap(row, s.down.size, s.across.size);  // Its "image" is the output channel.
-    typename L::Float sum{};
-    for (Index line = 0; line < s.images * s.down.output; ++line) {
-      const Index iy = s.down.origin(line % s.down.output) + tap.y;
-      if (iy < 0 || iy >= s.down.input) continue;
-      const float* x = call.first + line / s.down.output * s.input_image() +
-                       iy * s.across.input * s.inputs + input;
-      const float* dy = call.second + line * s.across.output * s.outputs + tap.image;
-      typename L::Float line_sum{};
-      for (Index ox = 0; ox < s.across.output; ++ox) {
-        const Index ix = s.across.origin(ox) + tap.x;
-        if (ix >= 0 && ix < s.across.input)
-          line_sum += L::load(x + ix * s.inputs) * dy[ox * s.outputs];
-      }
-      sum += line_sum;
-    }
-    return sum;
+    L::store(cell, sum);
   }
 };
 
