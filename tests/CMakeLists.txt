@@ -1,0 +1,44 @@
+find_package(doctest REQUIRED)
+
+add_library(overspill_test_cases OBJECT
+  cli/command_test.cpp
+  cli/units_test.cpp
+  io/data_set_test.cpp
+  io/prepare_test.cpp
+  io/safetensors_test.cpp
+  io/sampling_test.cpp
+  kernels/conformance_test.cpp
+  kernels/cpu_convolution_test.cpp
+  kernels/norm_cases.cpp
+  kernels/point_cases.cpp
+  kernels/simple_cases.cpp
+  kernels/window_cases.cpp
+  runtime/fit_test.cpp
+  runtime/gradient_test.cpp
+  runtime/invariants_test.cpp
+  runtime/model_test.cpp
+  runtime/trainer_test.cpp
+  scheduler/packer_test.cpp
+  scheduler/planner_test.cpp
+  scheduler/verifier_test.cpp
+  support/files.cpp
+  support/main.cpp
+  support/models.cpp
+  ${PROJECT_SOURCE_DIR}/cli/units.cpp)
+# Tests reach private headers too.
+target_include_directories(overspill_test_cases PRIVATE . ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
+target_compile_definitions(overspill_test_cases PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+# They do little arithmetic of their own, so they build for a quick compile.
+target_compile_options(overspill_test_cases PRIVATE -O1)
+target_link_libraries(overspill_test_cases PUBLIC
+  Overspill::overspill overspill_io overspill_kernels_cpu overspill_scheduler overspill_hdf5
+  doctest::doctest fmt::fmt nlohmann_json::nlohmann_json TBB::tbb ZLIB::ZLIB)
+
+add_executable(overspill-tests)
+target_link_libraries(overspill-tests PRIVATE overspill_test_cases)
+add_dependencies(overspill-tests overspill)
+
+foreach(folder scheduler kernels io runtime cli)
+  add_test(NAME ${folder} COMMAND overspill-tests "--source-file=*tests/${folder}/*")
+  set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endforeach()

@@ -1,0 +1,116 @@
+#include "support/command.hpp"
+
+#include <sstream>
+
+using namespace overspill::test;
+
+namespace {
+
+struct Workplace {
+  Scratch folder;
+  std::string flags = " --model convnet --data data --batch_size 16 --device " + test_device();
+
+  Workplace() { prepare_stripes(folder); }
+
+  [[nodiscard]] Finished run(const std::string& command, const std::string& more) const {
+    return shell(folder, "overspill " + command + flags + " " + more);
+  }
+  void check_fails(const std::string& more, int status,
+                   std::initializer_list<std::string> phrases) const {
+    const Finished result = run("train", "--out failed " + more);
+    CHECK_MESSAGE(result.status == status, result.err);
+    check_mentions(result.err, phrases);
+    CHECK(result.out.empty());
+    CHECK_FALSE(std::filesystem::exists(folder / "failed"));
+  }
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Workplace, "train learns out of core and leaves a run") {
+  const auto sizes = run("plan", "--tile 4 --json").json();
+  const std::string recipe = "--tile 4 --epochs 15 --lr 0.02 --json ";
+  const std::string budget = "--device-memory " + sizes["minimum_device_bytes"].dump();
+  const Finished finished = run("train", recipe + budget + " --out tight");
+  const auto result = finished.json();
+  check_mentions(finished.err, {"30/30", "loss", "steps/s", "last batch, of 1"});
+  CHECK(result["steps"] == 30);
+  CHECK(result["step_seconds"] > 0);
+  CHECK(result["eval"]["samples"] == 9);
+  CHECK(result["eval"]["miou"] == 1);
+  CHECK(result["plan"]["device_bytes"] <= sizes["minimum_device_bytes"]);
+  CHECK(result["plan"]["host_bytes"] == run("plan", recipe + budget).json()["host_bytes"]);
+  CHECK(nlohmann::json::parse(read_file(folder / "tight/settings.json"))["version"] == 1);
+
+  std::istringstream metrics(read_file(folder / "tight/metrics.jsonl"));
+  nlohmann::json line;
+  for (int step = 1; step <= 30; ++step) {
+    metrics >> line;
+    CHECK(line["step"] == step);
+  }
+  CHECK(line["epoch"] == 15);
+  CHECK(line["loss"] == result["loss"]);
+
+  CHECK(run("train", recipe).json()["out"] == "runs/convnet-1");
+  const std::string weights = read_file(folder / "tight/model.safetensors");
+  CHECK((read_file(folder / "runs/convnet-1/model.safetensors") == weights));
+
+  const Finished again = run("train", "--steps 1 --out tight");
+  CHECK(again.status == 2);
+  check_mentions(again.err, {"--overwrite"});
+  CHECK((read_file(folder / "tight/model.safetensors") == weights));
+  CHECK(run("train", "--steps 1 --out tight --overwrite --init tight/model.safetensors --json")
+            .json()["step_seconds"]
+            .is_null());
+}
+
+TEST_CASE_FIXTURE(Workplace,
+                  "bad input has status 2 and a small budget 3, before anything is written") {
+  check_fails("--device-memory 1.5MiB", 3,
+              {"--device-memory", "least that works", "set by 'conv2d"});
+  check_fails("--host-memory 1MiB", 3, {"--host-memory", "least"});
+  check_fails("--device-memory lots", 2, {"--device-memory", "'lots'"});
+  check_fails("--batch-size 0", 2, {"--batch-size", "'0'"});
+  check_fails("--lr nan", 2, {"--lr"});
+  check_fails("--optimizer lion", 2, {"--optimizer", "adamw"});
+  check_fails("--model lenet", 2, {"--model", "lenet", "resnet18"});
+  check_fails("--model dgcnn-cls", 2, {"data", "clouds", "8 x 8 x 1"});
+  check_fails("--device tpu", 2, {"'tpu'"});
+  check_fails("--data nowhere", 2, {"nowhere", "No such file"});
+  check_fails("--init raw", 2, {"raw", "not a regular file"});
+  check_fails("--classes 1", 2, {"images_train0.h5", "sample 1"});
+  check_fails("--dropout 0.5", 2, {"--dropout"});
+  check_fails("--epochs 1 --steps 1", 2, {"--epochs", "--steps"});
+  check_fails("--colour red", 2, {"--colour"});
+  check_fails("--device cuda:99", 1, {"cannot use cuda:99"});
+  CHECK(shell(folder, "overspill").status == 2);
+  CHECK(shell(folder, "overspill train --help").status == 0);
+
+  const Finished quoted = run("plan", "--json --data \"$(printf 'a\"\\033\\377')\"");
+  check_mentions(nlohmann::json::parse(quoted.out)["error"], {"a\"\033"});
+  CHECK(quoted.err.find('\033') == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Workplace, "a signal stops a run between steps, and its weights are saved") {
+  const Finished result =
+      shell(folder, "overspill train" + flags +
+                        " --steps 1000000 --out run & run=$!; "
+                        "while kill -0 $run && [ ! -s run/metrics.jsonl ]; do sleep 0.05; done; "
+                        "kill -TERM $run; wait $run");
+  CHECK(result.status == 143);
+  CHECK(std::filesystem::exists(folder / "run/model.safetensors"));
+}
+
+TEST_CASE("plan needs neither data nor a card, and auto says why it takes the CPU") {
+  const Scratch folder;
+  const std::string question =
+      "overspill plan --model dgcnn-seg --input-shape 4096x9 --json "
+      "--device-memory '0.5 GiB' --host-memory 16g";
+  const Finished on_cpu = shell(folder, "CUDA_VISIBLE_DEVICES=-1 " + question);
+  check_mentions(on_cpu.err, {"using the CPU, because"});
+  for (const auto& plan : {on_cpu.json(), shell(folder, question + " --device cuda").json()}) {
+    CHECK(plan.size() == 15);
+    CHECK(plan["device_bytes"] <= 512 << 20);
+    CHECK(plan["lower_bound_seconds"] <= plan["predicted_seconds"]);
+  }
+}

@@ -1,0 +1,26 @@
+#include "cli/units.hpp"
+
+#include "support/checks.hpp"
+
+using namespace overspill::cli;
+using overspill::test::check_refused;
+
+TEST_CASE("sizes are binary, decimal or plain") {
+  constexpr std::size_t kGibibyte = std::size_t{1} << 30U;
+  CHECK(parse_size("4GiB") == 4 * kGibibyte);
+  CHECK(parse_size("3.5 GiB") == 7 * kGibibyte / 2);
+  CHECK(parse_size("4g") == 4 * kGibibyte);
+  CHECK(parse_size("4GB") == 4'000'000'000);
+  CHECK(parse_size("512mib") == kGibibyte / 2);
+  CHECK(parse_size("1234567") == 1234567);
+  for (const char* bad : {"", "GiB", "-1g", "4 gigs", "3,5GiB", "nan", "inf", "1e30"}) {
+    check_refused([&] { parse_size(bad); }, {"expected a size"});
+  }
+}
+
+TEST_CASE("shapes are sizes joined by x") {
+  CHECK(parse_shape("7x224X224x3") == overspill::Shape{7, 224, 224, 3});
+  for (const char* bad : {"", "4096x", "0x3", "4096,9", "-1x3"}) {
+    check_refused([&] { parse_shape(bad); }, {"expected a shape"});
+  }
+}

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "kernels/products.hpp"
+#include "support/checks.hpp"
+
+namespace overspill::test {
+
+inline kernels::ConvShape square_conv(int images, int height, int width, int inputs, int outputs,
+                                      int size, int stride, int padding) {
+  const auto slide = [&](int input) {
+    return kernels::Slide{input, (input + 2 * padding - size) / stride + 1, size, stride, padding};
+  };
+  return {images, slide(height), slide(width), inputs, outputs};
+}
+
+/// Random operands and all three results of a convolution, from its definition.
+struct ConvReference {
+  Floats x, w, dy;
+  std::vector<double> y, dx, dw;
+
+  explicit ConvReference(const kernels::ConvShape& s)
+      : x(random_floats(s.images * s.input_image(), 1)),
+        w(random_floats(s.outputs * s.filter(), 2)),
+        dy(random_floats(s.images * s.output_image(), 3)),
+        y(dy.size()),
+        dx(x.size()),
+        dw(w.size()) {
+    using kernels::Index;
+    for (Index out = 0; out < std::ssize(y); ++out) {
+      const Index pixel = out / s.outputs;
+      const Index image = pixel / (s.down.output * s.across.output);
+      for (Index tap = 0; tap < s.down.size * s.across.size; ++tap) {
+        const Index row = pixel / s.across.output % s.down.output * s.down.stride - s.down.padding +
+                          tap / s.across.size;
+        const Index column =
+            pixel % s.across.output * s.across.stride - s.across.padding + tap % s.across.size;
+        if (row < 0 || row >= s.down.input || column < 0 || column >= s.across.input) continue;
+        for (Index c = 0; c < s.inputs; ++c) {
+          const Index in = ((image * s.down.input + row) * s.across.input + column) * s.inputs + c;
+          const Index weight = out % s.outputs * s.filter() + tap * s.inputs + c;
+          y[out] += double{x[in]} * w[weight];
+          dx[in] += double{dy[out]} * w[weight];
+          dw[weight] += double{dy[out]} * x[in];
+        }
+      }
+    }
+  }
+};
+
+}  // namespace overspill::test

@@ -1,0 +1,107 @@
+// Runs kernels on the device under test, with every buffer between guard regions.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "devices/selection.hpp"
+#include "support/checks.hpp"
+
+namespace overspill::test {
+
+using kernels::Index;
+using Doubles = std::vector<double>;
+
+class Rig {
+ public:
+  Rig()
+      : device_(devices::select_device({.device = test_device()}, devices::Purpose::train).device),
+        arenas_(device_->allocate(kBytes, kBytes)) {
+    std::memset(arenas_.host, kFill, kBytes);
+    device_->copy(devices::Stream::upload, 0, 0, kBytes);
+    device_->synchronize();
+  }
+
+  /// Room for a result. It starts as NaN, so a kernel that reads it first, or skips a cell, shows.
+  template <class Element = float>
+  Element* result(Index count) {
+    const std::size_t offset = (end_ + 2 * kGuard - 1) / kGuard * kGuard;
+    end_ = offset + count * sizeof(Element);
+    REQUIRE(end_ + kGuard <= kBytes);
+    buffers_.emplace_back(offset, end_);
+    return reinterpret_cast<Element*>(arenas_.device + offset);
+  }
+
+  template <class Element>
+  Element* put(const std::vector<Element>& values) {
+    auto* buffer = result<Element>(values.size());
+    const auto [offset, end] = buffers_.back();
+    std::memcpy(arenas_.host + offset, values.data(), end - offset);
+    device_->copy(devices::Stream::upload, offset, offset, end - offset);
+    device_->synchronize();
+    return buffer;
+  }
+
+  kernels::Workspace workspace(Index bytes) { return {result<std::byte>(bytes), bytes}; }
+  kernels::Launcher& launcher() { return *device_; }
+  void run(const kernels::Call& call) { device_->launch(call); }
+
+  /// The whole buffer that starts at `buffer`. Also checks every guard.
+  template <class Element>
+  std::vector<Element> get(const Element* buffer) {
+    device_->synchronize();
+    device_->copy(devices::Stream::download, 0, 0, end_ + kGuard);
+    device_->synchronize();
+    std::vector<Element> values;
+    std::size_t guard = 0;
+    for (const auto& [offset, end] : buffers_) {
+      check_guard(guard, offset);
+      guard = end;
+      if (reinterpret_cast<const std::byte*>(buffer) != arenas_.device + offset) continue;
+      values.resize((end - offset) / sizeof(Element));
+      std::memcpy(values.data(), arenas_.host + offset, end - offset);
+    }
+    check_guard(guard, end_ + kGuard);
+    return values;
+  }
+
+  void expect(const float* buffer, const Doubles& expected, double tolerance = 2e-6) {
+    CHECK(relative_error(get(buffer), expected) < tolerance);
+  }
+
+ private:
+  static constexpr std::size_t kBytes = std::size_t{48} << 20U;
+  static constexpr std::size_t kGuard = 256;
+  static constexpr int kFill = 0xff;
+
+  void check_guard(std::size_t begin, std::size_t end) const {
+    const auto intact = std::count(arenas_.host + begin, arenas_.host + end, std::byte{kFill});
+    CHECK_MESSAGE(static_cast<std::size_t>(intact) == end - begin,
+                  "a kernel wrote outside its buffers");
+  }
+
+  std::unique_ptr<devices::Device> device_;
+  devices::Arenas arenas_;
+  std::vector<std::pair<std::size_t, std::size_t>> buffers_;
+  std::size_t end_ = 0;
+};
+
+/// `rule(0)` to `rule(count - 1)`.
+template <class Rule>
+Doubles tabulate(Index count, const Rule& rule) {
+  Doubles values(count);
+  for (Index i = 0; i < count; ++i) values[i] = rule(i);
+  return values;
+}
+
+/// Checks one kernel against plain loops in double precision. Every kernel of the registry needs a
+/// definition, or the tests do not link.
+template <class Kernel>
+void conform(Rig& rig);
+
+/// Odd sizes that leave a tail after any vector, warp or group.
+inline constexpr Index kRows = 131;
+inline constexpr Index kColumns = 19;
+inline constexpr Index kCells = kRows * kColumns;
+
+}  // namespace overspill::test

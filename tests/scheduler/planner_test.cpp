@@ -1,0 +1,79 @@
+#include "scheduler/planner.hpp"
+
+#include <doctest/doctest.h>
+
+#include "scheduler/random_graph.hpp"
+#include "scheduler/simulator.hpp"
+#include "scheduler/verifier.hpp"
+
+using namespace overspill::scheduler;
+using namespace overspill::test;
+
+namespace {
+constexpr std::size_t kLayerBytes = 1 << 20;  // About a millisecond on the link.
+}
+
+TEST_CASE("every budget from the minimum up gets a safe plan that keeps to it") {
+  std::size_t recomputed = 0;
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    const TaskGraph graph = random_graph(seed);
+    const std::size_t least = bottleneck(graph).bytes;
+    const std::size_t in_core = plan_in_core(graph, kLink).device_bytes;
+    for (const std::size_t eighths : {0, 1, 3, 6, 8}) {
+      for (const Strategy strategy :
+           {Strategy::automatic, Strategy::offload, Strategy::recompute}) {
+        CAPTURE(seed);
+        const std::size_t budget = least + (in_core - least) * eighths / 8;
+        const Plan plan =
+            make_plan(graph, {.device_bytes = budget, .link = kLink, .strategy = strategy});
+        verify(graph, plan);
+        const Prediction prediction = simulate(graph, plan, kLink);
+        CHECK(plan.device_bytes <= budget);
+        CHECK(plan.peak_live_bytes <= plan.device_bytes);
+        CHECK(prediction.seconds >= lower_bound_seconds(graph, kLink) * (1 - 1e-9));
+        if (strategy == Strategy::offload) CHECK(prediction.recomputed_tasks == 0);
+        recomputed += prediction.recomputed_tasks;
+      }
+    }
+  }
+  CHECK(recomputed > 0);
+}
+
+TEST_CASE("a budget below the largest task is refused") {
+  const TaskGraph graph = layered_graph(4, kLayerBytes, 1e-3);
+  CHECK(bottleneck(graph).bytes == 3 * kLayerBytes);
+  CHECK_THROWS_AS(make_plan(graph, {.device_bytes = 3 * kLayerBytes - 1, .link = kLink}),
+                  std::logic_error);
+}
+
+TEST_CASE("a graph that fits moves only its input and output") {
+  const TaskGraph graph = layered_graph(20, kLayerBytes, 1e-3);
+  const Plan plan = make_plan(graph, {.link = kLink});
+  const Prediction prediction = simulate(graph, plan, kLink);
+  CHECK(plan.device_bytes == 22 * kLayerBytes);
+  CHECK(prediction.upload_bytes == kLayerBytes);
+  CHECK(prediction.download_bytes == kLayerBytes);
+  CHECK(prediction.recomputed_tasks == 0);
+  CHECK(prediction.seconds == doctest::Approx(40e-3 + 2 * kLink.seconds(kLayerBytes)));
+}
+
+TEST_CASE("costly layers are offloaded behind compute, and cheap ones recomputed") {
+  const Request request{.device_bytes = 10 * kLayerBytes, .link = kLink};
+  const TaskGraph costly = layered_graph(30, kLayerBytes, 5e-3);
+  const Prediction hidden = simulate(costly, make_plan(costly, request), kLink);
+  CHECK(hidden.recomputed_tasks == 0);
+  CHECK(hidden.seconds < 1.01 * 60 * 5e-3);
+
+  const TaskGraph cheap = layered_graph(30, kLayerBytes, 1e-6);
+  const Prediction remade = simulate(cheap, make_plan(cheap, request), kLink);
+  CHECK(remade.recomputed_tasks > 0);
+  CHECK(remade.download_bytes < hidden.download_bytes / 4);
+}
+
+TEST_CASE("a tight host budget turns offloading into recomputation") {
+  const TaskGraph graph = layered_graph(30, kLayerBytes, 5e-3);
+  const Request request{10 * kLayerBytes, graph.slot_bytes + 4 * kLayerBytes, kLink};
+  const Plan plan = make_plan(graph, request);
+  CHECK(plan.host_bytes <= request.host_bytes);
+  CHECK(simulate(graph, plan, kLink).recomputed_tasks > 0);
+}
