@@ -134,13 +134,14 @@ SlotId Tape::run_forward() {
 }
 
 void Tape::run_backward(Optimizer optimizer) {
-  for (auto record = records_.rbegin(); record != records_.rend(); ++record) {
-    current_ = record->tensor;
-    const Forward& forward = record->forward;
+  for (; !records_.empty(); records_.pop_back()) {
+    const Record& record = records_.back();
+    current_ = record.tensor;
+    const Forward& forward = record.forward;
     if (forward.backward && gradients_[forward.result]) {
       forward.backward(*this, *gradients_[forward.result]);
     }
-    for (const Piece& piece : record->first_used) {
+    for (const Piece& piece : record.first_used) {
       if (!gradients_[piece.slot]) continue;
       std::vector<SlotId> moments;
       for (const std::size_t offset : piece.moment_offsets) {

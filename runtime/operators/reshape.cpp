@@ -16,6 +16,45 @@ Tensor view(const Tensor& x, TensorType type) {
   });
 }
 
+struct Concat {
+  Index rows;  ///< For each sample.
+  Index width;
+
+  /// The columns of the result that one operand fills.
+  struct Band {
+    SlotId slot;
+    Index first;
+    Index columns;
+  };
+
+  Forward operator()(Tape& tape, const Operands& in) const {
+    std::vector<Band> bands;
+    for (const SlotId slot : in) {
+      const Index first = bands.empty() ? 0 : bands.back().first + bands.back().columns;
+      bands.push_back({slot, first, tape.elements(slot) / rows});
+    }
+    const SlotId y = tape.tiled(rows * width);
+    const auto join = [=, *this](const Binding& b) {
+      for (const Band& band : bands) {
+        b.launch(kernels::CopyColumns{b[band.slot], band.columns, b[y] + band.first, width,
+                                      b.samples * rows, band.columns});
+      }
+    };
+    tape.emit({.name = "concat", .reads = in, .writes = {y}, .run = join});
+    return {y, [=, *this](Tape& back, SlotId dy) {
+              for (const Band& band : bands) cut_gradient(back, band, dy);
+            }};
+  }
+
+  void cut_gradient(Tape& tape, const Band& band, SlotId dy) const {
+    emit_gradient(tape, band.slot, {.name = "concat gradient", .reads = {dy}},
+                  [=, *this](const Binding& b, float* dx) {
+                    b.launch(kernels::CopyColumns{b[dy] + band.first, width, dx, band.columns,
+                                                  b.samples * rows, band.columns});
+                  });
+  }
+};
+
 }  // namespace
 
 Tensor channels_first(const Tensor& x) {
@@ -70,39 +109,17 @@ Tensor concat(const std::vector<Tensor>& parts) {
   if (parts.empty()) throw std::invalid_argument("concat needs at least one tensor");
   if (parts.size() == 1) return parts.front();
   const TensorType first = Operand("concat", parts.front()).channels_last();
-  std::vector<kernels::Range> bands;
+
   Index width = 0;
   for (const Tensor& part : parts) {
     const Operand operand("concat", part);
     const TensorType type = operand.channels_last();
     operand.require(type.with_channels(first.channels()).shape == first.shape,
                     "cannot join it to " + first.describe() + ": only axis 1 may differ");
-    bands.push_back({width, width + type.channels()});
+
     width += type.channels();
   }
-  const Index rows = first.rows();
-  return Access::apply(
-      parts, first.with_channels(width), [=](Tape& tape, const Operands& in) -> Forward {
-        const SlotId y = tape.tiled(rows * width);
-        tape.emit({.name = "concat", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
-                     for (std::size_t i = 0; i < in.size(); ++i) {
-                       const Index columns = bands[i].end - bands[i].begin;
-                       b.launch(kernels::CopyColumns{b[in[i]], columns, b[y] + bands[i].begin,
-                                                     width, b.samples * rows, columns});
-                     }
-                   }});
-        return {y, [=](Tape& back, SlotId dy) {
-                  for (std::size_t i = 0; i < in.size(); ++i) {
-                    emit_gradient(
-                        back, in[i], {.name = "concat gradient", .reads = {dy}},
-                        [=, band = bands[i]](const Binding& b, float* dx) {
-                          const Index columns = band.end - band.begin;
-                          b.launch(kernels::CopyColumns{b[dy] + band.begin, width, dx, columns,
-                                                        b.samples * rows, columns});
-                        });
-                  }
-                }};
-      });
+  return Access::apply(parts, first.with_channels(width), Concat{first.rows(), width});
 }
 
 }  // namespace overspill

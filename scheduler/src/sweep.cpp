@@ -344,12 +344,13 @@ class Sweep {
       wanted -= bytes(victim);
     }
     // A large late victim often makes the earlier ones needless.
-    for (auto victim = victims.rbegin(); victim != victims.rend(); ++victim) {
-      places_[*victim].locked = false;
-      if (wanted + bytes(*victim) <= policy_.capacity) {
-        wanted += bytes(*victim);
+    std::reverse(victims.begin(), victims.end());
+    for (const ValueId victim : victims) {
+      places_[victim].locked = false;
+      if (wanted + bytes(victim) <= policy_.capacity) {
+        wanted += bytes(victim);
       } else {
-        evict(*victim);
+        evict(victim);
       }
     }
   }
