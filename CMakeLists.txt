@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(Overspill VERSION 0.1.0 LANGUAGES C CXX)
 
 set(OVERSPILL_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it is found")
+set(OVERSPILL_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined")
 option(OVERSPILL_WERROR "Treat compiler warnings as errors" OFF)
 option(OVERSPILL_TESTS "Build the tests, samples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
@@ -32,6 +33,12 @@ if(OVERSPILL_WERROR)
     "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Wall,-Werror>")
 endif()
 add_link_options(LINKER:--as-needed)
+if(OVERSPILL_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${OVERSPILL_SANITIZE};-fno-sanitize-recover=all;-O1;-g1>")
+  add_link_options(-fsanitize=${OVERSPILL_SANITIZE})
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+endif()
 
 add_subdirectory(scheduler)
 add_subdirectory(kernels)

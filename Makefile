@@ -2,7 +2,7 @@
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
-.PHONY: build test demo bench lint format bundle clean
+.PHONY: build test test-long demo bench lint format bundle clean
 
 build:
 	@scripts/install-packages build
@@ -11,6 +11,14 @@ build:
 
 test: build
 	ctest --test-dir build --output-on-failure
+
+# Many more orders of the stand-in's streams, then everything under sanitizers.
+test-long: build
+	OVERSPILL_SIM_ORDERS=300 ctest --test-dir build --output-on-failure -R cuda_sim
+	cmake --preset asan && cmake --build build-asan --parallel $(JOBS)
+	ctest --test-dir build-asan --output-on-failure --parallel $(JOBS)
+	cmake --preset tsan && cmake --build build-tsan --parallel $(JOBS)
+	ctest --test-dir build-tsan --output-on-failure -R runtime
 
 demo: TARGET = overspill
 demo: build
@@ -33,4 +41,4 @@ bundle: build
 	scripts/make-bundle
 
 clean:
-	rm -rf build
+	rm -rf build build-asan build-tsan

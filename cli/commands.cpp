@@ -41,7 +41,10 @@ std::optional<double> median(std::vector<double> values) {
 }
 
 Outcome fit(Trainer& trainer, const Job& job, RunFolder& folder) {
-  Outcome outcome{.device = trainer.device(), .plan = trainer.plan(), .folder = folder.path()};
+  Outcome outcome{.device = trainer.device(),
+                  .hardware = trainer.hardware(),
+                  .plan = trainer.plan(),
+                  .folder = folder.path()};
   Progress progress(job.fit.steps, "steps");
   std::vector<double> seconds;
   trainer.fit(*job.data.train, job.fit, [&](const StepReport& report) {

@@ -57,6 +57,7 @@ std::string as_json(const Outcome& outcome) {
                {"miou", outcome.metrics->miou}};
   }
   return dump({{"device", outcome.device},
+               {"hardware", outcome.hardware},
                {"steps", outcome.steps},
                {"loss", outcome.loss},
                {"step_seconds", or_null(outcome.step_seconds)},
@@ -113,6 +114,7 @@ std::string settings_json(const Arguments& arguments, const Job& job, const Trai
                {"seed", options.seed},
                {"precision", name_of(options.precision)},
                {"device", trainer.device()},
+               {"hardware", trainer.hardware()},
                {"device_memory", or_null(options.device_memory)},
                {"host_memory", or_null(options.host_memory)},
                {"tile", trainer.plan().tile},
@@ -142,7 +144,10 @@ std::string as_text(const Job& job, const PlanSummary& plan) {
 
 std::string as_text(const Job& job, const Outcome& outcome) {
   std::string text = fmt::format("trained {} steps on {}, to a loss of {:.4f}", outcome.steps,
-                                 outcome.device, outcome.loss);
+                                 outcome.device == "cpu"
+                                     ? "the CPU"
+                                     : fmt::format("{} ({})", outcome.device, outcome.hardware),
+                                 outcome.loss);
   if (outcome.step_seconds)
     text += fmt::format(", at {} a step", format_duration(*outcome.step_seconds));
   text += "\n";

@@ -10,6 +10,7 @@ namespace overspill::cli {
 
 struct Outcome {
   std::string device;
+  std::string hardware;
   std::int64_t steps = 0;
   double loss = 0;
   std::optional<double> step_seconds;

@@ -20,9 +20,14 @@ elseif(missing)
   message(FATAL_ERROR "The CUDA back end is required, but ${missing}.")
 endif()
 
-# Machine code from Turing to Hopper, which Ada runs too, and PTX for whatever comes later.
+# Machine code from Turing to Hopper, and PTX for whatever comes later. CUDA 12 can add Pascal, whose
+# PTX also serves Volta.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90 CACHE STRING "CUDA architectures")
+  set(architectures 75-real 80-real 86-real 89-real 90)
+  if(CUDAToolkit_VERSION VERSION_LESS 13)
+    list(PREPEND architectures 60-real 61)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures")
 endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
@@ -32,6 +37,7 @@ enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
+add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Wno-deprecated-gpu-targets>)
 
 add_library(cuDNN::cuDNN UNKNOWN IMPORTED)
 set_target_properties(cuDNN::cuDNN PROPERTIES

@@ -1,3 +1,11 @@
+# The two sources of libraries must not mix. A conda environment that is active but is not ours would
+# still offer its own HDF5, through the h5cc on the path.
+if(DEFINED ENV{CONDA_PREFIX} AND EXISTS "$ENV{CONDA_PREFIX}/include/dnnl.hpp")
+  list(PREPEND CMAKE_PREFIX_PATH "$ENV{CONDA_PREFIX}")
+elseif(DEFINED ENV{CONDA_PREFIX})
+  set(CMAKE_IGNORE_PATH "$ENV{CONDA_PREFIX}" "$ENV{CONDA_PREFIX}/bin")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(TBB REQUIRED)
@@ -25,3 +33,5 @@ add_library(oneDNN::oneDNN UNKNOWN IMPORTED)
 set_target_properties(oneDNN::oneDNN PROPERTIES
   IMPORTED_LOCATION "${ONEDNN_LIBRARY}"
   INTERFACE_INCLUDE_DIRECTORIES "${ONEDNN_INCLUDE_DIR}")
+
+unset(CMAKE_IGNORE_PATH)

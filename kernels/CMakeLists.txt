@@ -14,14 +14,17 @@ target_link_libraries(overspill_kernels_cpu
 # Vector types never cross a function call, so their calling convention is of no concern.
 target_compile_options(overspill_kernels_cpu PRIVATE -fno-math-errno -Wno-psabi)
 
+# These link none of NVIDIA's libraries, so that the tests can give the same objects a stand-in.
 if(OVERSPILL_HAS_CUDA)
-  add_library(overspill_kernels_cuda STATIC
-    cuda/convolution.cpp
-    cuda/grid.cu
-    cuda/launcher.cpp
-    cuda/neighbours.cu
-    cuda/products.cpp)
-  target_link_libraries(overspill_kernels_cuda
-    PUBLIC overspill_kernels CUDA::cudart_static
-    PRIVATE CUDA::cublas cuDNN::cuDNN)
+  add_library(overspill_cuda_headers INTERFACE)
+  target_include_directories(overspill_cuda_headers SYSTEM INTERFACE
+    ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(overspill_cuda_headers INTERFACE overspill_kernels)
+
+  add_library(overspill_cuda_host OBJECT cuda/convolution.cpp cuda/launcher.cpp cuda/products.cpp)
+  target_link_libraries(overspill_cuda_host PRIVATE overspill_cuda_headers)
+
+  file(GLOB kernel_sources CONFIGURE_DEPENDS cuda/*.cu)
+  add_library(overspill_cuda_kernels OBJECT ${kernel_sources})
+  target_link_libraries(overspill_cuda_kernels PRIVATE overspill_kernels)
 endif()

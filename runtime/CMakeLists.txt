@@ -41,8 +41,16 @@ target_link_libraries(overspill_runtime PRIVATE
   fmt::fmt TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
 
 if(OVERSPILL_HAS_CUDA)
-  add_library(overspill_cuda MODULE devices/cuda_device.cpp)
-  target_include_directories(overspill_cuda PRIVATE .)
-  target_link_libraries(overspill_cuda PRIVATE overspill_kernels_cuda)
+  add_library(overspill_cuda_device OBJECT
+    devices/cuda/device.cpp
+    devices/cuda/staging_ring.cpp
+    devices/cuda/startup.cpp)
+  target_include_directories(overspill_cuda_device PRIVATE .)
+  target_link_libraries(overspill_cuda_device PRIVATE overspill_cuda_headers)
+
+  add_library(overspill_cuda MODULE)
+  target_link_libraries(overspill_cuda PRIVATE
+    overspill_cuda_device overspill_cuda_host overspill_cuda_kernels
+    CUDA::cudart_static CUDA::cublas cuDNN::cuDNN)
   target_link_options(overspill_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 endif()

@@ -26,10 +26,10 @@ add_library(overspill_test_cases OBJECT
   support/models.cpp
   ${PROJECT_SOURCE_DIR}/cli/units.cpp)
 # Tests reach private headers too.
-target_include_directories(overspill_test_cases PRIVATE . ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
-target_compile_definitions(overspill_test_cases PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_include_directories(overspill_test_cases PUBLIC . ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
+target_compile_definitions(overspill_test_cases PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # They do little arithmetic of their own, so they build for a quick compile.
-target_compile_options(overspill_test_cases PRIVATE -O1)
+target_compile_options(overspill_test_cases PUBLIC -O1)
 target_link_libraries(overspill_test_cases PUBLIC
   Overspill::overspill overspill_io overspill_kernels_cpu overspill_scheduler overspill_hdf5
   doctest::doctest fmt::fmt nlohmann_json::nlohmann_json TBB::tbb ZLIB::ZLIB)
@@ -42,3 +42,8 @@ foreach(folder scheduler kernels io runtime cli)
   add_test(NAME ${folder} COMMAND overspill-tests "--source-file=*tests/${folder}/*")
   set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
+
+# ThreadSanitizer's runtime would clash with the stand-in's hooks, and it has one thread anyway.
+if(OVERSPILL_HAS_CUDA AND NOT OVERSPILL_SANITIZE STREQUAL "thread")
+  add_subdirectory(cuda_sim)
+endif()

@@ -86,32 +86,29 @@ class Operation {
         conv_.get(), w_.get());
   }
 
-  void run(const Convolve& call, Index first_image) const {
+  [[nodiscard]] cudnnStatus_t run(const Convolve& call, Index first_image) const {
     const Index x_offset = first_image * call.shape.input_image();
     const Index y_offset = first_image * call.shape.output_image();
     void* workspace = call.workspace.data;
     const float alpha = 1;
     float beta = 0;
     if (pass_ == ConvPass::forward) {
-      check(cudnnConvolutionForward(handle_, &alpha, x_.get(), call.first + x_offset, w_.get(),
-                                    call.second, conv_.get(),
-                                    static_cast<cudnnConvolutionFwdAlgo_t>(algorithm_), workspace,
-                                    workspace_bytes_, &beta, y_.get(), call.result + y_offset),
-            "convolving");
-    } else if (pass_ == ConvPass::input_gradient) {
-      check(cudnnConvolutionBackwardData(
-                handle_, &alpha, w_.get(), call.second, y_.get(), call.first + y_offset,
-                conv_.get(), static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm_), workspace,
-                workspace_bytes_, &beta, x_.get(), call.result + x_offset),
-            "finding a convolution's input gradient");
-    } else {
-      beta = call.accumulate || first_image > 0 ? 1 : 0;
-      check(cudnnConvolutionBackwardFilter(
-                handle_, &alpha, x_.get(), call.first + x_offset, y_.get(), call.second + y_offset,
-                conv_.get(), static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm_), workspace,
-                workspace_bytes_, &beta, w_.get(), call.result),
-            "finding a convolution's weight gradient");
+      return cudnnConvolutionForward(handle_, &alpha, x_.get(), call.first + x_offset, w_.get(),
+                                     call.second, conv_.get(),
+                                     static_cast<cudnnConvolutionFwdAlgo_t>(algorithm_), workspace,
+                                     workspace_bytes_, &beta, y_.get(), call.result + y_offset);
     }
+    if (pass_ == ConvPass::input_gradient) {
+      return cudnnConvolutionBackwardData(
+          handle_, &alpha, w_.get(), call.second, y_.get(), call.first + y_offset, conv_.get(),
+          static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm_), workspace, workspace_bytes_,
+          &beta, x_.get(), call.result + x_offset);
+    }
+    beta = call.accumulate || first_image > 0 ? 1 : 0;
+    return cudnnConvolutionBackwardFilter(
+        handle_, &alpha, x_.get(), call.first + x_offset, y_.get(), call.second + y_offset,
+        conv_.get(), static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm_), workspace,
+        workspace_bytes_, &beta, w_.get(), call.result);
   }
 
  private:
@@ -193,13 +190,21 @@ Convolutions::~Convolutions() = default;
 bool Convolutions::try_run(const Convolve& call) {
   const auto [entry, is_new] = state_->recipes.try_emplace(call.key());
   if (is_new) entry->second = make_recipe(state_->handle.get(), call, state_->allow_tf32);
-  const std::optional<Recipe>& recipe = entry->second;
+  std::optional<Recipe>& recipe = entry->second;
   if (!recipe) return false;
   for (Index first = 0; first < call.shape.images; first += recipe->run_images) {
     const bool full = first + recipe->run_images <= call.shape.images;
-    (full ? recipe->full_run : *recipe->last_run).run(call, first);
+    const cudnnStatus_t status = (full ? recipe->full_run : *recipe->last_run).run(call, first);
+    // The heuristics can offer what the library then declines.
+    if (is_new && first == 0 && CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
+      recipe.reset();
+      return false;
+    }
+    check(status, "convolving");
   }
   return true;
 }
 
 }  // namespace overspill::kernels::cuda
+
+int overspill::kernels::cudnn_version() { return static_cast<int>(cudnnGetVersion()); }

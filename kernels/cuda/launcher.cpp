@@ -37,8 +37,12 @@ class CudaLauncher final : public Launcher {
 
 void check_cuda(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
+  const char* remedy =
+      status == cudaErrorNoKernelImageForDevice
+          ? "; build again with CUDAARCHS set to the card's compute capability, such as 61"
+          : "";
   throw std::runtime_error(std::string("CUDA failed while ") + action + ": " +
-                           cudaGetErrorString(status));
+                           cudaGetErrorString(status) + remedy);
 }
 
 std::unique_ptr<Launcher> make_cuda_launcher(cudaStream_t stream, bool allow_tf32) {

@@ -31,7 +31,7 @@ class CpuDevice final : public Device {
   explicit CpuDevice(std::optional<double> link_bandwidth) : link_bandwidth_(link_bandwidth) {}
   ~CpuDevice() override { drain(); }  // Streams wait on each other, so none may go first.
 
-  [[nodiscard]] std::string name() const override { return "cpu"; }
+  [[nodiscard]] const Description& description() const override { return description_; }
   [[nodiscard]] std::optional<std::size_t> usable_bytes() const override { return std::nullopt; }
 
   Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) override {
@@ -81,6 +81,7 @@ class CpuDevice final : public Device {
     for (WorkQueue& stream : queues_) stream.wait_for(stream.pushed());
   }
 
+  Description description_{"cpu", "CPU"};
   std::optional<double> link_bandwidth_;
   std::unique_ptr<kernels::Launcher> kernels_ = kernels::make_cpu_launcher();
   std::optional<Pages> device_;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kernels/call.hpp"
 
@@ -15,12 +16,18 @@ struct Arenas {
   std::byte* host = nullptr;
 };
 
+struct Description {
+  std::string name;      ///< "cpu" or "cuda:N".
+  std::string hardware;  ///< Such as the card's model.
+  int copy_engines = 2;
+  std::vector<std::string> notes;  ///< What a user should be told. `allocate` may add to them.
+};
+
 /// A back end: two arenas and three in-order streams. Work is queued from one thread and runs
 /// later; `launch` queues on the compute stream.
 class Device : public kernels::Launcher {
  public:
-  /// "cpu" or "cuda:N".
-  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual const Description& description() const = 0;
   /// What a device arena may take, after a reserve. Nothing if the device uses the host's memory.
   [[nodiscard]] virtual std::optional<std::size_t> usable_bytes() const = 0;
 

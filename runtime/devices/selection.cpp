@@ -88,6 +88,7 @@ std::size_t available_host_bytes() {
 Selection select_device(const TrainerOptions& options, Purpose purpose) {
   Selection selection;
   open_device(selection, options, purpose);
+  selection.budget_is_all_there_is = !options.device_memory;
 
   constexpr std::size_t kHostReserve = std::size_t{1} << 30U;
   const std::size_t available = available_host_bytes();
@@ -108,6 +109,7 @@ Selection select_device(const TrainerOptions& options, Purpose purpose) {
   selection.host_budget = options.host_memory.value_or(host_room);
   if (purpose == Purpose::train && selection.device_budget > card_room) {
     selection.device_budget = card_room;
+    selection.budget_is_all_there_is = true;
     selection.notes.push_back(fmt::format("the card has only {} to spare, so that is the budget",
                                           format_bytes(card_room)));
   }

@@ -15,6 +15,7 @@ struct Selection {
   bool is_cuda = false;
   std::size_t device_budget = 0;
   std::size_t host_budget = 0;
+  bool budget_is_all_there_is = false;  ///< The device budget is what is free, not what was asked.
   std::vector<std::string> notes;
 };
 

@@ -72,10 +72,12 @@ void require_device_budget(const Program& program, const Target& target) {
   const Floor floor = floor_at(program, tile);
   if (floor.bytes <= target.device_budget) return;
   throw BudgetError(
-      fmt::format("a device budget of {} is too small. The least that works is {} ({} bytes), set "
-                  "by '{}' at {} with a tile of {}",
-                  format_bytes(target.device_budget), format_bytes(floor.bytes), floor.bytes,
-                  floor.node->name, floor.node->layer, tile),
+      fmt::format(
+          "a device budget of {}{} is too small. The least that works is {} ({} bytes), set "
+          "by '{}' at {} with a tile of {}",
+          format_bytes(target.device_budget),
+          target.budget_is_all_there_is ? ", which is all that is free," : "",
+          format_bytes(floor.bytes), floor.bytes, floor.node->name, floor.node->layer, tile),
       BudgetError::Memory::device, floor.bytes);
 }
 

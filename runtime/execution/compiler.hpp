@@ -21,7 +21,8 @@ struct CompiledStep {
 struct Target {
   std::size_t device_budget = 0;
   std::size_t host_budget = 0;
-  std::optional<Index> tile;  ///< Chosen if empty.
+  bool budget_is_all_there_is = false;  ///< The device budget is what is free, not what was asked.
+  std::optional<Index> tile;            ///< Chosen if empty.
   scheduler::Strategy strategy = scheduler::Strategy::automatic;
   Machine reference;  ///< Its costs choose the tile.
   Machine machine;    ///< Its costs shape the schedule.

@@ -1,5 +1,7 @@
 #include "execution/executor.hpp"
 
+#include <stdexcept>
+
 namespace overspill::execution {
 namespace {
 
@@ -49,11 +51,13 @@ Executor::Executor(devices::Device& device, std::size_t device_bytes, std::size_
 
 void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs,
                    std::size_t input_shift) {
+  require_whole_state();
   if (active_ != &step) {
     bring_state_home();
     active_ = &step;
     move_residents(Stream::upload);
   }
+  broken_ = true;
   EventPool events(step.plan);
   for (std::size_t id = 0; id < step.plan.instructions.size(); ++id) {
     const scheduler::Instruction& instruction = step.plan.instructions[id];
@@ -71,9 +75,15 @@ void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs,
     if (events.is_awaited(id)) device_.record(stream, events.for_record(id));
   }
   device_.synchronize();
+  broken_ = false;
+}
+
+void Executor::require_whole_state() const {
+  if (broken_) throw std::runtime_error("an earlier step failed part-way, so the weights are lost");
 }
 
 void Executor::bring_state_home() {
+  require_whole_state();
   if (active_ != nullptr) move_residents(Stream::download);
   active_ = nullptr;
 }

@@ -21,6 +21,7 @@ class Executor {
   void bring_state_home();
 
  private:
+  void require_whole_state() const;
   void move_residents(devices::Stream direction);
   void launch(const CompiledStep& step, const scheduler::Instruction& instruction,
               const graph::StepInputs& inputs);
@@ -28,6 +29,7 @@ class Executor {
   devices::Device& device_;
   devices::Arenas arenas_;
   const CompiledStep* active_ = nullptr;  ///< The step whose residents are on the device.
+  bool broken_ = false;  ///< A step failed part-way, so the state is that of no step.
   std::vector<std::byte*> addresses_;
 };
 

@@ -24,16 +24,17 @@ struct Linear {
     const SlotId x = operands[0];
     const SlotId w = tape.parameter(weights.weight, slice);
     const SlotId y = tape.tiled(m * n);
-    // The result has `tiled` elements for each sample, or else `shared` in all.
-    const auto product = [=](const char* name, Operands reads, Index tiled, Index shared = 0) {
+    // `workspace` takes a tile's rows.
+    const auto product = [=](const char* name, Operands reads, auto workspace) {
       return graph::Node{.name = name,
                          .reads = std::move(reads),
                          .flops_per_sample = 2.0 * static_cast<double>(m * n * k),
-                         .workspace = [=](Index samples) {
-                           return MatMul::workspace_bytes(samples * tiled + shared);
-                         }};
+                         .workspace = [=](Index samples) { return workspace(samples * m); }};
     };
-    graph::Node node = product("linear", {x, w}, m * n);
+    const auto for_y = [=](Index all) { return MatMul::workspace_bytes(all, n, k); };
+    const auto for_dw = [=](Index all) { return MatMul::workspace_bytes(n, k, all); };
+    const auto for_dx = [=](Index all) { return MatMul::workspace_bytes(all, k, n); };
+    graph::Node node = product("linear", {x, w}, for_y);
     std::optional<SlotId> bias;
     if (weights.bias) node.reads.push_back(*(bias = tape.parameter(*weights.bias, slice)));
     node.writes = {y};
@@ -44,13 +45,13 @@ struct Linear {
     tape.emit(std::move(node));
 
     return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(back, w, product("linear weight gradient", {x, dy}, 0, n * k),
+              emit_gradient(back, w, product("linear weight gradient", {x, dy}, for_dw),
                             [=](const Binding& b, float* dw) {
                               b.launch(MatMul{b[dy], true, b[x], false, dw, n, k, b.samples * m,
                                               b.accumulate(), b.workspace});
                             });
               if (bias) emit_bias_gradient(back, *bias, dy);
-              emit_gradient(back, x, product("linear input gradient", {dy, w}, m * k),
+              emit_gradient(back, x, product("linear input gradient", {dy, w}, for_dx),
                             [=](const Binding& b, float* dx) {
                               b.launch(MatMul{b[dy], false, b[w], false, dx, b.samples * m, k, n,
                                               false, b.workspace});

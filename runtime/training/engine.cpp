@@ -28,7 +28,9 @@ Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selec
       plans_(model, options, selection),
       device_(std::move(selection.device)),
       executor_(allocate(*device_, plans_.summary())),
-      state_(plans_.graph(), plans_.layout(), executor_.host()) {
+      state_(plans_.graph(), plans_.layout(), executor_.host()),
+      summary_(plans_.summary()) {
+  summary_.notes.insert(summary_.notes.end(), device().notes.begin(), device().notes.end());
   if (options.initial_weights.empty()) {
     state_.draw(options.seed);
   } else {

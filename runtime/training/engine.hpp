@@ -16,8 +16,8 @@ class Engine {
   Engine(const Model& model, const TrainerOptions& options, devices::Selection selection);
 
   [[nodiscard]] const TrainerOptions& options() const { return options_; }
-  [[nodiscard]] const PlanSummary& summary() const { return plans_.summary(); }
-  [[nodiscard]] std::string device_name() const { return device_->name(); }
+  [[nodiscard]] const PlanSummary& summary() const { return summary_; }
+  [[nodiscard]] const devices::Description& device() const { return device_->description(); }
   [[nodiscard]] const graph::Graph& graph() const { return plans_.graph(); }
   [[nodiscard]] const graph::TensorType& output() const;
   [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
@@ -42,6 +42,7 @@ class Engine {
   std::unique_ptr<devices::Device> device_;
   execution::Executor executor_;
   StateDict state_;
+  PlanSummary summary_;
   std::int64_t steps_done_ = 0;
 };
 

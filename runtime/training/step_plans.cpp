@@ -48,6 +48,8 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
   if (options.strategy == Strategy::offload) target.strategy = scheduler::Strategy::offload;
   if (options.strategy == Strategy::recompute) target.strategy = scheduler::Strategy::recompute;
   target.machine = target.reference;
+  if (selection.device) target.machine.link.engines = selection.device->description().copy_engines;
+  target.budget_is_all_there_is = selection.budget_is_all_there_is;
   if (options.link_bandwidth) target.machine.link.bytes_per_second = *options.link_bandwidth;
   return target;
 }

@@ -54,7 +54,9 @@ Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 
 const PlanSummary& Trainer::plan() const { return engine_->summary(); }
 
-std::string Trainer::device() const { return engine_->device_name(); }
+std::string Trainer::device() const { return engine_->device().name; }
+
+std::string Trainer::hardware() const { return engine_->device().hardware; }
 
 double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
                      double learning_rate) {

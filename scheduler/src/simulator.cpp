@@ -8,12 +8,14 @@ namespace overspill::scheduler {
 
 Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) {
   Prediction prediction;
-  std::array<double, kQueueCount> queue_free{};
+  std::array<double, kQueueCount> engine_free{};
   std::vector<double> finish;
   finish.reserve(plan.instructions.size());
   std::size_t runs = 0;
   for (const Instruction& instruction : plan.instructions) {
-    double& clock = queue_free[static_cast<std::size_t>(instruction.queue)];
+    // Queues that lack an engine of their own share the one before.
+    const int engine = std::min(static_cast<int>(instruction.queue), link.engines);
+    double& clock = engine_free[engine];
     for (const std::uint32_t earlier : instruction.waits) clock = std::max(clock, finish[earlier]);
     if (instruction.queue == Queue::compute) {
       clock += graph.tasks[instruction.subject].seconds;
@@ -26,7 +28,7 @@ Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) 
     }
     finish.push_back(clock);
   }
-  prediction.seconds = *std::max_element(queue_free.begin(), queue_free.end());
+  prediction.seconds = *std::max_element(engine_free.begin(), engine_free.end());
   prediction.recomputed_tasks = runs - graph.tasks.size();
   return prediction;
 }

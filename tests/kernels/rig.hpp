@@ -70,7 +70,7 @@ class Rig {
   }
 
  private:
-  static constexpr std::size_t kBytes = std::size_t{48} << 20U;
+  static constexpr std::size_t kBytes = std::size_t{12} << 20U;
   static constexpr std::size_t kGuard = 256;
   static constexpr int kFill = 0xff;
 

@@ -135,7 +135,7 @@ void conform<AdaptiveMeanPoolGradient>(Rig& rig) {
 
 template <>
 void conform<MatMul>(Rig& rig) {
-  const Workspace workspace = rig.workspace(MatMul::workspace_bytes(kCells));
+  const Workspace workspace = rig.workspace(MatMul::workspace_bytes(19, 13, 2503));
   for (const auto& sizes :
        {std::array<Index, 3>{1, 1, 1}, {301, 37, 53}, {37, 301, 53}, {19, 13, 2503}}) {
     const Index m = sizes[0];

@@ -24,8 +24,9 @@ struct MatMul {
   /// Room for partial sums of the result, between the least that cuBLAS can work in and the 4 MiB
   /// that NVIDIA advises before Hopper.
   static constexpr Index kLeastWorkspace = Index{32} << 10U;
-  static Index workspace_bytes(Index result_elements) {
-    return lesser(greater(64 * result_elements * kFloatBytes, kLeastWorkspace), Index{4} << 20U);
+  static Index workspace_bytes(Index m, Index n, Index k) {
+    const Index partial_sums = lesser(k / 64, 64);
+    return lesser(greater(partial_sums * m * n * kFloatBytes, kLeastWorkspace), Index{4} << 20U);
   }
 };
 

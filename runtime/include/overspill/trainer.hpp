@@ -71,6 +71,8 @@ class Trainer {
   [[nodiscard]] const PlanSummary& plan() const;
   /// "cpu" or "cuda:N".
   [[nodiscard]] std::string device() const;
+  /// Such as the card's model.
+  [[nodiscard]] std::string hardware() const;
 
   /// One update on at most `batch_size` samples. Returns their loss before it. A size that the
   /// options did not announce is planned now, inside the same arenas.

@@ -49,10 +49,12 @@ struct TaskGraph {
   std::size_t slot_bytes = 0;  ///< The start of the host arena, which holds all host slots.
 };
 
-/// One direction of the host-device link. Both directions can be busy at once.
+/// The host-device link, which is as fast one way as the other.
 struct Link {
   double bytes_per_second = 0;
   double latency_seconds = 0;
+  /// With two, both directions can be busy at once. With none, a copy holds up compute too.
+  int engines = 2;
 
   [[nodiscard]] double seconds(std::size_t bytes) const {
     return latency_seconds + static_cast<double>(bytes) / bytes_per_second;

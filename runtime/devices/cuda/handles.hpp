@@ -1,0 +1,41 @@
+#pragma once
+
+#include "kernels/cuda.hpp"
+#include "kernels/owned.hpp"
+
+namespace overspill::devices::cuda {
+
+using kernels::check_cuda;
+using DeviceMemory = kernels::Owned<void*, cudaFree>;
+using PinnedMemory = kernels::Owned<void*, cudaFreeHost>;
+using OwnedEvent = kernels::Owned<cudaEvent_t, cudaEventDestroy>;
+
+/// Destroying a stream does not wait for its work, which may still use memory that goes next.
+inline void finish_and_destroy(cudaStream_t stream) {
+  cudaStreamSynchronize(stream);
+  cudaStreamDestroy(stream);
+}
+using OwnedStream = kernels::Owned<cudaStream_t, finish_and_destroy>;
+
+/// Non-blocking, so that a stray use of stream 0 elsewhere in the process cannot undo the overlap.
+inline OwnedStream make_stream() {
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  return OwnedStream(stream);
+}
+
+inline OwnedEvent make_event() {
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  return OwnedEvent(event);
+}
+
+/// Null if the system refuses.
+inline PinnedMemory try_to_pin(std::size_t bytes) {
+  void* block = nullptr;
+  if (cudaHostAlloc(&block, bytes, cudaHostAllocDefault) == cudaSuccess) return PinnedMemory(block);
+  cudaGetLastError();  // Clears the refusal, which a library would take for its own failure.
+  return nullptr;
+}
+
+}  // namespace overspill::devices::cuda

@@ -1,0 +1,112 @@
+#include "devices/cuda/startup.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "devices/cuda/handles.hpp"
+
+namespace overspill::devices::cuda {
+namespace {
+
+constexpr std::size_t kDriverReserve = std::size_t{256} << 20U;
+constexpr const char* kWhoHasIt = "; nvidia-smi lists the programs that hold its memory";
+
+std::string dotted(int major, int minor) {
+  return std::to_string(major) + "." + std::to_string(minor);
+}
+
+std::string cuda_version(int version) {
+  return "CUDA " + dotted(version / 1000, version % 1000 / 10);
+}
+
+/// Any driver of the same major version will do.
+void check_driver() {
+  int driver = 0;
+  check_cuda(cudaDriverGetVersion(&driver), "asking for the driver's version");
+  if (driver == 0) throw std::runtime_error("no NVIDIA driver is loaded");
+  if (driver / 1000 >= CUDART_VERSION / 1000) return;
+  throw std::runtime_error("the NVIDIA driver supports " + cuda_version(driver) +
+                           ", but this build uses " + cuda_version(CUDART_VERSION) +
+                           ". Update the driver (to 525 for CUDA 12, or 580 for CUDA 13), "
+                           "or build with an older CUDA, as environment.yml does");
+}
+
+/// CUDA 13 and cuDNN 9.11 each dropped everything before Turing. Unchecked, the second shows only
+/// as a failed convolution.
+void check_age(const cudaDeviceProp& card) {
+  const int cudnn = kernels::cudnn_version();
+  const int least = CUDART_VERSION >= 13000 || cudnn >= 91100 ? 75 : 50;
+  if (card.major * 10 + card.minor >= least) return;
+  throw std::runtime_error(
+      std::string(card.name) + " has compute capability " + dotted(card.major, card.minor) +
+      ", but " + cuda_version(CUDART_VERSION) + " with cuDNN " +
+      dotted(cudnn / 10000, cudnn % 10000 / 100) + " needs " + dotted(least / 10, least % 10) +
+      ". Pascal and Volta cards work with CUDA 12.9 and cuDNN 9.10, which environment.yml "
+      "installs");
+}
+
+}  // namespace
+
+std::string mebibytes(std::size_t bytes) { return std::to_string(bytes >> 20U) + " MiB"; }
+
+cudaDeviceProp open_card(int index) {
+  check_driver();
+  int count = 0;  // Left unwritten when the call fails.
+  check_cuda(cudaGetDeviceCount(&count), "looking for a card");
+  if (index >= count) {
+    throw std::runtime_error("this machine's CUDA cards are numbered 0 to " +
+                             std::to_string(count - 1));
+  }
+  cudaDeviceProp card{};
+  check_cuda(cudaGetDeviceProperties(&card, index), "asking what the card is");
+  check_age(card);
+  const cudaError_t status = cudaSetDevice(index);
+  if (status == cudaErrorMemoryAllocation) {
+    throw std::runtime_error(std::string("the card is too full even to start CUDA") + kWhoHasIt);
+  }
+  check_cuda(status, "starting on the card");
+  require_room();
+  return card;
+}
+
+void warm_up(kernels::Launcher& launcher, cudaStream_t stream) {
+  using namespace kernels;
+  constexpr Slide kSlide{8, 8, 3, 1, 1};
+  constexpr ConvShape kShape{1, kSlide, kSlide, 16, 16};
+  constexpr Index kOperandFloats = 4096;
+  const Index scratch_bytes = kShape.workspace_bytes();
+  const std::size_t bytes = 3 * kOperandFloats * kFloatBytes + scratch_bytes;
+  void* block = nullptr;
+  check_cuda(cudaMalloc(&block, bytes), "allocating memory to warm up in");
+  const DeviceMemory owner(block);
+  check_cuda(cudaMemsetAsync(block, 0, bytes, stream), "clearing memory to warm up in");
+
+  auto* a = static_cast<float*>(block);
+  float* b = a + kOperandFloats;
+  float* c = b + kOperandFloats;
+  const Workspace scratch{c + kOperandFloats, scratch_bytes};
+  launcher.launch(Add{a, b, c, 1});
+  launcher.launch(NearestNeighbours{a, 1, reinterpret_cast<std::int32_t*>(c), 1, 1, 1, 1, scratch});
+  launcher.launch(MatMul{a, false, b, true, c, 16, 16, 16, false, scratch});
+  for (const ConvPass pass :
+       {ConvPass::forward, ConvPass::input_gradient, ConvPass::weight_gradient}) {
+    launcher.launch(Convolve{pass, kShape, a, b, c, false, scratch});
+  }
+  check_cuda(cudaStreamSynchronize(stream), "warming up");
+}
+
+MemoryInfo memory_info() {
+  MemoryInfo info;
+  check_cuda(cudaMemGetInfo(&info.free, &info.total), "asking for the free memory");
+  info.usable = info.free - std::min(info.free, kDriverReserve);
+  return info;
+}
+
+void require_room() {
+  const MemoryInfo info = memory_info();
+  if (info.usable > 0) return;
+  throw std::runtime_error("the card is full: " + mebibytes(info.free) + " of its " +
+                           mebibytes(info.total) + " is free" + kWhoHasIt);
+}
+
+}  // namespace overspill::devices::cuda

@@ -1,0 +1,28 @@
+// Kernels are compiled with -fsanitize=thread, but not linked with its runtime. The compiler then
+// reports each of their loads and stores to these functions, which is how the stand-in learns the
+// exact bytes that an unchanged kernel uses.
+#include "cuda_sim/fibres.hpp"
+
+using overspill::sim::observe;
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the compiler chooses these names.
+#define OVERSPILL_HOOKS(bytes)                                                      \
+  void __tsan_read##bytes(void* at) { observe(at, bytes, false, true); }            \
+  void __tsan_write##bytes(void* at) { observe(at, bytes, true, true); }            \
+  void __tsan_unaligned_read##bytes(void* at) { observe(at, bytes, false, false); } \
+  void __tsan_unaligned_write##bytes(void* at) { observe(at, bytes, true, false); }
+
+extern "C" {
+OVERSPILL_HOOKS(1)
+OVERSPILL_HOOKS(2)
+OVERSPILL_HOOKS(4)
+OVERSPILL_HOOKS(8)
+OVERSPILL_HOOKS(16)
+void __tsan_read_range(void* at, long bytes) { observe(at, bytes, false, false); }
+void __tsan_write_range(void* at, long bytes) { observe(at, bytes, true, false); }
+void __tsan_init() {}
+void __tsan_func_entry(void* /*caller*/) {}
+void __tsan_func_exit(void* /*unused*/) {}
+void __tsan_vptr_update(void* /*slot*/, void* /*table*/) {}
+}
+// NOLINTEND(bugprone-reserved-identifier)

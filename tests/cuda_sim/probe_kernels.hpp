@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace overspill::sim {
+
+/// Small kernels that test the fibre runner, most with a planted bug.
+enum class Probe {
+  sum,  ///< `values[0]` becomes the block's sum, by shuffles and shared memory.
+  sum_without_barrier,
+  sum_with_early_return,  ///< Some lanes leave before a shuffle.
+  divergent_barrier,
+  last_writer,  ///< Each thread writes its number to `values[0]`.
+  misaligned,
+};
+
+cudaError_t launch_probe(Probe probe, int* values, dim3 grid, dim3 block, cudaStream_t stream);
+
+}  // namespace overspill::sim
