@@ -90,7 +90,7 @@ struct Group {
 void add_training_flags(CLI::App& command, Arguments& a) {
   const auto count = number<std::int64_t>(1, 1'000'000'000, "a whole number from 1 to 1000000000");
   const auto batch = number<std::int64_t>(1, 1 << 20, "a whole number from 1 to 1048576");
-  const auto amount = number<double>(0, 1e30, "a number of 0 or more");
+  const auto amount = number<double>(0, 1e30, "a number from 0 to 1e30");
   const auto fraction = number<double>(0, 1, "a number from 0 to 1");
   const auto seed = number<std::uint64_t>(0, UINT64_MAX, "a whole number of 0 or more");
   const auto rate = [](const std::string& text) {
@@ -142,9 +142,9 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   recipe.choice("--schedule", a.fit.schedule, "Schedule");
   recipe.value("--min-lr", "RATE", a.min_learning_rate, amount,
                "Where the cosine ends (default --lr / 100)");
-  recipe.value("--step-size", "N", a.fit.step_epochs, count,
+  recipe.value("--step-size", "N", a.step_epochs, count,
                "Epochs between the step schedule's decays (default 30)");
-  recipe.value("--gamma", "X", a.fit.gamma, amount, "The step schedule's factor (default 0.1)");
+  recipe.value("--gamma", "X", a.gamma, amount, "The step schedule's factor (default 0.1)");
   recipe.value("--label-smoothing", "X", a.label_smoothing, fraction, "As in PyTorch");
   recipe.value("--seed", "N", a.trainer.seed, seed,
                "For weights, order, augmentation and dropout (default 0)");

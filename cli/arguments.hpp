@@ -35,6 +35,8 @@ struct Arguments {
   std::optional<double> momentum;
   std::optional<double> weight_decay;
   std::optional<double> label_smoothing;
+  std::optional<std::int64_t> step_epochs;
+  std::optional<double> gamma;
   bool overwrite = false;
 
   /// The members of these two whose defaults do not depend on the model.

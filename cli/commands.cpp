@@ -17,13 +17,16 @@ namespace {
 
 std::atomic<int> caught_signal = 0;
 
-/// The first SIGINT or SIGTERM is noted, and acts between steps. A second one ends the process.
+/// The first signal to stop is noted, and acts between steps. A second one ends the process.
 void catch_signals() {
   struct sigaction action {};
   action.sa_handler = [](int number) { caught_signal = number; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup means it.
 }
 
 void tell(const std::vector<std::string>& notes) {
@@ -40,11 +43,7 @@ std::optional<double> median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-Outcome fit(Trainer& trainer, const Job& job, RunFolder& folder) {
-  Outcome outcome{.device = trainer.device(),
-                  .hardware = trainer.hardware(),
-                  .plan = trainer.plan(),
-                  .folder = folder.path()};
+void fit(Trainer& trainer, const Job& job, RunFolder& folder, Outcome& outcome) {
   Progress progress(job.fit.steps, "steps");
   std::vector<double> seconds;
   trainer.fit(*job.data.train, job.fit, [&](const StepReport& report) {
@@ -57,7 +56,17 @@ Outcome fit(Trainer& trainer, const Job& job, RunFolder& folder) {
     return caught_signal == 0;
   });
   outcome.step_seconds = median(std::move(seconds));
-  return outcome;
+}
+
+/// A bad sample in hour ten must not cost the ten hours.
+void salvage(Trainer& trainer, const RunFolder& folder, std::int64_t steps) {
+  try {
+    if (steps == 0) return;
+    folder.save_weights(trainer);
+    tell({fmt::format("the weights after step {} are saved in {}", steps, folder.path().string())});
+  } catch (const std::runtime_error& failure) {
+    tell({failure.what()});
+  }
 }
 
 std::optional<Metrics> evaluate(Trainer& trainer, const Job& job) {
@@ -80,8 +89,18 @@ int run_train(const Arguments& arguments) {
   catch_signals();
   folder.begin(settings_json(arguments, job, trainer));
 
-  Outcome outcome = fit(trainer, job, folder);
-  trainer.save_weights(folder.weights());
+  Outcome outcome{.device = trainer.device(),
+                  .hardware = trainer.hardware(),
+                  .plan = trainer.plan(),
+                  .folder = folder.path()};
+  try {
+    fit(trainer, job, folder, outcome);
+  } catch (...) {
+    salvage(trainer, folder, outcome.steps);
+    throw;
+  }
+  folder.save_weights(trainer);
+  if (!job.data.test) tell({"there are no test samples, so nothing is evaluated"});
   outcome.metrics = evaluate(trainer, job);
   if (caught_signal != 0) {
     tell({fmt::format("stopped by a signal after step {}; its weights are saved", outcome.steps)});

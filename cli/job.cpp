@@ -9,7 +9,7 @@
 namespace overspill::cli {
 namespace {
 
-/// A model's published recipe. docs/training.md has the same table.
+/// A model's published recipe. docs/commands.md has the same table.
 struct Recipe {
   const char* model;
   std::int64_t batch_size;
@@ -64,6 +64,18 @@ void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
   shape = job.data.train->sample_shape();
 }
 
+/// PyTorch's habit is channels first, and a model can be built for that mistake. Empty if all is
+/// well.
+std::string layout_doubt(const Shape& shape, const Recipe& recipe) {
+  const std::size_t axes = recipe.takes_clouds ? 2 : 3;
+  if (shape.size() < axes) return {};
+  const std::int64_t first = shape[shape.size() - axes];
+  if (first > (recipe.takes_clouds ? 9 : 4) || shape.back() <= std::max<std::int64_t>(first, 9))
+    return {};
+  return fmt::format(" ({} is read as {} channels, since they come last; is it channels-first?)",
+                     fmt::join(shape, " x "), shape.back());
+}
+
 void build_model(Job& job, const Arguments& arguments, const Recipe& recipe) {
   if (arguments.dropout.value_or(0) != 0 && !recipe.has_dropout) {
     throw std::invalid_argument(fmt::format("--dropout: {} has no dropout", recipe.model));
@@ -76,10 +88,14 @@ void build_model(Job& job, const Arguments& arguments, const Recipe& recipe) {
   options.dropout = arguments.dropout.value_or(recipe.has_dropout ? options.dropout : 0);
   options.k = arguments.k.value_or(options.k);
   const std::string source = arguments.input_shape ? "--input-shape" : arguments.data;
+  const std::string doubt = layout_doubt(options.sample_shape, recipe);
+  if (!doubt.empty()) job.warnings.push_back(source + doubt);
+  if (options.classes == 1)
+    job.warnings.emplace_back("there is only one class, so nothing can be learnt");
   try {
     job.model = builtin_model(job.model_name, options);
   } catch (const std::invalid_argument& problem) {
-    throw std::invalid_argument(source + ": " + problem.what());
+    throw std::invalid_argument(source + ": " + problem.what() + doubt);
   }
   const std::int64_t labels = recipe.labels_points ? options.sample_shape[0] : 1;
   if (job.data.train && job.data.train->labels_per_sample() != labels) {
@@ -102,7 +118,21 @@ void set_optimizer(Job& job, const Arguments& arguments, const Recipe& recipe) {
   trainer.label_smoothing = arguments.label_smoothing.value_or(
       recipe.takes_clouds && classes > 1 ? 0.2 * classes / (classes - 1) : 0);
   job.fit.learning_rate = arguments.learning_rate.value_or(sgd ? recipe.sgd_rate : 1e-3);
-  job.fit.min_learning_rate = arguments.min_learning_rate.value_or(job.fit.learning_rate / 100);
+}
+
+void set_schedule(Job& job, const Arguments& arguments) {
+  FitOptions& fit = job.fit;
+  fit.min_learning_rate = arguments.min_learning_rate.value_or(fit.learning_rate / 100);
+  fit.step_epochs = arguments.step_epochs.value_or(fit.step_epochs);
+  fit.gamma = arguments.gamma.value_or(fit.gamma);
+  if (fit.schedule != Schedule::step && (arguments.step_epochs || arguments.gamma)) {
+    job.warnings.emplace_back("--step-size and --gamma are ignored without --schedule step");
+  }
+  if (fit.schedule != Schedule::cosine && arguments.min_learning_rate) {
+    job.warnings.emplace_back("--min-lr is ignored without --schedule cosine");
+  } else if (fit.min_learning_rate > fit.learning_rate) {
+    job.warnings.emplace_back("--min-lr is above --lr, so the rate will rise");
+  }
 }
 
 void set_batches(Job& job, const Arguments& arguments, const Recipe& recipe) {
@@ -146,6 +176,7 @@ Job make_job(const Arguments& arguments) {
   open_samples(job, arguments, recipe);
   build_model(job, arguments, recipe);
   set_optimizer(job, arguments, recipe);
+  set_schedule(job, arguments);
   set_batches(job, arguments, recipe);
   return job;
 }

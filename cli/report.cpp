@@ -128,7 +128,7 @@ std::string as_text(const Job& job, const PlanSummary& plan) {
       static_cast<double>(plan.device_bytes) / static_cast<double>(plan.in_core_bytes);
   return fmt::format(
       "{}, batch {} x {}, {} classes: fits\n"
-      "  device     {}, {:.0f}% of the {} it takes in core; the least that works is {}\n"
+      "  device     {}, {:.1f}% of the {} it takes in core; the least that works is {}\n"
       "  host       {}\n"
       "  tiles      {} of {} samples\n"
       "  each step  {} tasks and {} recomputed; uploads {} and downloads {}\n"

@@ -11,6 +11,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kWeights = "model.safetensors";
+/// An overwritten run's weights, until the new run has its own.
+constexpr const char* kReplacedWeights = "replaced.safetensors";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kSettings = "settings.json";
 
@@ -42,6 +44,9 @@ void RunFolder::begin(const std::string& settings) {
   } else {
     fs::create_directories(path_, failure);
   }
+  if (!failure && fs::exists(path_ / kWeights, failure)) {
+    fs::rename(path_ / kWeights, path_ / kReplacedWeights, failure);
+  }
   if (!failure) {
     std::ofstream file(path_ / kSettings);
     file << settings << std::flush;
@@ -60,6 +65,9 @@ void RunFolder::log_step(const std::string& line) {
                           "cannot write " + (path_ / kMetrics).string());
 }
 
-fs::path RunFolder::weights() const { return path_ / kWeights; }
+void RunFolder::save_weights(Trainer& trainer) const {
+  trainer.save_weights(path_ / kWeights);
+  fs::remove(path_ / kReplacedWeights);
+}
 
 }  // namespace overspill::cli

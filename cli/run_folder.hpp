@@ -17,9 +17,9 @@ class RunFolder {
   /// Creates the folder and writes the settings.
   void begin(const std::string& settings);
   void log_step(const std::string& line);
+  void save_weights(Trainer& trainer) const;
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] std::filesystem::path weights() const;
 
  private:
   std::filesystem::path path_;

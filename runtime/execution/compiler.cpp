@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "scheduler/simulator.hpp"
 
@@ -15,7 +16,9 @@ std::string format_bytes(std::size_t bytes) {
   std::size_t unit = 0;
   double size = static_cast<double>(bytes) / 1024;
   for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
-  return fmt::format("{:.{}f} {}", size, size < 10 ? 2 : 1, kUnits[unit]);
+  const int digits = size < 10 ? 2 : 1;
+  const double scale = std::pow(10, digits);
+  return fmt::format("{:.{}f} {}", std::ceil(size * scale) / scale, digits, kUnits[unit]);
 }
 
 namespace execution {
@@ -86,7 +89,7 @@ void require_device_budget(const Program& program, const Target& target) {
 Index choose_tile(const Program& program, const Target& target) {
   const Index least = smallest_tile(program);
   const Machine& machine = target.reference;
-  const auto halve = [&](Index tile) { return std::max(kernels::ceil_div(tile, 2), least); };
+  const auto halve = [&](Index tile) { return smaller_tile(program, tile); };
   Index tile = program.batch;
   while (tile > least && tile > graph::largest_tile(program)) tile = halve(tile);
   const TiledProgram whole = tile_with_costs(program, tile, machine);
@@ -113,6 +116,10 @@ Index choose_tile(const Program& program, const Target& target) {
 
 }  // namespace
 
+Index smaller_tile(const Program& program, Index tile) {
+  return std::max(kernels::ceil_div(tile, 2), smallest_tile(program));
+}
+
 CompiledStep compile(Program program, const Target& target) {
   require_device_budget(program, target);
   const Index tile = target.tile ? tightest_tile(program, target) : choose_tile(program, target);
@@ -120,14 +127,6 @@ CompiledStep compile(Program program, const Target& target) {
   scheduler::Plan plan = scheduler::make_plan(
       tiled.graph,
       {target.device_budget, target.host_budget, target.machine.link, target.strategy});
-  if (plan.host_bytes > target.host_budget) {
-    throw BudgetError(
-        fmt::format("a host budget of {} is too small. With this device budget the least found is "
-                    "{} ({} bytes), of which weights, optimiser state and batches take {}",
-                    format_bytes(target.host_budget), format_bytes(plan.host_bytes),
-                    plan.host_bytes, format_bytes(program.slot_bytes)),
-        BudgetError::Memory::host, plan.host_bytes);
-  }
   return {std::move(program), std::move(tiled), tile, std::move(plan)};
 }
 

@@ -28,8 +28,12 @@ struct Target {
   Machine machine;    ///< Its costs shape the schedule.
 };
 
-/// Tiles, plans and verifies a program. Throws BudgetError if it cannot fit.
+/// Tiles, plans and verifies a program. Throws BudgetError if the device budget is too small.
+/// The plan exceeds the host budget if none was found that keeps to it.
 CompiledStep compile(graph::Program program, const Target& target);
+
+/// The next smaller tile worth trying, or `tile` itself if there is none.
+Index smaller_tile(const graph::Program& program, Index tile);
 
 PlanSummary summarize(const CompiledStep& step, const Target& target);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "io/sampling.hpp"
 #include "training/feeder.hpp"
@@ -50,6 +51,10 @@ Metrics Trainer::evaluate(Samples& samples, const std::function<bool(std::int64_
     const std::span<const std::int32_t> labels = engine_->label_slot(batch.bank);
     for (std::size_t row = 0; row < logits.size() / counts.size(); ++row) {
       const auto scores = logits.subspan(row * counts.size(), counts.size());
+      if (!std::all_of(scores.begin(), scores.end(), [](float s) { return std::isfinite(s); })) {
+        throw std::runtime_error(
+            "training has diverged: the logits of a test sample are not finite");
+      }
       const auto choice = std::max_element(scores.begin(), scores.end()) - scores.begin();
       ++counts[labels[row]].labelled;
       ++counts[choice].predicted;

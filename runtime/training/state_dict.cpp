@@ -39,6 +39,11 @@ void to_our_order(const Parameter& parameter, std::span<float> values) {
   if (taps > 1) transpose_each(values, parameter.shape[1], taps);
 }
 
+bool all_finite(std::span<const float> values) {
+  return std::all_of(values.begin(), values.end(),
+                     [](float value) { return std::isfinite(value); });
+}
+
 float draw_one(const graph::Distribution& from, std::uint64_t bits) {
   const auto unit = [](std::uint64_t word) {  // In (0, 1).
     return (static_cast<float>(word & 0x7fffffU) + 0.5F) / 0x800000;
@@ -86,10 +91,14 @@ void StateDict::load(const std::filesystem::path& path) {
   const auto shapes = file.shapes();
   for (const auto& [name, entry] : entries_) {
     const auto stored = shapes.find(name);
-    if (stored == shapes.end()) refuse(fmt::format("it lacks the model's tensor '{}'", name));
+    if (stored == shapes.end()) {
+      refuse(fmt::format("it lacks the model's tensor '{}'; its own names start with '{}'", name,
+                         shapes.empty() ? "" : shapes.begin()->first));
+    }
     if (stored->second != entry.parameter->shape) {
-      refuse(fmt::format("'{}' is {} in the file, but {} in the model", name,
-                         graph::describe(stored->second), graph::describe(entry.parameter->shape)));
+      refuse(fmt::format(
+          "'{}' is {} in the file, but {} in the model; the classes and channels must match", name,
+          graph::describe(stored->second), graph::describe(entry.parameter->shape)));
     }
   }
   for (const auto& [name, shape] : shapes) {
@@ -101,8 +110,7 @@ void StateDict::load(const std::filesystem::path& path) {
   }
   for (const auto& [name, entry] : entries_) {
     file.read_floats(name, entry.values);
-    if (!std::all_of(entry.values.begin(), entry.values.end(),
-                     [](float v) { return std::isfinite(v); })) {
+    if (!all_finite(entry.values)) {
       refuse(fmt::format("'{}' holds a value that is not finite", name));
     }
     to_our_order(*entry.parameter, entry.values);
@@ -119,6 +127,12 @@ void StateDict::save(const std::filesystem::path& path) const {
   std::vector<float> reordered;  // One tensor at a time, so that saving takes little memory.
   for (const auto& named : entries_) {
     const Entry& entry = named.second;
+    if (!all_finite(entry.values)) {
+      throw std::runtime_error(
+          fmt::format("training has diverged: '{}' is not finite, so no weights are saved; try a "
+                      "lower learning rate",
+                      named.first));
+    }
     tensors.push_back({named.first, entry.parameter->shape, io::StoredType::float32, [&] {
                          if (reordered_taps(*entry.parameter) == 1)
                            return std::as_bytes(entry.values);

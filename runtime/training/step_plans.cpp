@@ -1,8 +1,12 @@
 #include "training/step_plans.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "graph/tape.hpp"
 
@@ -10,6 +14,7 @@ namespace overspill {
 namespace training {
 namespace {
 
+constexpr int kMostRetilings = 3;
 constexpr Index kLargestBatch = Index{1} << 20U;
 
 const graph::Graph& checked(const Model& model, const TrainerOptions& options) {
@@ -63,28 +68,60 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
       layout_(graph_, options.batch_size, moment_count(options)),
       target_(make_target(options, selection)) {
   const auto start = std::chrono::steady_clock::now();
-  const execution::CompiledStep& full = training(options.batch_size);
-  summary_ = execution::summarize(full, target_);
+  const execution::Target asked = target_;
+  std::size_t least_host = std::numeric_limits<std::size_t>::max();
+  // Smaller tiles leave more room to recompute in, and so can need less of the host.
+  for (int attempt = 0;; ++attempt) {
+    compile_announced(options);
+    least_host = std::min(least_host, summary_.host_bytes);
+    if (least_host <= asked.host_budget) break;
+    const Index smaller = execution::smaller_tile(full().program, full().tile);
+    if (options.tile || smaller == full().tile || attempt == kMostRetilings)
+      refuse_host(least_host);
+    target_.tile = smaller;
+  }
+  const PlanSummary arenas = std::exchange(summary_, execution::summarize(full(), asked));
+  target_.device_budget = summary_.device_bytes = arenas.device_bytes;
+  target_.host_budget = summary_.host_bytes = arenas.host_bytes;
   summary_.notes = selection.notes;
-
-  target_.tile = full.tile;
-  target_.device_budget = full.plan.device_bytes;
-  evaluation_ =
-      execution::compile(graph::Tape::evaluation(graph_, layout_, options.batch_size), target_);
-  const execution::CompiledStep& last =
-      training(options.last_batch_size.value_or(options.batch_size));
-  summary_.host_bytes =
-      std::max({summary_.host_bytes, evaluation_.plan.host_bytes, last.plan.host_bytes});
-  target_.host_budget = summary_.host_bytes;
   summary_.planning_seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+void StepPlans::compile_announced(const TrainerOptions& options) {
+  training_.clear();
+  summary_ = {};
+  const auto compile = [&](graph::Program program) {
+    execution::CompiledStep step = execution::compile(std::move(program), target_);
+    target_.tile = target_.tile.value_or(step.tile);
+    summary_.device_bytes = std::max(summary_.device_bytes, step.plan.device_bytes);
+    summary_.host_bytes = std::max(summary_.host_bytes, step.plan.host_bytes);
+    return step;
+  };
+  for (const Index samples :
+       {options.batch_size, options.last_batch_size.value_or(options.batch_size)}) {
+    if (training_.contains(samples)) continue;
+    training_[samples] = compile(graph::Tape::training(graph_, layout_, samples, optimizer_));
+  }
+  evaluation_ = compile(graph::Tape::evaluation(graph_, layout_, options.batch_size));
+}
+
+void StepPlans::refuse_host(std::size_t least) const {
+  throw BudgetError(
+      fmt::format("a host budget of {} is too small. With this device budget the least found is {} "
+                  "({} bytes), of which weights, optimiser state and batches take {}",
+                  format_bytes(target_.host_budget), format_bytes(least), least,
+                  format_bytes(layout_.bytes)),
+      BudgetError::Memory::host, least);
 }
 
 const execution::CompiledStep& StepPlans::training(Index samples) {
   auto found = training_.find(samples);
   if (found == training_.end()) {
-    graph::Program program = graph::Tape::training(graph_, layout_, samples, optimizer_);
-    found = training_.emplace(samples, execution::compile(std::move(program), target_)).first;
+    execution::CompiledStep step =
+        execution::compile(graph::Tape::training(graph_, layout_, samples, optimizer_), target_);
+    if (step.plan.host_bytes > target_.host_budget) refuse_host(step.plan.host_bytes);
+    found = training_.emplace(samples, std::move(step)).first;
   }
   return found->second;
 }

@@ -26,6 +26,11 @@ class StepPlans {
   [[nodiscard]] const execution::CompiledStep& evaluation() const { return evaluation_; }
 
  private:
+  /// Leaves the arenas that they need in `summary_`.
+  void compile_announced(const TrainerOptions& options);
+  [[noreturn]] void refuse_host(std::size_t least) const;
+  [[nodiscard]] const execution::CompiledStep& full() const { return training_.rbegin()->second; }
+
   graph::Graph graph_;
   Optimizer optimizer_;
   graph::HostLayout layout_;

@@ -163,7 +163,14 @@ Plan make_plan(const TaskGraph& graph, const Request& request) {
     Plan plan = packed_plan(in_core, graph);
     if (plan.device_bytes <= request.device_bytes) return verified(graph, std::move(plan));
   }
-  return verified(graph, Search(graph, uses, request).best_plan());
+  Plan plan = Search(graph, uses, request).best_plan();
+  if (plan.host_bytes > request.host_bytes) {
+    // The same whatever the host budget was, so that its size is a budget that surely works.
+    Request frugal = request;
+    frugal.host_bytes = 0;
+    plan = Search(graph, uses, frugal).best_plan();
+  }
+  return verified(graph, std::move(plan));
 }
 
 double estimate_seconds(const TaskGraph& graph, const Request& request) {

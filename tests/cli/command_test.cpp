@@ -91,6 +91,43 @@ TEST_CASE_FIXTURE(Workplace,
   CHECK(quoted.err.find('\033') == std::string::npos);
 }
 
+TEST_CASE_FIXTURE(Workplace, "a run that fails keeps what is worth keeping, and no more") {
+  CHECK(run("train", "--steps 1 --out run").status == 0);
+  const std::string first = read_file(folder / "run/model.safetensors");
+  const Finished diverged = run("train", "--steps 2 --lr 1e30 --out run --overwrite");
+  CHECK(diverged.status == 1);
+  check_mentions(diverged.err, {"lower learning rate"});
+  CHECK_FALSE(std::filesystem::exists(folder / "run/model.safetensors"));
+  CHECK((read_file(folder / "run/replaced.safetensors") == first));
+
+  write_hdf5(folder / "late_nan.h5",
+             {{"data", {4, 1, 1, 1}, {1, 2, 3, NAN}}, {"label", {4}, {0, 1, 0, 1}}});
+  const Finished stopped =
+      run("train", "--data late_nan.h5 --batch-size 2 --no-shuffle --out run --overwrite");
+  CHECK(stopped.status == 2);
+  check_mentions(stopped.err, {"late_nan.h5", "sample 3", "after step 1 are saved"});
+  CHECK(std::filesystem::exists(folder / "run/model.safetensors"));
+}
+
+TEST_CASE_FIXTURE(Workplace, "the least budgets can be typed back as they are shown") {
+  std::string budgets = "--batch-size 20 --host-memory 1 --device-memory 1";
+  for (const char* flag : {" --device-memory '", " --host-memory '"}) {
+    const Finished refused = run("plan", budgets);
+    REQUIRE(refused.status == 3);
+    const std::size_t end = refused.err.find("iB (") + 2;
+    const std::size_t begin = refused.err.rfind(" is ", end) + 4;
+    budgets += flag + refused.err.substr(begin, end - begin) + "'";
+  }
+  CHECK(run("plan", budgets).status == 0);
+}
+
+TEST_CASE("flags that have no effect, and channels that seem to come first, are pointed out") {
+  const Finished result =
+      shell(Scratch(), "overspill plan --model convnet --input-shape 3x32x32 --gamma 0.5");
+  CHECK(result.status == 0);
+  check_mentions(result.err, {"is it channels-first?", "without --schedule step"});
+}
+
 TEST_CASE_FIXTURE(Workplace, "a signal stops a run between steps, and its weights are saved") {
   const Finished result =
       shell(folder, "overspill train" + flags +

@@ -115,4 +115,7 @@ TEST_CASE("fit stops at a bad label or a loss that is not finite, and names it")
   Trainer trainer = identity_trainer(2);
   trainer.set_tensor("fc.weight", Floats(16, INFINITY));
   check_refused<std::runtime_error>([&] { trainer.fit(samples, {.steps = 2}); }, {"nan at step 1"});
+  check_refused<std::runtime_error>([&] { trainer.evaluate(samples); }, {"diverged"});
+  check_refused<std::runtime_error>([&] { trainer.save_weights("never"); },
+                                    {"'fc.weight'", "not finite"});
 }

@@ -79,7 +79,7 @@ class BudgetError : public std::runtime_error {
 /// The plan that a Trainer would follow. Needs no GPU and allocates no tensors.
 PlanSummary plan(const Model& model, const TrainerOptions& options);
 
-/// Such as "1.50 GiB".
+/// Such as "1.50 GiB". It rounds up, so that a least budget can be typed back as it is shown.
 std::string format_bytes(std::size_t bytes);
 
 }  // namespace overspill

@@ -95,6 +95,7 @@ class Trainer {
   void set_tensor(const std::string& name, std::span<const float> values);
 
   /// Writes the state_dict as safetensors. An earlier file stays whole until the new one is.
+  /// Throws std::runtime_error, and writes nothing, if a weight is not finite.
   void save_weights(const std::filesystem::path& path);
 
  private:
