@@ -13,6 +13,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(Iconv REQUIRED)
 
 # Debian's shared HDF5 brings in curl and a TLS stack, which the bundle would have to carry.
 find_package(HDF5 REQUIRED COMPONENTS C)

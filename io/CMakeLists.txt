@@ -12,4 +12,4 @@ add_library(overspill_io STATIC
   src/text.cpp)
 target_include_directories(overspill_io PUBLIC include)
 target_link_libraries(overspill_io PRIVATE
-  overspill_hdf5 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  overspill_hdf5 fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json ZLIB::ZLIB)
