@@ -26,7 +26,8 @@ demo: build
 	@scripts/demo
 
 bench: build
-	build/bin/overspill-bench
+	build/bin/overspill-bench predictions
+	build/bin/overspill-bench budgets
 
 lint: build
 	@scripts/install-packages lint

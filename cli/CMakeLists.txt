@@ -1,8 +1,10 @@
 add_library(overspill_commands OBJECT
   arguments.cpp
+  budget_sweep.cpp
   commands.cpp
   job.cpp
   main.cpp
+  plan_report.cpp
   progress.cpp
   report.cpp
   run_folder.cpp

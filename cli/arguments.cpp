@@ -162,6 +162,15 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   memory.value("--link-bandwidth", "SIZE", a.trainer.link_bandwidth, rate,
                "Bytes a second: slows the CPU back end's copies to a card's link");
 
+  memory.flag("--no-measure", a.no_measure,
+              "Schedule on estimates, without timing the device first");
+  if (command.get_name() == "plan") {
+    const Group what_if{command, "What-if"};
+    what_if.value("--machine", "NAME", a.trainer.machine, some_text,
+                  "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
+    what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
+  }
+
   const Group run{command, "Run"};
   run.value("--out", "DIR", a.out, some_text, "The run's folder (default runs/MODEL-N)");
   run.flag("--overwrite", a.overwrite, "Replace a run that is there already");

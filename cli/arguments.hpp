@@ -38,6 +38,8 @@ struct Arguments {
   std::optional<std::int64_t> step_epochs;
   std::optional<double> gamma;
   bool overwrite = false;
+  bool sweep = false;
+  bool no_measure = false;
 
   /// The members of these two whose defaults do not depend on the model.
   TrainerOptions trainer;

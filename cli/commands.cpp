@@ -7,6 +7,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "plan_report.hpp"
 #include "progress.hpp"
 #include "report.hpp"
 #include "run_folder.hpp"
@@ -85,7 +86,7 @@ int run_train(const Arguments& arguments) {
   tell(job.warnings);
   Trainer trainer(job.model, job.trainer);
   tell(trainer.plan().notes);
-  std::cerr << as_text(job, trainer.plan());
+  std::cerr << overview_text(job, trainer.plan());
   catch_signals();
   folder.begin(settings_json(arguments, job, trainer));
 
@@ -114,7 +115,11 @@ int run_plan(const Arguments& arguments) {
   tell(job.warnings);
   const PlanSummary summary = plan(job.model, job.trainer);
   tell(summary.notes);
-  print(arguments.json ? as_json(summary) : as_text(job, summary));
+  if (!arguments.json) print(overview_text(job, summary) + layers_text(summary));
+  std::vector<SweepPoint> sweep;
+  if (arguments.sweep) sweep = sweep_budgets(job.model, job.trainer, summary);
+  if (arguments.json) print(as_json(summary, sweep));
+  if (!arguments.json && arguments.sweep) print(sweep_text(sweep));
   return 0;
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 namespace overspill::cli {
 namespace {
@@ -41,6 +42,13 @@ const Recipe& recipe_for(const std::string& model) {
   }
   throw std::invalid_argument(fmt::format("--model: there is no model '{}'; choose from {}", model,
                                           fmt::join(names, ", ")));
+}
+
+std::filesystem::path cache_folder() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  const char* home = std::getenv("HOME");
+  if (cache != nullptr && *cache != 0) return std::filesystem::path(cache) / "overspill";
+  return home != nullptr ? std::filesystem::path(home) / ".cache/overspill" : "";
 }
 
 void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
@@ -173,6 +181,7 @@ void set_batches(Job& job, const Arguments& arguments, const Recipe& recipe) {
 Job make_job(const Arguments& arguments) {
   const Recipe& recipe = recipe_for(arguments.model);
   Job job{.model_name = arguments.model, .trainer = arguments.trainer, .fit = arguments.fit};
+  if (!arguments.no_measure) job.trainer.cost_cache = cache_folder();
   open_samples(job, arguments, recipe);
   build_model(job, arguments, recipe);
   set_optimizer(job, arguments, recipe);

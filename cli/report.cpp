@@ -37,6 +37,9 @@ Json plan_object(const PlanSummary& plan) {
           {"download_bytes", plan.download_bytes},
           {"step_flops", plan.step_flops},
           {"predicted_seconds", plan.predicted_seconds},
+          {"recompute_seconds", plan.recompute_seconds},
+          {"copy_delay_seconds", plan.copy_delay_seconds},
+          {"costs", plan.costs},
           {"in_core_seconds", plan.in_core_seconds},
           {"lower_bound_seconds", plan.lower_bound_seconds},
           {"planning_seconds", plan.planning_seconds}};
@@ -46,7 +49,21 @@ std::string percent(double fraction) { return fmt::format("{:.2f}%", 100 * fract
 
 }  // namespace
 
-std::string as_json(const PlanSummary& plan) { return dump(plan_object(plan)); }
+std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& sweep) {
+  Json json = plan_object(plan);
+  for (const LayerPlan& layer : plan.layers) {
+    json["layers"].push_back({{"name", layer.name},
+                              {"kept_bytes", layer.kept_bytes},
+                              {"offloaded_bytes", layer.offloaded_bytes},
+                              {"recomputed_bytes", layer.recomputed_bytes},
+                              {"streamed_state_bytes", layer.streamed_state_bytes}});
+  }
+  for (const SweepPoint& point : sweep) {
+    json["sweep"].push_back({{"device_memory", point.budget},
+                             {"plan", point.plan ? plan_object(*point.plan) : Json()}});
+  }
+  return dump(json);
+}
 
 std::string as_json(const Outcome& outcome) {
   Json metrics;
@@ -120,26 +137,6 @@ std::string settings_json(const Arguments& arguments, const Job& job, const Trai
                {"tile", trainer.plan().tile},
                {"strategy", name_of(options.strategy)}},
               2);
-}
-
-std::string as_text(const Job& job, const PlanSummary& plan) {
-  const std::int64_t batch = job.trainer.batch_size;
-  const auto share =
-      static_cast<double>(plan.device_bytes) / static_cast<double>(plan.in_core_bytes);
-  return fmt::format(
-      "{}, batch {} x {}, {} classes: fits\n"
-      "  device     {}, {:.1f}% of the {} it takes in core; the least that works is {}\n"
-      "  host       {}\n"
-      "  tiles      {} of {} samples\n"
-      "  each step  {} tasks and {} recomputed; uploads {} and downloads {}\n"
-      "  predicted  {} a step, {:.2f} times in core ({})\n",
-      job.model_name, batch, fmt::join(job.model_options.sample_shape, " x "), job.data.classes,
-      format_bytes(plan.device_bytes), 100 * share, format_bytes(plan.in_core_bytes),
-      format_bytes(plan.minimum_device_bytes), format_bytes(plan.host_bytes),
-      (batch + plan.tile - 1) / plan.tile, plan.tile, plan.tasks, plan.recomputed_tasks,
-      format_bytes(plan.upload_bytes), format_bytes(plan.download_bytes),
-      format_duration(plan.predicted_seconds), plan.predicted_seconds / plan.in_core_seconds,
-      plan.costs);
 }
 
 std::string as_text(const Job& job, const Outcome& outcome) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "budget_sweep.hpp"
 #include "job.hpp"
 
 namespace overspill::cli {
@@ -20,7 +21,7 @@ struct Outcome {
 };
 
 // Each JSON result is one object on one line.
-std::string as_json(const PlanSummary& plan);
+std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& sweep);
 std::string as_json(const Outcome& outcome);
 std::string as_json(const PreparedData& prepared);
 std::string as_json(const StepReport& step);
@@ -28,7 +29,6 @@ std::string error_json(const std::string& message);
 /// Everything that decides a run's result, and what is needed to use its weights on new data.
 std::string settings_json(const Arguments& arguments, const Job& job, const Trainer& trainer);
 
-std::string as_text(const Job& job, const PlanSummary& plan);
 std::string as_text(const Job& job, const Outcome& outcome);
 
 }  // namespace overspill::cli

@@ -6,6 +6,9 @@ add_library(overspill_runtime STATIC
   execution/compiler.cpp
   execution/costs.cpp
   execution/executor.cpp
+  execution/machines.cpp
+  execution/measurement.cpp
+  execution/summary.cpp
   graph/graph.cpp
   graph/host_layout.cpp
   graph/tape.cpp
@@ -25,20 +28,24 @@ add_library(overspill_runtime STATIC
   operators/reduction.cpp
   operators/reshape.cpp
   operators/update.cpp
+  training/cost_cache.cpp
   training/data.cpp
   training/engine.cpp
   training/evaluate.cpp
   training/feeder.cpp
   training/fit.cpp
+  training/measured_costs.cpp
   training/state_dict.cpp
   training/step_plans.cpp
   training/trainer.cpp)
 add_library(Overspill::overspill ALIAS overspill_runtime)
+set_source_files_properties(training/measured_costs.cpp PROPERTIES
+  COMPILE_DEFINITIONS OVERSPILL_VERSION="${PROJECT_VERSION}")
 target_compile_features(overspill_runtime PUBLIC cxx_std_20)
 target_include_directories(overspill_runtime PUBLIC include PRIVATE .)
 target_link_libraries(overspill_runtime PRIVATE
   overspill_io overspill_kernels_cpu overspill_scheduler
-  fmt::fmt TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
+  fmt::fmt nlohmann_json::nlohmann_json TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
 
 if(OVERSPILL_HAS_CUDA)
   add_library(overspill_cuda_device OBJECT

@@ -2,6 +2,7 @@ find_package(doctest REQUIRED)
 
 add_library(overspill_test_cases OBJECT
   cli/command_test.cpp
+  cli/plan_test.cpp
   cli/units_test.cpp
   io/data_set_test.cpp
   io/prepare_test.cpp
@@ -18,6 +19,7 @@ add_library(overspill_test_cases OBJECT
   runtime/invariants_test.cpp
   runtime/model_test.cpp
   runtime/trainer_test.cpp
+  scheduler/bound_test.cpp
   scheduler/packer_test.cpp
   scheduler/planner_test.cpp
   scheduler/verifier_test.cpp

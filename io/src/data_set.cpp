@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "files.hpp"
+#include "io/text.hpp"
 #include "listing.hpp"
 #include "shard.hpp"
-#include "text.hpp"
 
 namespace overspill::io {
 namespace {

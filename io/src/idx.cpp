@@ -55,13 +55,17 @@ std::vector<std::uint8_t> IdxReader::read(std::int64_t count) {
   std::vector<std::uint8_t> items = read_bytes(count * item_bytes_);
   done_ += count;
   if (done_ == size_) {
+    const auto require_sound = [&] {
+      int code = Z_OK;
+      gzerror(file_.get(), &code);
+      if (code != Z_OK) refuse(path_, "its compressed data is damaged or cut short");
+    };
+    require_sound();  // From zlib 1.3.2, the next read forgets that the stream ended early.
     // Reading on also makes zlib check the sum at the end of the stream.
     if (gzgetc(file_.get()) != -1) {
       refuse(path_, fmt::format("it holds more than the {} items that its header promises", size_));
     }
-    int code = Z_OK;
-    gzerror(file_.get(), &code);
-    if (code != Z_OK) refuse(path_, "its compressed data is damaged or cut short");
+    require_sound();
   }
   return items;
 }

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "files.hpp"
-#include "text.hpp"
+#include "io/text.hpp"
 
 namespace overspill::io {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "files.hpp"
 #include "idx.hpp"
+#include "io/text.hpp"
 #include "listing.hpp"
 #include "shard.hpp"
-#include "text.hpp"
 
 namespace overspill::io {
 namespace {

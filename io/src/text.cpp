@@ -1,4 +1,4 @@
-#include "text.hpp"
+#include "io/text.hpp"
 
 #include <iconv.h>
 
@@ -44,17 +44,29 @@ std::string_view trimmed(std::string_view text) {
 
 }  // namespace
 
-std::vector<Line> read_entries(const std::filesystem::path& path) {
+std::string read_text(const std::filesystem::path& path) {
   require_file(path);
   if (std::filesystem::file_size(path) > kLargestFile) {
-    refuse(path, "this is neither an HDF5 file nor a list, which has at most 64 MiB");
+    refuse(path, "it is not HDF5, and is past the limit of 64 MiB for text");
   }
   std::ifstream file(path, std::ios::binary);
   std::string text(std::istreambuf_iterator<char>(file), {});
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(path, text);
-  if (text.find('\0') != std::string::npos)
-    refuse(path, "this is binary data, not a list of names");
+  if (text.find('\0') != std::string::npos) refuse(path, "this is binary data, not text");
+  return text;
+}
 
+void replace_text(const std::filesystem::path& path, const std::string& text) {
+  Staged staged(path);
+  std::ofstream file(staged.path(), std::ios::binary);
+  file << text;
+  file.close();
+  if (!file) throw std::runtime_error("cannot write " + path.string());
+  staged.commit();
+}
+
+std::vector<Line> read_entries(const std::filesystem::path& path) {
+  const std::string text = read_text(path);
   std::vector<Line> lines;
   for (std::size_t begin = 0, number = 1; begin < text.size(); ++number) {
     const std::size_t end = std::min(text.find_first_of("\r\n", begin), text.size());
@@ -66,10 +78,9 @@ std::vector<Line> read_entries(const std::filesystem::path& path) {
 }
 
 void write_entries(const std::filesystem::path& path, const std::vector<std::string>& entries) {
-  std::ofstream file(path, std::ios::binary);
-  for (const std::string& entry : entries) file << entry << '\n';
-  file.close();
-  if (!file) throw std::runtime_error("cannot write " + path.string());
+  std::string text;
+  for (const std::string& entry : entries) text += entry + '\n';
+  replace_text(path, text);
 }
 
 }  // namespace overspill::io

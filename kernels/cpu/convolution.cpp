@@ -26,6 +26,14 @@ memory::dims weight_dims(const ConvShape& s) {
   return {s.outputs, s.inputs, s.down.size, s.across.size};
 }
 
+bool is_empty(const memory::desc& desc) {
+#if DNNL_VERSION_MAJOR >= 3
+  return desc.get(true) == nullptr;
+#else
+  return desc.is_zero();
+#endif
+}
+
 Index padded_bytes(const memory::desc& desc) {
   constexpr Index kAlignment = 256;
   return ceil_div(static_cast<Index>(desc.get_size()), kAlignment) * kAlignment;
@@ -97,10 +105,15 @@ struct Reorder {
 
 std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& call,
                                    const memory::desc& theirs) {
-  constexpr Index kFilterBlock = 64;  // A multiple of every block size that oneDNN uses.
+  constexpr Index kFilterBlock = 64;
   const ConvShape& shape = call.shape;
   const Index blocks = shape.outputs / kFilterBlock;
-  const bool divisible = shape.outputs % kFilterBlock == 0 && shape.inputs % kFilterBlock == 0;
+  memory::dims one_block = weight_dims(shape);
+  one_block[0] = kFilterBlock;
+  // oneDNN cuts its layouts only between its own blocks, which may be of 24 filters.
+  const bool divisible = shape.outputs % kFilterBlock == 0 && shape.inputs % kFilterBlock == 0 &&
+                         blocks > 1 &&
+                         !is_empty(theirs.submemory_desc(one_block, {kFilterBlock, 0, 0, 0}, true));
   const Index parts = divisible ? lesser(blocks, thread_count()) : 1;
   dnnl::primitive_attr attributes;
   if (call.accumulate) {

@@ -1,9 +1,12 @@
 #include "devices/cpu_device.hpp"
 
+#include <tbb/info.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <fstream>
 #include <vector>
 
 #include "devices/pages.hpp"
@@ -24,6 +27,16 @@ void paced_copy(std::byte* to, const std::byte* from, std::size_t bytes, double 
         std::chrono::duration<double>(static_cast<double>(done + chunk) / bytes_per_second));
     std::memcpy(to + done, from + done, chunk);
   }
+}
+
+std::string processor() {
+  std::ifstream info("/proc/cpuinfo");
+  std::string model;
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    if (line.starts_with("model") || line.starts_with("cpu family") || line.starts_with("CPU part"))
+      model += line + "; ";
+  }
+  return model + std::to_string(tbb::info::default_concurrency()) + " threads";
 }
 
 class CpuDevice final : public Device {
@@ -81,7 +94,7 @@ class CpuDevice final : public Device {
     for (WorkQueue& stream : queues_) stream.wait_for(stream.pushed());
   }
 
-  Description description_{"cpu", "CPU"};
+  Description description_{"cpu", "CPU", 2, processor()};
   std::optional<double> link_bandwidth_;
   std::unique_ptr<kernels::Launcher> kernels_ = kernels::make_cpu_launcher();
   std::optional<Pages> device_;

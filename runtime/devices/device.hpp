@@ -20,6 +20,7 @@ struct Description {
   std::string name;      ///< "cpu" or "cuda:N".
   std::string hardware;  ///< Such as the card's model.
   int copy_engines = 2;
+  std::string speed_key;           ///< Whatever else the speed of its kernels depends on.
   std::vector<std::string> notes;  ///< What a user should be told. `allocate` may add to them.
 };
 

@@ -44,6 +44,12 @@ std::size_t control_group_room() {
   }
 }
 
+std::size_t usable_host_bytes() {
+  constexpr std::size_t kHostReserve = std::size_t{1} << 30U;
+  const std::size_t available = available_host_bytes();
+  return available - std::min(kHostReserve, available / 4);
+}
+
 int card_index(const std::string& name) {
   constexpr std::string_view kPrefix = "cuda:";
   int index = 0;
@@ -85,14 +91,26 @@ std::size_t available_host_bytes() {
   return std::min(kibibytes ? *kibibytes * 1024 : kUnlimited, control_group_room());
 }
 
+Selection select_absent_card(const TrainerOptions& options, std::size_t card_bytes) {
+  constexpr std::size_t kDriverBytes = std::size_t{768} << 20U;
+  Selection selection{.is_cuda = true,
+                      .device_budget = options.device_memory.value_or(
+                          card_bytes - std::min(kDriverBytes, card_bytes / 4)),
+                      .host_budget = options.host_memory.value_or(usable_host_bytes()),
+                      .budget_is_all_there_is = !options.device_memory};
+  if (selection.device_budget > card_bytes) {
+    selection.notes.push_back(
+        fmt::format("that card has only {}, less than the budget", format_bytes(card_bytes)));
+  }
+  return selection;
+}
+
 Selection select_device(const TrainerOptions& options, Purpose purpose) {
   Selection selection;
   open_device(selection, options, purpose);
   selection.budget_is_all_there_is = !options.device_memory;
 
-  constexpr std::size_t kHostReserve = std::size_t{1} << 30U;
-  const std::size_t available = available_host_bytes();
-  const std::size_t host_room = available - std::min(kHostReserve, available / 4);
+  const std::size_t host_room = usable_host_bytes();
   if (!selection.is_cuda) {
     // Both arenas come out of the same memory.
     const std::size_t device_share =

@@ -26,6 +26,9 @@ enum class Purpose : std::uint8_t {
 
 Selection select_device(const TrainerOptions& options, Purpose purpose);
 
+/// For a card that is only described. Its budget defaults to its memory, less what a driver takes.
+Selection select_absent_card(const TrainerOptions& options, std::size_t card_bytes);
+
 /// What this process can still take without swapping, within its control group's limit.
 std::size_t available_host_bytes();
 

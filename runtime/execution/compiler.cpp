@@ -3,25 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+#include <limits>
 
-#include "scheduler/simulator.hpp"
-
-namespace overspill {
-
-std::string format_bytes(std::size_t bytes) {
-  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
-  std::size_t unit = 0;
-  double size = static_cast<double>(bytes) / 1024;
-  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
-  const int digits = size < 10 ? 2 : 1;
-  const double scale = std::pow(10, digits);
-  return fmt::format("{:.{}f} {}", std::ceil(size * scale) / scale, digits, kUnits[unit]);
-}
-
-namespace execution {
+namespace overspill::execution {
 namespace {
 
 using graph::Program;
@@ -35,8 +19,9 @@ Index smallest_tile(const Program& program) {
   return kernels::ceil_div(program.batch, std::max<Index>(kMostTasks / nodes, 1));
 }
 
-TiledProgram tile_with_costs(const Program& program, Index tile, const Machine& machine) {
-  TiledProgram tiled = graph::cut_into_tiles(program, program.batch, tile);
+TiledProgram tile_with_costs(const Program& program, Index tile, const Machine& machine,
+                             graph::Order order = graph::Order::mixed) {
+  TiledProgram tiled = graph::cut_into_tiles(program, program.batch, tile, order);
   assign_costs(tiled, program, machine);
   return tiled;
 }
@@ -84,32 +69,59 @@ void require_device_budget(const Program& program, const Target& target) {
       BudgetError::Memory::device, floor.bytes);
 }
 
+/// A choice must be predicted to gain this much to displace an earlier, simpler one.
+constexpr double kWorthwhile = 0.995;
+
+struct Arrangement {
+  TiledProgram tiled;
+  double seconds = std::numeric_limits<double>::infinity();
+};
+
+/// The order of tasks that is predicted to be fastest at one tile size. Another order is tried only
+/// where weights are heavy enough to make it matter. If there is no other, the time is left out
+/// unless it is `wanted`.
+Arrangement best_order(const Program& program, Index tile, const Machine& machine,
+                       const scheduler::Request& request, bool wanted) {
+  Arrangement best{tile_with_costs(program, tile, machine)};
+  std::size_t state_bytes = 0;
+  for (const scheduler::Value& value : best.tiled.graph.values) {
+    state_bytes += value.role == scheduler::Role::state ? value.bytes : 0;
+  }
+  const bool matters = tile < program.batch && state_bytes > request.device_bytes / 4;
+  if (matters || wanted) best.seconds = scheduler::estimate_seconds(best.tiled.graph, request);
+  if (!matters) return best;
+  const std::vector<scheduler::TaskId> mixed = best.tiled.graph.barriers;
+  for (const graph::Order order : {graph::Order::by_tile, graph::Order::by_layer}) {
+    TiledProgram other = tile_with_costs(program, tile, machine, order);
+    if (other.graph.barriers == mixed) continue;
+    const double seconds = scheduler::estimate_seconds(other.graph, request);
+    if (seconds < kWorthwhile * best.seconds) best = {std::move(other), seconds};
+  }
+  return best;
+}
+
 /// Halves the tile while that is predicted to pay. Only the device budget and the reference costs
 /// have a say, so the same command gets the same rounding on every run.
 Index choose_tile(const Program& program, const Target& target) {
   const Index least = smallest_tile(program);
   const Machine& machine = target.reference;
-  const auto halve = [&](Index tile) { return smaller_tile(program, tile); };
+  const scheduler::Request request{.device_bytes = target.device_budget, .link = machine.link};
   Index tile = program.batch;
-  while (tile > least && tile > graph::largest_tile(program)) tile = halve(tile);
-  const TiledProgram whole = tile_with_costs(program, tile, machine);
-  if (scheduler::plan_in_core(whole.graph, machine.link).device_bytes <= target.device_budget) {
-    return tile;
-  }
+  while (tile > least && tile > graph::largest_tile(program)) tile = smaller_tile(program, tile);
+  if (scheduler::fits_in_core(tile_with_costs(program, tile, machine).graph, request)) return tile;
 
   // A task that fills most of the budget leaves no room for copies to overlap it.
-  while (tile > least && floor_at(program, tile).bytes > target.device_budget / 2)
-    tile = halve(tile);
+  while (tile > least && floor_at(program, tile).bytes > target.device_budget / 3) {
+    tile = smaller_tile(program, tile);
+  }
   const auto seconds_at = [&](Index size) {
-    const TiledProgram tiled = tile_with_costs(program, size, machine);
-    return scheduler::estimate_seconds(
-        tiled.graph, {.device_bytes = target.device_budget, .link = machine.link});
+    return best_order(program, size, machine, request, true).seconds;
   };
-  constexpr double kWorthwhile = 0.98;
-  for (double best = tile > least ? seconds_at(tile) : 0; tile > least; tile = halve(tile)) {
-    const double seconds = seconds_at(halve(tile));
+  for (double best = tile > least ? seconds_at(tile) : 0; tile > least;) {
+    const double seconds = seconds_at(smaller_tile(program, tile));
     if (seconds > kWorthwhile * best) break;
     best = seconds;
+    tile = smaller_tile(program, tile);
   }
   return tile;
 }
@@ -124,37 +136,15 @@ CompiledStep compile(Program program, const Target& target) {
   require_device_budget(program, target);
   const Index tile = target.tile ? tightest_tile(program, target) : choose_tile(program, target);
   TiledProgram tiled = tile_with_costs(program, tile, target.machine);
-  scheduler::Plan plan = scheduler::make_plan(
-      tiled.graph,
-      {target.device_budget, target.host_budget, target.machine.link, target.strategy});
+  if (!scheduler::fits_in_core(tiled.graph, target.request())) {
+    tiled = best_order(program, tile, target.machine, target.request(), false).tiled;
+  }
+  scheduler::Plan plan = scheduler::make_plan(tiled.graph, target.request());
   return {std::move(program), std::move(tiled), tile, std::move(plan)};
 }
 
-PlanSummary summarize(const CompiledStep& step, const Target& target) {
-  const scheduler::Link& link = target.machine.link;
-  const scheduler::TaskGraph& tasks = step.tiled.graph;
-  const scheduler::Prediction prediction = scheduler::simulate(tasks, step.plan, link);
-  const TiledProgram whole =
-      tile_with_costs(step.program, target.tile ? step.tile : step.program.batch, target.machine);
-  const scheduler::Plan in_core = scheduler::plan_in_core(whole.graph, link);
-  double flops = 0;
-  for (const auto& instance : step.tiled.instances) flops += task_flops(step.program, instance);
-  return {.device_bytes = step.plan.device_bytes,
-          .host_bytes = step.plan.host_bytes,
-          .peak_live_bytes = step.plan.peak_live_bytes,
-          .in_core_bytes = in_core.device_bytes,
-          .minimum_device_bytes = floor_at(step.program, tightest_tile(step.program, target)).bytes,
-          .tile = step.tile,
-          .tasks = tasks.tasks.size(),
-          .recomputed_tasks = prediction.recomputed_tasks,
-          .upload_bytes = prediction.upload_bytes,
-          .download_bytes = prediction.download_bytes,
-          .step_flops = flops,
-          .predicted_seconds = prediction.seconds,
-          .in_core_seconds = scheduler::simulate(whole.graph, in_core, link).seconds,
-          .lower_bound_seconds = scheduler::lower_bound_seconds(tasks, link),
-          .costs = target.machine.name};
+std::size_t least_device_bytes(const Program& program, const Target& target) {
+  return floor_at(program, tightest_tile(program, target)).bytes;
 }
 
-}  // namespace execution
-}  // namespace overspill
+}  // namespace overspill::execution

@@ -25,7 +25,11 @@ struct Target {
   std::optional<Index> tile;            ///< Chosen if empty.
   scheduler::Strategy strategy = scheduler::Strategy::automatic;
   Machine reference;  ///< Its costs choose the tile.
-  Machine machine;    ///< Its costs shape the schedule.
+  Machine machine;    ///< Its costs shape the order and the schedule.
+
+  [[nodiscard]] scheduler::Request request() const {
+    return {device_budget, host_budget, machine.link, strategy};
+  }
 };
 
 /// Tiles, plans and verifies a program. Throws BudgetError if the device budget is too small.
@@ -35,6 +39,7 @@ CompiledStep compile(graph::Program program, const Target& target);
 /// The next smaller tile worth trying, or `tile` itself if there is none.
 Index smaller_tile(const graph::Program& program, Index tile);
 
-PlanSummary summarize(const CompiledStep& step, const Target& target);
+/// The least device budget, at the target's tile or else at any.
+std::size_t least_device_bytes(const graph::Program& program, const Target& target);
 
 }  // namespace overspill::execution

@@ -1,22 +1,40 @@
 #include "execution/costs.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace overspill::execution {
-
-Machine reference_machine(bool cuda) {
-  if (cuda) return {"an RTX 2080, estimated", 7e12, 380e9, 10e-6, {12e9, 10e-6}};
-  return {"two CPU cores, estimated", 130e9, 30e9, 20e-6, {6e9, 20e-6}};
-}
 
 double task_flops(const graph::Program& program, const graph::Instance& instance) {
   return program.nodes[instance.node].flops_per_sample * static_cast<double>(instance.samples);
 }
 
-void assign_costs(graph::TiledProgram& tiled, const graph::Program& program,
+std::string signature(const graph::Program& program, const graph::Instance& instance) {
+  const graph::Node& node = program.nodes[instance.node];
+  std::string text = fmt::format("{} {}", node.name, task_flops(program, instance));
+  for (const auto* slots : {&node.reads, &node.writes, &node.updates}) {
+    for (const graph::SlotId id : *slots) {
+      const graph::Slot& slot = program.slots[id];
+      text += fmt::format(" {}x{}", slot.tiled ? instance.samples : 1, slot.bytes());
+    }
+  }
+  return text;
+}
+
+bool assign_costs(graph::TiledProgram& tiled, const graph::Program& program,
                   const Machine& machine) {
+  bool all_measured = true;
   for (std::size_t id = 0; id < tiled.instances.size(); ++id) {
     scheduler::Task& task = tiled.graph.tasks[id];
+    if (!machine.measured.empty()) {
+      const auto found = machine.measured.find(signature(program, tiled.instances[id]));
+      if (found != machine.measured.end()) {
+        task.seconds = found->second;
+        continue;
+      }
+    }
+    all_measured = false;
     std::size_t bytes = 0;
     for (const auto value : task.operands()) bytes += tiled.graph.values[value].bytes;
     for (const auto value : task.updates) bytes += tiled.graph.values[value].bytes;
@@ -24,6 +42,7 @@ void assign_costs(graph::TiledProgram& tiled, const graph::Program& program,
                    std::max(task_flops(program, tiled.instances[id]) / machine.flops_per_second,
                             static_cast<double>(bytes) / machine.bytes_per_second);
   }
+  return all_measured;
 }
 
 }  // namespace overspill::execution

@@ -49,8 +49,7 @@ class EventPool {
 Executor::Executor(devices::Device& device, std::size_t device_bytes, std::size_t host_bytes)
     : device_(device), arenas_(device.allocate(device_bytes, host_bytes)) {}
 
-void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs,
-                   std::size_t input_shift) {
+void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed) {
   require_whole_state();
   if (active_ != &step) {
     bring_state_home();
@@ -58,6 +57,10 @@ void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs,
     move_residents(Stream::upload);
   }
   broken_ = true;
+  if (!step.plan.carried.empty() && !(carried_ready_ && feed.announced)) {
+    upload_carried(feed.shift, carried_in_spare_);
+    device_.synchronize();
+  }
   EventPool events(step.plan);
   for (std::size_t id = 0; id < step.plan.instructions.size(); ++id) {
     const scheduler::Instruction& instruction = step.plan.instructions[id];
@@ -68,14 +71,26 @@ void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs,
       launch(step, instruction, inputs);
     } else {
       const scheduler::Value& value = step.tiled.graph.values[instruction.subject];
-      const std::size_t shift = value.role == scheduler::Role::input ? input_shift : 0;
+      const std::size_t shift = value.role == scheduler::Role::input ? feed.shift : 0;
       device_.copy(stream, instruction.device_offsets[0], instruction.host_offset + shift,
                    value.bytes);
     }
     if (events.is_awaited(id)) device_.record(stream, events.for_record(id));
   }
+  const std::optional<std::size_t> next =
+      feed.next && !step.plan.carried.empty() ? feed.next() : std::nullopt;
+  carried_ready_ = next.has_value();
+  if (next) upload_carried(*next, carried_in_spare_ = !carried_in_spare_);
   device_.synchronize();
   broken_ = false;
+}
+
+void Executor::upload_carried(std::size_t shift, bool into_spare) {
+  for (const scheduler::Carried& carried : active_->plan.carried) {
+    const scheduler::Value& value = active_->tiled.graph.values[carried.value];
+    device_.copy(Stream::upload, into_spare ? carried.spare_offset : carried.device_offset,
+                 value.host_offset + shift, value.bytes);
+  }
 }
 
 void Executor::require_whole_state() const {
@@ -86,6 +101,7 @@ void Executor::bring_state_home() {
   require_whole_state();
   if (active_ != nullptr) move_residents(Stream::download);
   active_ = nullptr;
+  carried_ready_ = false;
 }
 
 void Executor::move_residents(Stream direction) {
@@ -99,7 +115,10 @@ void Executor::move_residents(Stream direction) {
 void Executor::launch(const CompiledStep& step, const scheduler::Instruction& instruction,
                       const graph::StepInputs& inputs) {
   addresses_.clear();
-  for (const std::size_t offset : instruction.device_offsets) {
+  for (std::size_t offset : instruction.device_offsets) {
+    for (const scheduler::Carried& carried : step.plan.carried) {
+      if (carried_in_spare_ && offset == carried.device_offset) offset = carried.spare_offset;
+    }
     addresses_.push_back(arenas_.device + offset);
   }
   const auto scratch =

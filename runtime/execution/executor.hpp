@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "devices/device.hpp"
 #include "execution/compiler.hpp"
 
@@ -13,15 +16,25 @@ class Executor {
 
   [[nodiscard]] std::byte* host() const { return arenas_.host; }
 
-  /// Runs one step to its end, reading inputs `input_shift` bytes after their slots. `step` must
-  /// outlive the next call of `run` or `bring_state_home`.
-  void run(const CompiledStep& step, const graph::StepInputs& inputs, std::size_t input_shift);
+  /// Where a step's batch lies, as bytes after the input slots.
+  struct Feed {
+    std::size_t shift = 0;
+    /// Whether this is the batch that the last run's `next` announced, unchanged.
+    bool announced = false;
+    /// Called once the step is queued. It may wait for the next batch, and returns its shift if
+    /// that batch will run on the same plan, so that its upload can start during this step.
+    std::function<std::optional<std::size_t>()> next;
+  };
+
+  /// Runs one step to its end. `step` must outlive the next call of `run` or `bring_state_home`.
+  void run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed);
 
   /// Makes the host slots the only home of all state, so that it can be read or changed there.
   void bring_state_home();
 
  private:
   void require_whole_state() const;
+  void upload_carried(std::size_t shift, bool into_spare);
   void move_residents(devices::Stream direction);
   void launch(const CompiledStep& step, const scheduler::Instruction& instruction,
               const graph::StepInputs& inputs);
@@ -29,7 +42,9 @@ class Executor {
   devices::Device& device_;
   devices::Arenas arenas_;
   const CompiledStep* active_ = nullptr;  ///< The step whose residents are on the device.
-  bool broken_ = false;  ///< A step failed part-way, so the state is that of no step.
+  bool broken_ = false;            ///< A step failed part-way, so the state is that of no step.
+  bool carried_ready_ = false;     ///< The active step's carried inputs hold the announced batch.
+  bool carried_in_spare_ = false;  ///< Which of their two blocks is the current one.
   std::vector<std::byte*> addresses_;
 };
 

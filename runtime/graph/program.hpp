@@ -21,6 +21,7 @@ struct Slot {
   Index elements = 0;  ///< For each sample if tiled, and so are the bytes.
   Index element_bytes = kernels::kFloatBytes;
   bool tiled = false;
+  bool holds_indices = false;
   scheduler::Role role = scheduler::Role::transient;
   std::size_t host_offset = 0;
 
@@ -78,7 +79,8 @@ struct Program {
   Index batch = 0;
   std::vector<Slot> slots;
   std::vector<Node> nodes;
-  std::size_t slot_bytes = 0;  ///< Of the host arena.
+  std::size_t forward_nodes = 0;  ///< Those before the loss.
+  std::size_t slot_bytes = 0;     ///< Of the host arena.
 };
 
 }  // namespace overspill::graph

@@ -34,6 +34,7 @@ Program Tape::training(const Graph& graph, const HostLayout& layout, Index batch
   const TensorType& output = graph.tensors[graph.output.value()].type;
   const SlotId labels = tape.add_slot({.elements = output.rows(),
                                        .tiled = true,
+                                       .holds_indices = true,
                                        .role = Role::input,
                                        .host_offset = layout.labels});
   const SlotId loss =
@@ -58,8 +59,12 @@ SlotId Tape::add_slot(const Slot& slot) {
   return program_.slots.size() - 1;
 }
 
-SlotId Tape::tiled(Index elements_per_sample, Index element_bytes) {
-  return add_slot({.elements = elements_per_sample, .element_bytes = element_bytes, .tiled = true});
+SlotId Tape::tiled(Index elements_per_sample) {
+  return add_slot({.elements = elements_per_sample, .tiled = true});
+}
+
+SlotId Tape::tiled_indices(Index elements_per_sample, Index element_bytes) {
+  return add_slot({elements_per_sample, element_bytes, true, true});
 }
 
 SlotId Tape::shared(Index elements) { return add_slot({.elements = elements}); }
@@ -108,11 +113,12 @@ SlotId Tape::run_forward() {
 
   std::vector<SlotId> slot_of(graph_.tensors.size());
   for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
-    slot_of[graph_.inputs[i]] =
-        add_slot({.elements = graph_.tensors[graph_.inputs[i]].type.elements(),
-                  .tiled = true,
-                  .role = Role::input,
-                  .host_offset = layout_.inputs[i]});
+    const TensorType& type = graph_.tensors[graph_.inputs[i]].type;
+    slot_of[graph_.inputs[i]] = add_slot({.elements = type.elements(),
+                                          .tiled = true,
+                                          .holds_indices = type.data_type == DataType::int32,
+                                          .role = Role::input,
+                                          .host_offset = layout_.inputs[i]});
   }
   for (std::size_t id = 0; id <= output; ++id) {
     const TensorNode& tensor = graph_.tensors[id];
@@ -130,6 +136,7 @@ SlotId Tape::run_forward() {
           std::any_of(operands.begin(), operands.end(), [&](SlotId slot) { return wanted_[slot]; });
     }
   }
+  program_.forward_nodes = program_.nodes.size();
   return slot_of[output];
 }
 

@@ -27,7 +27,8 @@ class Tape {
   [[nodiscard]] Index elements(SlotId slot) const { return program_.slots[slot].elements; }
   [[nodiscard]] bool is_tiled(SlotId slot) const { return program_.slots[slot].tiled; }
 
-  SlotId tiled(Index elements_per_sample, Index element_bytes = kernels::kFloatBytes);
+  SlotId tiled(Index elements_per_sample);
+  SlotId tiled_indices(Index elements_per_sample, Index element_bytes);
   SlotId shared(Index elements);
   /// A new slot of the same size and kind.
   SlotId like(SlotId slot);

@@ -17,13 +17,14 @@ struct Segment {
 /// Which of a segment's tiles a node runs with.
 enum class Turn : std::uint8_t { each, first, last };
 
-struct Order {
+struct Sequence {
   std::vector<Segment> segments;
   std::vector<Turn> turns;  ///< By node.
 };
 
-Order order_nodes(const Program& program, Index samples) {
-  Order order{.segments = {{}}};
+/// A node is heavy, and runs by layer, if its weights outweigh the activations of `samples`.
+Sequence order_nodes(const Program& program, Index samples, bool allow_heavy) {
+  Sequence order{.segments = {{}}};
   std::set<SlotId> unfinished;  // Shared slots that are whole only after the segment's last tile.
   bool after_heavy = false;
   for (std::size_t id = 0; id < program.nodes.size(); ++id) {
@@ -41,7 +42,7 @@ Order order_nodes(const Program& program, Index samples) {
     Turn turn = blocked || !node.updates.empty() ? Turn::last : Turn::first;
     if (batch_bytes > 0) {
       turn = Turn::each;
-      const bool heavy = shared_bytes > batch_bytes;
+      const bool heavy = allow_heavy && shared_bytes > batch_bytes;
       if (blocked || heavy || after_heavy) {
         order.segments.push_back({id, id});
         unfinished.clear();
@@ -73,9 +74,11 @@ class Instantiator {
     }
   }
 
-  TiledProgram run() && {
-    const Order order = order_nodes(program_, samples_);
+  TiledProgram run(Order kind) && {
+    const Sequence order =
+        order_nodes(program_, kind == Order::by_layer ? tile_ : samples_, kind != Order::by_tile);
     for (const Segment& segment : order.segments) {
+      result_.graph.barriers.push_back(result_.graph.tasks.size());
       for (Index first = 0; first < samples_; first += tile_) {
         for (std::size_t node = segment.begin; node < segment.end; ++node) {
           const Turn turn = order.turns[node];
@@ -122,8 +125,8 @@ class Instantiator {
 
 }  // namespace
 
-TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile) {
-  return Instantiator(program, samples, tile).run();
+TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile, Order order) {
+  return Instantiator(program, samples, tile).run(order);
 }
 
 Index largest_tile(const Program& program) {

@@ -20,10 +20,16 @@ struct TiledProgram {
   std::vector<Instance> instances;  ///< By task.
 };
 
-/// Cuts the first `samples` samples into tiles of `tile`, the last perhaps shorter. Between
-/// barriers tasks run tile by tile, except that a node whose weights outweigh the batch's
-/// activations runs on every tile before the next node starts.
-TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile);
+/// How tasks run between barriers. Sums keep the order of tiles in each, so it changes no bit.
+enum class Order : std::uint8_t {
+  mixed,     ///< By tile, but by layer where a node's weights outweigh the batch's activations.
+  by_tile,   ///< A tile passes through every node before the next tile starts.
+  by_layer,  ///< By layer also where weights outweigh just one tile's activations.
+};
+
+/// Cuts the first `samples` samples into tiles of `tile`, the last perhaps shorter.
+TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile,
+                            Order order = Order::mixed);
 
 /// The largest tile whose tensors all stay within kMostElements.
 Index largest_tile(const Program& program);

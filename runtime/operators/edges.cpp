@@ -26,8 +26,8 @@ struct EdgeFeatures {
   }
 
   void backward(Tape& tape, SlotId x, SlotId neighbours, SlotId dy) const {
-    const SlotId starts = tape.tiled(clouds * (points + 1), sizeof(int32_t));
-    const SlotId edges = tape.tiled(clouds * points * k, sizeof(int32_t));
+    const SlotId starts = tape.tiled_indices(clouds * (points + 1), sizeof(int32_t));
+    const SlotId edges = tape.tiled_indices(clouds * points * k, sizeof(int32_t));
     tape.emit({.name = "reverse neighbours",
                .reads = {neighbours},
                .writes = {starts, edges},
@@ -69,7 +69,7 @@ Tensor nearest_neighbours(const Tensor& x, std::int64_t k, std::int64_t first_ch
                   "does not have the channels that it is to compare");
   const TensorType indices{{clouds, points, k}, Layout::contiguous, DataType::int32};
   return Access::apply({x}, indices, [=](Tape& tape, const Operands& in) -> Forward {
-    const SlotId y = tape.tiled(indices.elements(), sizeof(int32_t));
+    const SlotId y = tape.tiled_indices(indices.elements(), sizeof(int32_t));
     tape.emit({.name = "nearest_neighbours",
                .reads = in,
                .writes = {y},

@@ -30,7 +30,7 @@ Tensor max_pool2d(const Tensor& x, const PoolOptions& options) {
   const TensorType pooled{{images, channels, down.output, across.output}, type.layout};
   return Access::apply({x}, pooled, [=](Tape& tape, const Operands& in) -> Forward {
     const SlotId y = tape.tiled(pooled.elements());
-    const SlotId winner = tape.tiled(pooled.elements(), 1);
+    const SlotId winner = tape.tiled_indices(pooled.elements(), 1);
     tape.emit(
         {.name = "max_pool2d", .reads = in, .writes = {y, winner}, .run = [=](const Binding& b) {
            b.launch(kernels::MaxPool{b[in[0]], b[y], b.as<std::uint8_t>(winner), b.samples * images,

@@ -54,7 +54,7 @@ Tensor max_over(const Tensor& x, int axis) {
   const Axis a = reduction.axis;
   return Access::apply({x}, reduction.result, [=](Tape& tape, const Operands& in) -> Forward {
     const SlotId y = tape.tiled(a.groups * a.columns);
-    const SlotId winner = tape.tiled(a.groups * a.columns, sizeof(std::int32_t));
+    const SlotId winner = tape.tiled_indices(a.groups * a.columns, sizeof(std::int32_t));
     tape.emit({.name = "max", .reads = in, .writes = {y, winner}, .run = [=](const Binding& b) {
                  b.launch(kernels::MaxRows{b[in[0]], b[y], b.as<std::int32_t>(winner),
                                            b.samples * a.groups, a.group, a.columns});

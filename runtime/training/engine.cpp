@@ -25,7 +25,7 @@ execution::Executor allocate(devices::Device& device, const PlanSummary& plan) {
 
 Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selection selection)
     : options_(options),
-      plans_(model, options, selection),
+      plans_(model, options, selection, devices::Purpose::train),
       device_(std::move(selection.device)),
       executor_(allocate(*device_, plans_.summary())),
       state_(plans_.graph(), plans_.layout(), executor_.host()),
@@ -57,15 +57,22 @@ std::span<std::int32_t> Engine::label_slot(int bank) const {
       static_cast<std::size_t>(options_.batch_size * output().rows())};
 }
 
-double Engine::train(int bank, Index samples, double learning_rate) {
+double Engine::train(const Batch& batch, double learning_rate,
+                     const std::function<std::optional<Batch>()>& next) {
   if (!(learning_rate >= 0) || !std::isfinite(learning_rate)) {
     throw std::invalid_argument(
         fmt::format("the learning rate must be 0 or more, not {}", learning_rate));
   }
-  executor_.run(plans_.training(samples),
+  const std::size_t bank_bytes = plans_.layout().bank_bytes;
+  const auto next_shift = [&]() -> std::optional<std::size_t> {
+    const std::optional<Batch> following = next ? next() : std::nullopt;
+    if (!following || following->samples != batch.samples) return std::nullopt;
+    return following->bank * bank_bytes;
+  };
+  executor_.run(plans_.training(batch.samples),
                 {steps_done_ + 1, options_.seed, learning_rate, options_.momentum,
                  options_.weight_decay, options_.label_smoothing},
-                bank * plans_.layout().bank_bytes);
+                {batch.bank * bank_bytes, batch.announced, next_shift});
   ++steps_done_;
   state_.count_step();
   return *reinterpret_cast<const float*>(executor_.host() + plans_.layout().loss);
@@ -77,7 +84,7 @@ std::span<const float> Engine::infer(int bank, Index samples) {
     const std::span<std::byte> padding = slot.subspan(slot.size() / options_.batch_size * samples);
     std::fill(padding.begin(), padding.end(), std::byte{0});
   }
-  executor_.run(plans_.evaluation(), {}, bank * plans_.layout().bank_bytes);
+  executor_.run(plans_.evaluation(), {}, {bank * plans_.layout().bank_bytes});
   return {reinterpret_cast<const float*>(executor_.host() + plans_.layout().logits),
           static_cast<std::size_t>(samples * output().elements())};
 }

@@ -28,8 +28,16 @@ class Engine {
 
   /// Plans a batch size now, so that no later step can fail for want of memory.
   void prepare(Index samples) { plans_.training(samples); }
-  /// Steps on the first `samples` of a bank, whose labels must be in range. Returns the loss.
-  double train(int bank, Index samples, double learning_rate);
+  /// Samples at the start of a bank.
+  struct Batch {
+    int bank = 0;
+    Index samples = 0;
+    bool announced = false;  ///< It is what the step before was told would come next.
+  };
+  /// Steps on a batch whose labels are in range, and returns the loss. `next` is called while the
+  /// step runs, and may wait for the following batch.
+  double train(const Batch& batch, double learning_rate,
+               const std::function<std::optional<Batch>()>& next = {});
   /// The logits of the first `samples` of a bank, valid until the next run.
   std::span<const float> infer(int bank, Index samples);
 

@@ -43,6 +43,23 @@ void Feeder::request(std::vector<std::int64_t> indices, std::uint64_t key) {
   });
 }
 
+Feeder::Batch Feeder::take() {
+  Batch batch = std::exchange(pending_, {}).get();
+  batch.announced = std::exchange(peeked_, false);
+  return batch;
+}
+
+std::optional<Feeder::Batch> Feeder::peek() {
+  if (!pending_.valid()) return std::nullopt;
+  try {
+    const Batch batch = pending_.get();
+    peeked_ = true;
+    return batch;
+  } catch (...) {
+    return std::nullopt;  // `take` throws it, once the running step has ended.
+  }
+}
+
 void Feeder::fill(int bank, const std::vector<std::int64_t>& indices, std::uint64_t key) {
   const std::size_t floats = graph::element_count(shape_);
   const graph::TensorType& output = engine_.output();

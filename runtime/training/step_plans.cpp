@@ -8,7 +8,10 @@
 #include <limits>
 #include <utility>
 
+#include "execution/summary.hpp"
 #include "graph/tape.hpp"
+#include "scheduler/simulator.hpp"
+#include "training/measured_costs.hpp"
 
 namespace overspill {
 namespace training {
@@ -46,10 +49,15 @@ int moment_count(const TrainerOptions& options) {
 }
 
 execution::Target make_target(const TrainerOptions& options, const devices::Selection& selection) {
-  execution::Target target{.device_budget = selection.device_budget,
-                           .host_budget = selection.host_budget,
-                           .tile = options.tile,
-                           .reference = execution::reference_machine(selection.is_cuda)};
+  execution::Target target{
+      .device_budget = selection.device_budget,
+      .host_budget = selection.host_budget,
+      .tile = options.tile,
+      .reference = options.machine.empty()
+                       ? execution::reference_machine(
+                             selection.is_cuda,
+                             selection.device ? selection.device->description().hardware : "")
+                       : execution::named_machine(options.machine)};
   if (options.strategy == Strategy::offload) target.strategy = scheduler::Strategy::offload;
   if (options.strategy == Strategy::recompute) target.strategy = scheduler::Strategy::recompute;
   target.machine = target.reference;
@@ -62,48 +70,96 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
 }  // namespace
 
 StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
-                     const devices::Selection& selection)
+                     const devices::Selection& selection, devices::Purpose purpose)
     : graph_(checked(model, options)),
       optimizer_(options.optimizer),
       layout_(graph_, options.batch_size, moment_count(options)),
       target_(make_target(options, selection)) {
-  const auto start = std::chrono::steady_clock::now();
-  const execution::Target asked = target_;
-  std::size_t least_host = std::numeric_limits<std::size_t>::max();
-  // Smaller tiles leave more room to recompute in, and so can need less of the host.
-  for (int attempt = 0;; ++attempt) {
-    compile_announced(options);
-    least_host = std::min(least_host, summary_.host_bytes);
-    if (least_host <= asked.host_budget) break;
-    const Index smaller = execution::smaller_tile(full().program, full().tile);
-    if (options.tile || smaller == full().tile || attempt == kMostRetilings)
-      refuse_host(least_host);
-    target_.tile = smaller;
+  if (purpose == devices::Purpose::train && !options.machine.empty()) {
+    throw std::invalid_argument("a machine can be named for a plan, but not for training");
   }
-  const PlanSummary arenas = std::exchange(summary_, execution::summarize(full(), asked));
-  target_.device_budget = summary_.device_bytes = arenas.device_bytes;
-  target_.host_budget = summary_.host_bytes = arenas.host_bytes;
+  const auto start = std::chrono::steady_clock::now();
+  fit_host_budget(options);
+  if (!options.cost_cache.empty() && selection.device) {
+    use_measured_costs(options, selection, purpose);
+  }
+  execution::Target asked = target_;
+  asked.tile = options.tile;
+  summary_ = execution::summarize(full(), asked);
+  for (const execution::CompiledStep* step : all_steps()) {
+    summary_.device_bytes = std::max(summary_.device_bytes, step->plan.device_bytes);
+    summary_.host_bytes = std::max(summary_.host_bytes, step->plan.host_bytes);
+  }
+  target_.device_budget = summary_.device_bytes;
+  target_.host_budget = summary_.host_bytes;
   summary_.notes = selection.notes;
   summary_.planning_seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+std::vector<const execution::CompiledStep*> StepPlans::all_steps() const {
+  std::vector<const execution::CompiledStep*> steps{&evaluation_};
+  for (const auto& entry : training_) steps.push_back(&entry.second);
+  return steps;
+}
+
 void StepPlans::compile_announced(const TrainerOptions& options) {
   training_.clear();
-  summary_ = {};
-  const auto compile = [&](graph::Program program) {
-    execution::CompiledStep step = execution::compile(std::move(program), target_);
-    target_.tile = target_.tile.value_or(step.tile);
-    summary_.device_bytes = std::max(summary_.device_bytes, step.plan.device_bytes);
-    summary_.host_bytes = std::max(summary_.host_bytes, step.plan.host_bytes);
-    return step;
-  };
-  for (const Index samples :
-       {options.batch_size, options.last_batch_size.value_or(options.batch_size)}) {
-    if (training_.contains(samples)) continue;
-    training_[samples] = compile(graph::Tape::training(graph_, layout_, samples, optimizer_));
+  training_[options.batch_size] = execution::compile(
+      graph::Tape::training(graph_, layout_, options.batch_size, optimizer_), target_);
+  target_.tile = full().tile;
+
+  const Index last = options.last_batch_size.value_or(options.batch_size);
+  if (!training_.contains(last)) {
+    training_[last] =
+        execution::compile(graph::Tape::training(graph_, layout_, last, optimizer_), target_);
   }
-  evaluation_ = compile(graph::Tape::evaluation(graph_, layout_, options.batch_size));
+  evaluation_ =
+      execution::compile(graph::Tape::evaluation(graph_, layout_, options.batch_size), target_);
+}
+
+void StepPlans::fit_host_budget(const TrainerOptions& options) {
+  std::size_t least = std::numeric_limits<std::size_t>::max();
+  // Smaller tiles leave more room to recompute in, and so can need less of the host.
+  for (int attempt = 0;; ++attempt) {
+    compile_announced(options);
+    std::size_t needed = 0;
+    for (const execution::CompiledStep* step : all_steps())
+      needed = std::max(needed, step->plan.host_bytes);
+    if (needed <= target_.host_budget) return;
+    least = std::min(least, needed);
+    const Index smaller = execution::smaller_tile(full().program, full().tile);
+    if (options.tile || smaller == full().tile || attempt == kMostRetilings) refuse_host(least);
+    target_.tile = smaller;
+  }
+}
+
+void StepPlans::use_measured_costs(const TrainerOptions& options,
+                                   const devices::Selection& selection, devices::Purpose purpose) {
+  execution::CompiledStep& step = training_.rbegin()->second;
+  const bool moves_activations =
+      std::any_of(step.plan.instructions.begin(), step.plan.instructions.end(),
+                  [&](const scheduler::Instruction& i) {
+                    return i.queue == scheduler::Queue::download &&
+                           step.tiled.graph.values[i.subject].role != scheduler::Role::output;
+                  });
+  const auto runs = std::count_if(
+      step.plan.instructions.begin(), step.plan.instructions.end(),
+      [](const scheduler::Instruction& i) { return i.queue == scheduler::Queue::compute; });
+  // Costs cannot change a plan that keeps everything, so they are not worth a wait there.
+  const bool in_core = !moves_activations && runs == std::ssize(step.tiled.graph.tasks);
+  const auto machine = measured_machine(options, selection, step, target_.machine,
+                                        purpose == devices::Purpose::train && !in_core);
+  if (!machine) return;
+  target_.machine = *machine;
+  execution::assign_costs(step.tiled, step.program, *machine);
+  if (in_core) return;
+  execution::CompiledStep better = execution::compile(step.program, target_);
+  const auto seconds = [&](const execution::CompiledStep& one) {
+    return scheduler::simulate(one.tiled.graph, one.plan, machine->link).seconds;
+  };
+  if (better.plan.host_bytes <= target_.host_budget && seconds(better) < seconds(step))
+    step = std::move(better);
 }
 
 void StepPlans::refuse_host(std::size_t least) const {
@@ -129,9 +185,12 @@ const execution::CompiledStep& StepPlans::training(Index samples) {
 }  // namespace training
 
 PlanSummary plan(const Model& model, const TrainerOptions& options) {
-  return training::StepPlans(model, options,
-                             devices::select_device(options, devices::Purpose::plan))
-      .summary();
+  const devices::Selection selection =
+      options.machine.empty()
+          ? devices::select_device(options, devices::Purpose::plan)
+          : devices::select_absent_card(options,
+                                        execution::named_machine(options.machine).memory_bytes);
+  return training::StepPlans(model, options, selection, devices::Purpose::plan).summary();
 }
 
 }  // namespace overspill

@@ -14,7 +14,8 @@ using graph::Index;
 class StepPlans {
  public:
   /// Checks the options and plans the steps that they announce, which sizes the arenas.
-  StepPlans(const Model& model, const TrainerOptions& options, const devices::Selection& selection);
+  StepPlans(const Model& model, const TrainerOptions& options, const devices::Selection& selection,
+            devices::Purpose purpose);
 
   [[nodiscard]] const graph::Graph& graph() const { return graph_; }
   [[nodiscard]] const graph::HostLayout& layout() const { return layout_; }
@@ -26,8 +27,12 @@ class StepPlans {
   [[nodiscard]] const execution::CompiledStep& evaluation() const { return evaluation_; }
 
  private:
-  /// Leaves the arenas that they need in `summary_`.
   void compile_announced(const TrainerOptions& options);
+  void fit_host_budget(const TrainerOptions& options);
+  /// Schedules the full batch again, on what the device was measured to do.
+  void use_measured_costs(const TrainerOptions& options, const devices::Selection& selection,
+                          devices::Purpose purpose);
+  [[nodiscard]] std::vector<const execution::CompiledStep*> all_steps() const;
   [[noreturn]] void refuse_host(std::size_t least) const;
   [[nodiscard]] const execution::CompiledStep& full() const { return training_.rbegin()->second; }
 

@@ -68,7 +68,7 @@ double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int3
   }
   training::check_range("the label", labels, output.rows(), output.channels());
   std::copy(labels.begin(), labels.end(), engine_->label_slot(0).begin());
-  return engine_->train(0, samples, learning_rate);
+  return engine_->train({0, samples}, learning_rate);
 }
 
 std::vector<float> Trainer::predict(const std::vector<Input>& inputs) {

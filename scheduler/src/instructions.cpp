@@ -1,84 +1,150 @@
-// Turns a schedule into instructions. The waits make the queues honour the schedule's intervals:
-// a block is not reused until the step that ends its stay, and its download, have both finished.
-// So any packing of those intervals is safe.
+// Turns a schedule into instructions. Whatever reuses an address waits for its last tenant's last
+// task and download, and for nothing else; an upload is issued as soon as that allows.
 #include <algorithm>
 #include <array>
+#include <map>
+#include <utility>
 
 #include "schedule.hpp"
 
 namespace overspill::scheduler {
 namespace {
 
-struct Addresses {
-  std::vector<std::size_t> device;  ///< By stay.
-  std::vector<std::size_t> host;    ///< By host copy.
+using Index = std::int64_t;
+constexpr Index kNoWait = -1;
+
+/// What must end before a stay's block can be written.
+struct Vacancy {
+  Index step = kNoWait;
+  /// The step that a download follows, and its stay. They are issued in this order.
+  std::pair<Index, Index> download{kNoWait, kNoWait};
+
+  void join(const Vacancy& other) {
+    step = std::max(step, other.step);
+    download = std::max(download, other.download);
+  }
 };
+
+Vacancy download_of(const Schedule& schedule, std::uint32_t host_copy) {
+  if (host_copy == kNone || schedule.host_copies[host_copy].stay == kNone) return {};
+  const HostCopy& copy = schedule.host_copies[host_copy];
+  return {copy.written, {copy.written, copy.stay}};
+}
+
+std::vector<Vacancy> find_vacancies(const Schedule& schedule) {
+  std::map<std::size_t, Vacancy> ranges{{0, {}}};
+  const auto split = [&](std::size_t at) {
+    const auto after = ranges.upper_bound(at);
+    return ranges.emplace_hint(after, at, std::prev(after)->second);
+  };
+  std::vector<Vacancy> vacancies;
+  vacancies.reserve(schedule.stays.size());
+  for (const Stay& stay : schedule.stays) {
+    Vacancy& vacancy = vacancies.emplace_back(download_of(schedule, stay.source));
+    const auto last = split(stay.offset + stay.bytes);
+    const auto first = split(stay.offset);
+    for (auto range = first; range != last; ++range) vacancy.join(range->second);
+    ranges.erase(std::next(first), last);
+    first->second = {stay.last_use, download_of(schedule, stay.target).download};
+  }
+  return vacancies;
+}
 
 class Emitter {
  public:
-  Emitter(const Schedule& schedule, const Addresses& addresses)
+  Emitter(const Schedule& schedule, const std::vector<std::size_t>& host_offsets)
       : schedule_(schedule),
-        addresses_(addresses),
-        uploads_(schedule.steps.size()),
-        downloads_(schedule.steps.size()),
-        needs_upload_(schedule.steps.size(), kNoWait),
-        needs_download_(schedule.steps.size() + 1, kNoWait),
-        download_of_(schedule.host_copies.size(), kNoWait) {
+        host_offsets_(host_offsets),
+        vacancies_(find_vacancies(schedule)),
+        upload_of_(schedule.stays.size(), kNoWait),
+        download_of_(schedule.stays.size(), kNoWait) {
     for (auto& waited : waited_) waited.fill(kNoWait);
     for (std::uint32_t id = 0; id < schedule.stays.size(); ++id) {
       const Stay& stay = schedule.stays[id];
-      if (stay.source != kNone) uploads_[stay.begin].push_back(id);
-      if (stay.target != kNone) downloads_[schedule.host_copies[stay.target].written].push_back(id);
-      if (stay.resident) plan_.residents.push_back({stay.value, addresses.device[id]});
+      lifetimes_.push_back({stay.first_use, stay.last_use + 1, stay.bytes});
+      if (stay.source != kNone) uploads_.push_back(id);
+      if (stay.target != kNone) downloads_.push_back(download_of(schedule, stay.target).download);
     }
+    std::sort(downloads_.begin(), downloads_.end());
   }
 
-  Plan run() && {
-    Index last_step = kNoWait;
-    Index freeing_download = kNoWait;
-    for (std::size_t at = 0; at < schedule_.steps.size(); ++at) {
-      freeing_download = std::max(freeing_download, needs_download_[at]);
-      for (const std::uint32_t id : uploads_[at]) {
-        const Stay& stay = schedule_.stays[id];
-        const Index upload = add_copy(Queue::upload, id, stay.source);
-        wait(last_step);
-        wait(std::max(freeing_download, download_of_[stay.source]));
-        needs_upload_[stay.first_use] = upload;
-      }
-      last_step = add_step(schedule_.steps[at]);
-      wait(needs_upload_[at]);
-      wait(freeing_download);
-      for (const std::uint32_t id : downloads_[at]) {
-        const Stay& stay = schedule_.stays[id];
-        const Index download = add_copy(Queue::download, id, stay.target);
-        wait(last_step);
-        download_of_[stay.target] = needs_download_[stay.end + 1] = download;
+  Plan run(const TaskGraph& graph) && {
+    plan_.instructions.reserve(schedule_.steps.size() + uploads_.size() + downloads_.size());
+    auto upload = uploads_.begin();
+    auto download = downloads_.begin();
+    while (now() < std::ssize(schedule_.steps)) {
+      for (; upload != uploads_.end() && vacancies_[*upload].step < now(); ++upload)
+        add_upload(*upload);
+      add_step(schedule_.steps[now()]);
+      for (; download != downloads_.end() && download->first < now(); ++download) {
+        download_of_[download->second] = add_copy(Queue::download, download->second, &Stay::target);
+        wait(run_of_.back());
       }
     }
+    hold_downloads_until(std::numeric_limits<Index>::max());
+    for (const Stay& stay : schedule_.stays) {
+      plan_.device_bytes = std::max(plan_.device_bytes, stay.offset + stay.bytes);
+      if (!stay.resident) continue;
+      if (graph.values[stay.value].role == Role::input) {
+        plan_.carried.push_back({stay.value, stay.offset, stay.offset + stay.bytes / 2});
+      } else {
+        plan_.residents.push_back({stay.value, stay.offset});
+      }
+    }
+    plan_.peak_live_bytes = peak_live_bytes(lifetimes_);
     return std::move(plan_);
   }
 
  private:
-  using Index = std::int64_t;
-  static constexpr Index kNoWait = -1;
+  /// The number of steps issued.
+  [[nodiscard]] Index now() const { return std::ssize(run_of_); }
 
   Index add(Instruction instruction) {
     plan_.instructions.push_back(std::move(instruction));
-    return static_cast<Index>(plan_.instructions.size()) - 1;
+    return std::ssize(plan_.instructions) - 1;
   }
 
-  Index add_copy(Queue queue, std::uint32_t stay, std::uint32_t host_copy) {
-    return add({.queue = queue,
-                .subject = schedule_.stays[stay].value,
-                .device_offsets = {addresses_.device[stay]},
-                .host_offset = addresses_.host[host_copy]});
+  Index add_copy(Queue queue, std::size_t id, std::uint32_t Stay::*host_copy) {
+    const Stay& stay = schedule_.stays[id];
+    return add({queue, stay.value, {stay.offset}, host_offsets_[stay.*host_copy], {}});
   }
 
-  Index add_step(const Step& step) {
+  void add_upload(std::uint32_t id) {
+    upload_of_[id] = add_copy(Queue::upload, id, &Stay::source);
+    lifetimes_[id].begin = now();
+    if (vacancies_[id].step != kNoWait) wait(run_of_[vacancies_[id].step]);
+    wait_for_download(vacancies_[id]);
+  }
+
+  void add_step(const Step& step) {
     Instruction run{.queue = Queue::compute, .subject = step.task};
-    for (const std::uint32_t stay : step.stays)
-      run.device_offsets.push_back(addresses_.device[stay]);
-    return add(std::move(run));
+    run.device_offsets.reserve(step.stays.size());
+    Vacancy vacancy;
+    Index upload = kNoWait;
+    for (const std::uint32_t id : step.stays) {
+      run.device_offsets.push_back(schedule_.stays[id].offset);
+      upload = std::max(upload, upload_of_[id]);
+      if (upload_of_[id] == kNoWait) vacancy.join(vacancies_[id]);
+    }
+    const Index index = add(std::move(run));
+    wait(upload);
+    wait_for_download(vacancy);
+    run_of_.push_back(index);
+  }
+
+  void wait_for_download(const Vacancy& vacancy) {
+    if (vacancy.download.second == kNoWait) return;
+    wait(download_of_[vacancy.download.second]);
+    hold_downloads_until(download_of_[vacancy.download.second]);
+  }
+
+  /// A downloaded block is live until something has waited for that download, or for a later one.
+  void hold_downloads_until(Index awaited) {
+    for (; settled_ < downloads_.size(); ++settled_) {
+      const Index stay = downloads_[settled_].second;
+      if (download_of_[stay] == kNoWait || download_of_[stay] > awaited) return;
+      lifetimes_[stay].end = std::max<std::uint32_t>(lifetimes_[stay].end, now());
+    }
   }
 
   /// Makes the newest instruction wait for `earlier`, unless its queue has already passed that.
@@ -93,19 +159,23 @@ class Emitter {
   }
 
   const Schedule& schedule_;
-  const Addresses& addresses_;
-  // By step: the stays whose copies are issued before it and after it.
-  std::vector<std::vector<std::uint32_t>> uploads_;
-  std::vector<std::vector<std::uint32_t>> downloads_;
-  // By step: the last upload that it reads, and the last download whose block it may reuse.
-  std::vector<Index> needs_upload_;
-  std::vector<Index> needs_download_;
-  std::vector<Index> download_of_;  ///< By host copy.
+  const std::vector<std::size_t>& host_offsets_;  ///< By host copy.
+  std::vector<std::uint32_t> uploads_;            ///< Their stays, in order of need.
+  std::vector<std::pair<Index, Index>> downloads_;
+  std::size_t settled_ = 0;  ///< The downloads that are known to have ended.
+  // By stay.
+  std::vector<Vacancy> vacancies_;
+  std::vector<Lifetime> lifetimes_;
+  std::vector<Index> upload_of_;
+  std::vector<Index> download_of_;
+  std::vector<Index> run_of_;  ///< By step.
   std::array<std::array<Index, kQueueCount>, kQueueCount> waited_{};
   Plan plan_;
 };
 
-/// The lifetime of every host copy, by index. Those that lie in host slots take no bytes.
+/// The lifetime of every host copy, by index. Those that lie in host slots take no bytes. Any
+/// packing of these is safe: a download waits for its own step, and so for the uploads of all
+/// earlier ones.
 std::vector<Lifetime> spill_lifetimes(const Schedule& schedule, const TaskGraph& graph) {
   std::vector<Lifetime> blocks;
   for (const HostCopy& copy : schedule.host_copies) {
@@ -118,35 +188,28 @@ std::vector<Lifetime> spill_lifetimes(const Schedule& schedule, const TaskGraph&
 
 }  // namespace
 
-std::vector<Lifetime> device_lifetimes(const Schedule& schedule) {
+void pack_stays(Schedule& schedule) {
   std::vector<Lifetime> blocks;
-  for (const Stay& stay : schedule.stays) blocks.push_back({stay.begin, stay.end + 1, stay.bytes});
-  return blocks;
+  std::uint32_t previous_upload = 0;
+  for (const Stay& stay : schedule.stays) {
+    Lifetime& block = blocks.emplace_back(Lifetime{stay.first_use, stay.last_use + 1, stay.bytes});
+    // Room for an upload to run one ahead of its need, and for a download to run beside the rest.
+    if (stay.source != kNone) block.begin = std::exchange(previous_upload, stay.first_use);
+    if (stay.target != kNone) block.end = schedule.steps.size();
+  }
+  const Packing packing = pack(blocks);
+  for (std::size_t id = 0; id < blocks.size(); ++id)
+    schedule.stays[id].offset = packing.offsets[id];
 }
 
 Plan draft_plan(const Schedule& schedule, const TaskGraph& graph) {
-  const Addresses zeros{std::vector<std::size_t>(schedule.stays.size()),
-                        std::vector<std::size_t>(schedule.host_copies.size())};
-  Plan plan = Emitter(schedule, zeros).run();
-  plan.device_bytes = plan.peak_live_bytes = peak_live_bytes(device_lifetimes(schedule));
+  const std::vector<std::size_t> zeros(schedule.host_copies.size());
+  Plan plan = Emitter(schedule, zeros).run(graph);
   plan.host_bytes = aligned(graph.slot_bytes) + peak_live_bytes(spill_lifetimes(schedule, graph));
   return plan;
 }
 
-Plan packed_plan(const Schedule& schedule, const TaskGraph& graph) {
-  std::vector<Lifetime> blocks = device_lifetimes(schedule);
-  const std::size_t peak = peak_live_bytes(blocks);
-  // Residents go side by side above everything else, where they split no gap.
-  for (std::size_t id = 0; id < blocks.size(); ++id) {
-    if (schedule.stays[id].resident) blocks[id].bytes = 0;
-  }
-  Packing device = pack(blocks);
-  for (std::size_t id = 0; id < blocks.size(); ++id) {
-    if (!schedule.stays[id].resident) continue;
-    device.offsets[id] = device.bytes;
-    device.bytes += schedule.stays[id].bytes;
-  }
-
+Plan finished_plan(const Schedule& schedule, const TaskGraph& graph) {
   Packing host = pack(spill_lifetimes(schedule, graph));
   const std::size_t spill_start = aligned(graph.slot_bytes);
   for (std::size_t id = 0; id < host.offsets.size(); ++id) {
@@ -154,12 +217,8 @@ Plan packed_plan(const Schedule& schedule, const TaskGraph& graph) {
     host.offsets[id] =
         value.role == Role::transient ? spill_start + host.offsets[id] : value.host_offset;
   }
-
-  const Addresses addresses{std::move(device.offsets), std::move(host.offsets)};
-  Plan plan = Emitter(schedule, addresses).run();
-  plan.device_bytes = device.bytes;
+  Plan plan = Emitter(schedule, host.offsets).run(graph);
   plan.host_bytes = spill_start + host.bytes;
-  plan.peak_live_bytes = peak;
   return plan;
 }
 

@@ -1,6 +1,7 @@
 #include "scheduler/packer.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -78,14 +79,18 @@ class Occupancy {
   std::vector<SpanSet> sometime_;
 };
 
-}  // namespace
-
-Packing pack(const std::vector<Lifetime>& blocks) {
+/// First fit, by falling size times lifetime to the power `patience`.
+Packing first_fit(const std::vector<Lifetime>& blocks, double patience) {
+  std::vector<double> weights;
+  weights.reserve(blocks.size());
+  for (const Lifetime& block : blocks) {
+    weights.push_back(static_cast<double>(block.bytes) *
+                      std::pow(block.end - block.begin, patience));
+  }
   std::vector<std::size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
-    return std::pair(blocks[b].bytes, blocks[a].begin) <
-           std::pair(blocks[a].bytes, blocks[b].begin);
+    return std::pair(weights[b], blocks[a].begin) < std::pair(weights[a], blocks[b].begin);
   });
 
   Packing packing{.offsets = std::vector<std::size_t>(blocks.size())};
@@ -103,6 +108,19 @@ Packing pack(const std::vector<Lifetime>& blocks) {
     packing.bytes = std::max(packing.bytes, offset + block.bytes);
   }
   return packing;
+}
+
+}  // namespace
+
+Packing pack(const std::vector<Lifetime>& blocks) {
+  const std::size_t floor = peak_live_bytes(blocks);
+  Packing best = first_fit(blocks, 0);
+  for (const double patience : {1.0, 0.3, 4.0}) {
+    if (best.bytes <= floor + floor / 200) break;
+    Packing other = first_fit(blocks, patience);
+    if (other.bytes < best.bytes) best = std::move(other);
+  }
+  return best;
 }
 
 std::size_t peak_live_bytes(const std::vector<Lifetime>& blocks) {

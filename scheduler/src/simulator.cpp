@@ -1,54 +1,72 @@
 #include "scheduler/simulator.hpp"
 
 #include <algorithm>
-#include <array>
-#include <vector>
+#include <utility>
 
 namespace overspill::scheduler {
+namespace {
+
+/// A moment, and the instruction whose end it is.
+struct Mark {
+  double seconds = 0;
+  std::ptrdiff_t instruction = -1;
+
+  bool operator<(const Mark& other) const { return seconds < other.seconds; }
+};
+
+}  // namespace
 
 Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) {
-  Prediction prediction;
-  std::array<double, kQueueCount> engine_free{};
-  std::vector<double> finish;
-  finish.reserve(plan.instructions.size());
-  std::size_t runs = 0;
+  Prediction prediction{.critical = std::vector<bool>(plan.instructions.size())};
+  std::array<Mark, kQueueCount> engine_free{};
+  // Queues that lack an engine of their own share the one before.
+  const auto engine = [&](Queue queue) -> Mark& {
+    return engine_free[std::min(static_cast<int>(queue), link.engines)];
+  };
+  std::vector<Mark> starts;
+  std::vector<double> ends;
+  TaskId next_task = 0;
+  double interference = 0;  // Owed by the next task.
   for (const Instruction& instruction : plan.instructions) {
-    // Queues that lack an engine of their own share the one before.
-    const int engine = std::min(static_cast<int>(instruction.queue), link.engines);
-    double& clock = engine_free[engine];
-    for (const std::uint32_t earlier : instruction.waits) clock = std::max(clock, finish[earlier]);
+    Mark start = engine(instruction.queue);
+    for (const std::uint32_t earlier : instruction.waits)
+      start = std::max(start, {ends[earlier], earlier});
+    double seconds = 0;
     if (instruction.queue == Queue::compute) {
-      clock += graph.tasks[instruction.subject].seconds;
-      ++runs;
+      seconds = graph.tasks[instruction.subject].seconds;
+      if (instruction.subject == next_task) {
+        ++next_task;
+      } else {
+        ++prediction.recomputed_tasks;
+        prediction.recompute_seconds += seconds;
+      }
+      seconds += std::exchange(interference, 0);
     } else {
       const std::size_t bytes = graph.values[instruction.subject].bytes;
-      clock += link.seconds(bytes);
+      seconds = link.seconds(bytes);
+      interference += static_cast<double>(bytes) * link.interference_seconds_per_byte;
       (instruction.queue == Queue::upload ? prediction.upload_bytes : prediction.download_bytes) +=
           bytes;
     }
-    finish.push_back(clock);
+    engine(instruction.queue) = {start.seconds + seconds, std::ssize(ends)};
+    starts.push_back(start);
+    ends.push_back(start.seconds + seconds);
   }
-  prediction.seconds = *std::max_element(engine_free.begin(), engine_free.end());
-  prediction.recomputed_tasks = runs - graph.tasks.size();
-  return prediction;
-}
+  for (const Carried& carried : plan.carried) {
+    const std::size_t bytes = graph.values[carried.value].bytes;
+    engine(Queue::upload).seconds += link.seconds(bytes);
+    prediction.upload_bytes += bytes;
+  }
 
-double lower_bound_seconds(const TaskGraph& graph, const Link& link) {
-  double compute = 0;
-  double upload = 0;
-  double download = 0;
-  std::vector<bool> seen(graph.values.size());
-  for (const Task& task : graph.tasks) {
-    compute += task.seconds;
-    for (const ValueId id : task.operands()) {
-      if (seen[id]) continue;
-      seen[id] = true;
-      const Value& value = graph.values[id];
-      if (value.role == Role::input) upload += link.seconds(value.bytes);
-      if (value.role == Role::output) download += link.seconds(value.bytes);
-    }
+  Mark at = *std::max_element(engine_free.begin(), engine_free.end());
+  prediction.seconds = at.seconds;
+  for (; at.instruction >= 0; at = starts[at.instruction]) {
+    prediction.critical[at.instruction] = true;
+    const auto queue = static_cast<std::size_t>(plan.instructions[at.instruction].queue);
+    prediction.critical_seconds[queue] += at.seconds - starts[at.instruction].seconds;
   }
-  return std::max({compute, upload, download});
+  prediction.critical_seconds[static_cast<std::size_t>(Queue::upload)] += at.seconds;
+  return prediction;
 }
 
 }  // namespace overspill::scheduler

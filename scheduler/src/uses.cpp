@@ -20,6 +20,11 @@ Uses::Uses(const TaskGraph& graph)
     start_seconds.push_back(start_seconds.back() + task.seconds);
   }
 
+  for (const double start : start_seconds) {
+    const double share = start > 0 ? start / start_seconds.back() : 0;
+    period.push_back(std::min(static_cast<std::size_t>(share * kPeriods), kPeriods - 1));
+  }
+
   std::vector<TaskId> next_update(graph.values.size(), kNone);
   for (auto id = static_cast<TaskId>(graph.tasks.size()); id-- > 0;) {
     const Task& task = graph.tasks[id];

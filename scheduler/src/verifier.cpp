@@ -102,6 +102,9 @@ class Replay {
     for_homes(Role::input, [&](Memory& memory, const Content& content, std::size_t bytes) {
       memory.write(content.origin, bytes, content, {});
     });
+    for_carried([&](const Content& content, std::size_t bytes) {
+      device_.write(content.origin, bytes, content, {});
+    });
   }
 
   void play(const Instruction& instruction) {
@@ -131,6 +134,8 @@ class Replay {
     for_homes(Role::output, [&](Memory& memory, const Content& content, std::size_t bytes) {
       memory.read(content, bytes, drained);
     });
+    for_carried(
+        [&](const Content& content, std::size_t bytes) { device_.read(content, bytes, drained); });
   }
 
  private:
@@ -142,6 +147,22 @@ class Replay {
       if (value.role != Role::state && value.role != also) continue;
       act(device_homes_[id] ? device_ : host_,
           Content{id, versions_[id], device_homes_[id].value_or(value.host_offset)}, value.bytes);
+    }
+  }
+
+  /// Visits both blocks of each carried input. They swap roles each step, so nothing may ever write
+  /// to
+  /// either. The spare holds the next step's input, which is another version.
+  template <class Act>
+  void for_carried(const Act& act) {
+    for (const Carried& carried : plan_.carried) {
+      require(
+          carried.value < graph_.values.size() && graph_.values[carried.value].role == Role::input,
+          "only an input can be carried");
+      require(carried.spare_offset % kAlignment == 0, "it has a misaligned address");
+      const std::size_t bytes = graph_.values[carried.value].bytes;
+      act(Content{carried.value, 0, carried.device_offset}, bytes);
+      act(Content{carried.value, 1, carried.spare_offset}, bytes);
     }
   }
 

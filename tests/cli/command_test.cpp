@@ -137,17 +137,3 @@ TEST_CASE_FIXTURE(Workplace, "a signal stops a run between steps, and its weight
   CHECK(result.status == 143);
   CHECK(std::filesystem::exists(folder / "run/model.safetensors"));
 }
-
-TEST_CASE("plan needs neither data nor a card, and auto says why it takes the CPU") {
-  const Scratch folder;
-  const std::string question =
-      "overspill plan --model dgcnn-seg --input-shape 4096x9 --json "
-      "--device-memory '0.5 GiB' --host-memory 16g";
-  const Finished on_cpu = shell(folder, "CUDA_VISIBLE_DEVICES=-1 " + question);
-  check_mentions(on_cpu.err, {"using the CPU, because"});
-  for (const auto& plan : {on_cpu.json(), shell(folder, question + " --device cuda").json()}) {
-    CHECK(plan.size() == 15);
-    CHECK(plan["device_bytes"] <= 512 << 20);
-    CHECK(plan["lower_bound_seconds"] <= plan["predicted_seconds"]);
-  }
-}

@@ -90,3 +90,17 @@ TEST_CASE("dropout draws anew for each step and seed, and not at all in evaluati
   CHECK(other.predict({batch.data}) == trainer.predict({batch.data}));
   CHECK(other.step({batch.data}, batch.labels, 0) != first);
 }
+
+TEST_CASE("a model that fits moves only its batch and its loss") {
+  for (const Subject& subject : small_models(0.3)) {
+    TrainerOptions options = options_for(7);
+    options.momentum = 0.9;
+    options.device_memory = plan(subject.model, options).in_core_bytes;
+    const PlanSummary exact = plan(subject.model, options);
+    const Batch batch = random_batch(subject.model, 7, 0);
+    CHECK(exact.tile == 7);
+    CHECK(exact.recomputed_tasks == 0);
+    CHECK(exact.upload_bytes == 4 * (batch.data.size() + batch.labels.size()));
+    CHECK(exact.download_bytes == 4);
+  }
+}

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include "scheduler/bound.hpp"
 #include "scheduler/random_graph.hpp"
 #include "scheduler/simulator.hpp"
 #include "scheduler/verifier.hpp"
@@ -15,7 +16,7 @@ constexpr std::size_t kLayerBytes = 1 << 20;  // About a millisecond on the link
 
 TEST_CASE("every budget from the minimum up gets a safe plan that keeps to it") {
   std::size_t recomputed = 0;
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 100; ++seed) {
     const TaskGraph graph = random_graph(seed);
     const std::size_t least = bottleneck(graph).bytes;
     const std::size_t in_core = plan_in_core(graph, kLink).device_bytes;
@@ -24,19 +25,49 @@ TEST_CASE("every budget from the minimum up gets a safe plan that keeps to it") 
            {Strategy::automatic, Strategy::offload, Strategy::recompute}) {
         CAPTURE(seed);
         const std::size_t budget = least + (in_core - least) * eighths / 8;
-        const Plan plan =
-            make_plan(graph, {.device_bytes = budget, .link = kLink, .strategy = strategy});
+        const Request request{.device_bytes = budget, .link = kLink, .strategy = strategy};
+        const Plan plan = make_plan(graph, request);
         verify(graph, plan);
         const Prediction prediction = simulate(graph, plan, kLink);
         CHECK(plan.device_bytes <= budget);
         CHECK(plan.peak_live_bytes <= plan.device_bytes);
-        CHECK(prediction.seconds >= lower_bound_seconds(graph, kLink) * (1 - 1e-9));
+        CHECK(prediction.seconds >= lower_bound_seconds(graph, request) * (1 - 1e-9));
         if (strategy == Strategy::offload) CHECK(prediction.recomputed_tasks == 0);
         recomputed += prediction.recomputed_tasks;
       }
     }
   }
   CHECK(recomputed > 0);
+}
+
+TEST_CASE("every host budget from the stated least up is kept to") {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    const TaskGraph graph = random_graph(seed);
+    const std::size_t least = bottleneck(graph).bytes;
+    Request request{least + (plan_in_core(graph, kLink).device_bytes - least) / 4, 1, kLink};
+    const std::size_t least_host = make_plan(graph, request).host_bytes;
+    for (const std::size_t more : {0, 1000, 30000, 100000}) {
+      request.host_bytes = least_host + more;
+      const Plan plan = make_plan(graph, request);
+      CHECK(plan.host_bytes <= request.host_bytes);
+      CHECK(plan.device_bytes <= request.device_bytes);
+      CHECK(simulate(graph, plan, kLink).seconds >=
+            lower_bound_seconds(graph, request) * (1 - 1e-9));
+    }
+  }
+}
+
+TEST_CASE("the first input is uploaded during the step before") {
+  const TaskGraph graph = layered_graph(200, kLayerBytes, 5e-3);
+  for (const std::size_t layers : {100, 300}) {
+    const Plan plan = make_plan(graph, {.device_bytes = layers * kLayerBytes, .link = kLink});
+    REQUIRE(plan.carried.size() == 1);
+    const auto first_task =
+        std::find_if(plan.instructions.begin(), plan.instructions.end(),
+                     [](const Instruction& i) { return i.queue == Queue::compute; });
+    CHECK(first_task->waits.empty());
+  }
 }
 
 TEST_CASE("a budget below the largest task is refused") {

@@ -73,6 +73,10 @@ TEST_CASE("the verifier accepts a safe plan and names each kind of fault") {
     code[4].host_offset = 0;
     check_fault("another value's slot");
   }
+  SUBCASE("a result on top of the next step's input") {
+    plan.carried = {{0, 0, 512}};
+    check_fault("its end: it reads a wrong or stale value");
+  }
   SUBCASE("a missing task") {
     code.resize(3);
     check_fault("never runs");

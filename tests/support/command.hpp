@@ -26,9 +26,9 @@ struct Finished {
 inline Finished shell(const Scratch& folder, const std::string& line) {
   const Scratch logs;
   const std::string programs = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const std::string script = "cd '" + folder.path().string() + "' && PATH='" + programs +
-                             "':$PATH && { " + line + "; } >'" + (logs / "out").string() + "' 2>'" +
-                             (logs / "err").string() + "'";
+  const std::string script = "cd '" + folder.path().string() + "' && export PATH='" + programs +
+                             "':\"$PATH\" XDG_CACHE_HOME=\"$PWD/cache\" && { " + line + "; } >'" +
+                             (logs / "out").string() + "' 2>'" + (logs / "err").string() + "'";
   const int status = std::system(script.c_str());
   return {WEXITSTATUS(status), read_file(logs / "out"), read_file(logs / "err")};
 }

@@ -17,7 +17,10 @@ class CudaDevice final : public Device {
  public:
   CudaDevice(int index, bool allow_tf32) : index_(index) {
     const cudaDeviceProp card = open_card(index);
-    description_ = {"cuda:" + std::to_string(index), card.name, card.asyncEngineCount};
+    description_ = {"cuda:" + std::to_string(index), card.name, card.asyncEngineCount,
+                    "cuDNN " + std::to_string(kernels::cudnn_version()) +
+                        (allow_tf32 ? " tf32" : " fp32") + ", bus " +
+                        std::to_string(card.pciBusID)};
     if (card.asyncEngineCount < 2) {
       description_.notes.emplace_back(
           card.asyncEngineCount == 1

@@ -37,6 +37,20 @@ struct TrainerOptions {
   std::optional<std::int64_t> tile;  ///< Samples a tile. It changes rounding only.
   Strategy strategy = Strategy::automatic;
   std::optional<double> link_bandwidth;  ///< Bytes a second. Slows the CPU back end's copies.
+  /// A folder. If it is given, a model that does not fit has its kernels and the link timed on the
+  /// device before it is scheduled, and the figures are kept there. Otherwise costs are estimates.
+  std::filesystem::path cost_cache;
+  /// For `plan` alone: a card to plan for, such as "gtx1050ti", or a JSON file that describes one.
+  std::string machine;
+};
+
+/// What becomes of the activations that a layer, and the nameless ones after it, save for backward.
+struct LayerPlan {
+  std::string name;
+  std::size_t kept_bytes = 0;
+  std::size_t offloaded_bytes = 0;
+  std::size_t recomputed_bytes = 0;
+  std::size_t streamed_state_bytes = 0;  ///< Weights and optimiser state that live on the host.
 };
 
 /// One training step. Times are predictions, for the machine that `costs` names.
@@ -53,10 +67,13 @@ struct PlanSummary {
   std::size_t download_bytes = 0;
   double step_flops = 0;  ///< Of products, convolutions and distances, without recomputation.
   double predicted_seconds = 0;
+  double recompute_seconds = 0;   ///< A part of the predicted time, as is the next.
+  double copy_delay_seconds = 0;  ///< What copies add, by stalls or by slowing compute.
   double in_core_seconds = 0;
   double lower_bound_seconds = 0;
   double planning_seconds = 0;
-  std::string costs;
+  std::string costs;  ///< Whose they are, and whether estimated or measured.
+  std::vector<LayerPlan> layers;
   std::vector<std::string> notes;  ///< What a user should be told, such as why no GPU is used.
 };
 

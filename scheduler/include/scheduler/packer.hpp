@@ -18,7 +18,8 @@ struct Packing {
   std::size_t bytes = 0;
 };
 
-/// Places blocks so that no two live ones overlap: first fit, by falling size.
+/// Places blocks so that no two live ones overlap: first fit by falling size, and if that wastes
+/// space, by orders that favour long lives.
 Packing pack(const std::vector<Lifetime>& blocks);
 
 /// The most bytes live at once, which no packing can go below.

@@ -28,10 +28,20 @@ struct Resident {
   std::size_t device_offset = 0;
 };
 
+/// An input that is on the device before the step starts, because the step before uploaded it. It
+/// has two blocks, which swap roles each step: instructions name the first, and the other takes the
+/// next step's input.
+struct Carried {
+  ValueId value = 0;
+  std::size_t device_offset = 0;
+  std::size_t spare_offset = 0;
+};
+
 /// All three queues must be drained between two runs of a plan.
 struct Plan {
   std::vector<Instruction> instructions;  ///< In the order of issue.
   std::vector<Resident> residents;
+  std::vector<Carried> carried;
   std::size_t device_bytes = 0;
   std::size_t host_bytes = 0;
   std::size_t peak_live_bytes = 0;  ///< `device_bytes` less what packing wastes.

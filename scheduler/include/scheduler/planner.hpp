@@ -24,6 +24,9 @@ struct Request {
 /// The verified plan that keeps everything on the device and recomputes nothing.
 Plan plan_in_core(const TaskGraph& graph, const Link& link);
 
+/// Whether that plan keeps to the device budget.
+bool fits_in_core(const TaskGraph& graph, const Request& request);
+
 /// A verified plan within the device budget, which must be at least `bottleneck(graph).bytes`.
 /// If no plan found fits the host budget too, this is the one that comes nearest: the caller must
 /// check `host_bytes`. The result depends on the arguments alone.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <vector>
 
 #include "scheduler/plan.hpp"
 
@@ -8,6 +10,10 @@ namespace overspill::scheduler {
 
 struct Prediction {
   double seconds = 0;
+  double recompute_seconds = 0;
+  /// By queue, its part of the critical path, which together make `seconds`.
+  std::array<double, kQueueCount> critical_seconds{};
+  std::vector<bool> critical;  ///< By instruction, whether it lies on that path.
   std::size_t upload_bytes = 0;
   std::size_t download_bytes = 0;
   std::size_t recomputed_tasks = 0;
@@ -15,8 +21,5 @@ struct Prediction {
 
 /// Plays one step of `plan` on three queues, with the graph's task costs.
 Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link);
-
-/// A time that no plan beats: every task once, or the copies that no budget avoids.
-double lower_bound_seconds(const TaskGraph& graph, const Link& link);
 
 }  // namespace overspill::scheduler

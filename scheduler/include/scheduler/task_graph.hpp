@@ -47,6 +47,8 @@ struct TaskGraph {
   std::vector<Value> values;
   std::vector<Task> tasks;     ///< In running order, which plans keep.
   std::size_t slot_bytes = 0;  ///< The start of the host arena, which holds all host slots.
+  /// Optional: where the tasks start a new pass over their data, in order. It tightens the bound.
+  std::vector<TaskId> barriers;
 };
 
 /// The host-device link, which is as fast one way as the other.
@@ -55,6 +57,8 @@ struct Link {
   double latency_seconds = 0;
   /// With two, both directions can be busy at once. With none, a copy holds up compute too.
   int engines = 2;
+  /// What compute loses to each byte that is copied beside it, as when copies need a core.
+  double interference_seconds_per_byte = 0;
 
   [[nodiscard]] double seconds(std::size_t bytes) const {
     return latency_seconds + static_cast<double>(bytes) / bytes_per_second;

@@ -11,6 +11,12 @@ struct Line {
   std::string text;        ///< UTF-8, unless the file was in a legacy 8-bit encoding.
 };
 
+/// A file of at most 64 MiB, converted to UTF-8 if it is UTF-16. Throws std::invalid_argument.
+std::string read_text(const std::filesystem::path& path);
+
+/// Atomically: a reader sees the old text or the new.
+void replace_text(const std::filesystem::path& path, const std::string& text);
+
 /// The entries of a file that has one a line, however an editor or a spreadsheet saved it: with any
 /// line end, a byte-order mark, UTF-16, quotes, padding, blank lines or `#` comments.
 std::vector<Line> read_entries(const std::filesystem::path& path);

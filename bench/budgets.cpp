@@ -1,0 +1,74 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "tables.hpp"
+
+namespace overspill::bench {
+namespace {
+
+struct Budget {
+  std::size_t mebibytes;
+  std::optional<double> link;
+  Strategy strategy = Strategy::automatic;
+};
+
+struct Series {
+  Workload work;
+  std::vector<Budget> budgets;
+};
+
+std::vector<Series> all_series() {
+  return {{{"convnet", 256, {28, 28, 1}, 10}, {{27}}},
+          {{"dgcnn-cls", 32, {1024, 3}, 40}, {{128}}},
+          {{"dgcnn-seg", 24, {4096, 9}, 13}, {{512}}},
+          {{"resnet50", 32, {224, 224, 3}, 6},
+           {{350, 1e9},
+            {700, 200e6},
+            {700, 200e6, Strategy::offload},
+            {700, 200e6, Strategy::recompute}}},
+          {{"vgg16", 16, {224, 224, 3}, 1000}, {{256, 1e9}}}};
+}
+
+std::string describe(const Budget& budget) {
+  std::string text = fmt::format("{} MiB", budget.mebibytes);
+  if (budget.link) text += fmt::format(", {} MB/s", *budget.link / 1e6);
+  if (budget.strategy == Strategy::automatic) return text;
+  return text + (budget.strategy == Strategy::offload ? ", offload" : ", recompute");
+}
+
+}  // namespace
+
+void print_budgets(const Settings& settings) {
+  std::cout
+      << "Measured on " << settings.options.device << ".\n\n"
+      << "| Workload | Budget | Device | Host | Peak resident | Step | Predicted | Over in core |\n"
+      << "|---|---|---|---|---|---|---|---|" << std::endl;
+  const auto& only = settings.models;
+  for (const Series& series : all_series()) {
+    if (!only.empty() && std::count(only.begin(), only.end(), series.work.model) == 0) continue;
+    const Measurement in_core = measure(series.work, settings.options, settings.steps);
+    const auto print = [&](const std::string& title, const std::string& budget,
+                           const Measurement& run) {
+      std::cout << fmt::format(
+                       "| {} | {} | {} | {} | {} | {:.3f} s | {} | {:.2f} |", title, budget,
+                       format_bytes(run.device_bytes), format_bytes(run.host_bytes),
+                       format_bytes(run.resident_bytes), run.seconds,
+                       &run == &in_core ? "" : fmt::format("{:.3f} s", run.predicted_seconds),
+                       run.seconds / in_core.seconds)
+                << std::endl;
+    };
+    print(series.work.title(), "none", in_core);
+    for (const Budget& budget : series.budgets) {
+      TrainerOptions options = settings.options;
+      options.device_memory = budget.mebibytes * kMebibyte;
+      options.strategy = budget.strategy;
+      if (options.device == "cpu") options.link_bandwidth = budget.link;
+      print("", describe({budget.mebibytes, options.link_bandwidth, budget.strategy}),
+            measure(series.work, options, settings.steps));
+    }
+  }
+}
+
+}  // namespace overspill::bench

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+
+#include "scheduler/task_graph.hpp"
+
+namespace overspill::execution {
+
+/// What tasks and copies cost. A task that has not been measured takes its launch, plus the longer
+/// of its arithmetic and its memory traffic: a roofline.
+struct Machine {
+  std::string name;
+  double flops_per_second = 0;
+  double bytes_per_second = 0;
+  double launch_seconds = 0;  ///< Without it, tiny tiles would look free.
+  scheduler::Link link;
+  std::size_t memory_bytes = 0;            ///< A card's. Zero for the CPU.
+  std::map<std::string, double> measured;  ///< Seconds, by a task's signature.
+};
+
+/// A card that `--machine` names, or a JSON file. Throws std::invalid_argument if it is neither.
+Machine named_machine(const std::string& name);
+
+/// Fixed estimates for a device: its own card's if it is one that we name. The tile is chosen with
+/// these, so that runs repeat.
+Machine reference_machine(bool cuda, const std::string& hardware);
+
+}  // namespace overspill::execution

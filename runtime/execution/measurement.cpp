@@ -1,0 +1,163 @@
+#include "execution/measurement.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+
+namespace overspill::execution {
+namespace {
+
+using devices::Stream;
+using scheduler::aligned;
+
+constexpr std::size_t kPatternBytes = std::size_t{4} << 20U;
+
+template <class Queue>
+double time_once(devices::Device& device, const Queue& queue) {
+  device.synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  queue();
+  device.synchronize();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+template <class Queue>
+double median_of_three(devices::Device& device, const Queue& queue) {
+  std::array<double, 3> seconds{};
+  for (double& one : seconds) one = time_once(device, queue);
+  std::sort(seconds.begin(), seconds.end());
+  return seconds[1];
+}
+
+/// Writes random floats, since kNN's time depends on its data, and then as many zeros, which are
+/// valid as any kind of index.
+void write_patterns(std::byte* host) {
+  auto* floats = reinterpret_cast<float*>(host);
+  for (std::size_t i = 0; i < kPatternBytes / sizeof(float); ++i) {
+    floats[i] = static_cast<float>(kernels::derive_key(0, i) >> 40U) * 0x1p-23F - 0.9F;
+  }
+  std::memset(host + kPatternBytes, 0, kPatternBytes);
+}
+
+void fill(devices::Device& device, std::size_t offset, std::size_t bytes, bool zeros) {
+  for (std::size_t done = 0; done < bytes; done += kPatternBytes) {
+    device.copy(Stream::upload, offset + done, zeros ? kPatternBytes : 0,
+                std::min(kPatternBytes, bytes - done));
+  }
+}
+
+}  // namespace
+
+void measure_tasks(devices::Device& device, const CompiledStep& step, double launch_seconds,
+                   std::map<std::string, double>& seconds) {
+  // A first run also chooses algorithms and compiles kernels, which matters only to a short task.
+  constexpr double kLongSeconds = 0.1;
+  const scheduler::TaskGraph& graph = step.tiled.graph;
+  const std::size_t arena_bytes = scheduler::bottleneck(graph).bytes;
+  const devices::Arenas arenas = device.allocate(arena_bytes, 2 * kPatternBytes);
+  write_patterns(arenas.host);
+  fill(device, 0, arena_bytes, false);
+  auto* cell = reinterpret_cast<float*>(arenas.device);
+  const double round_trip = median_of_three(device, [&] {
+    device.launch(kernels::Add{cell, cell, cell, 1});
+  });
+
+  const graph::StepInputs inputs;
+  for (std::size_t id = 0; id < graph.tasks.size(); ++id) {
+    const graph::Instance& instance = step.tiled.instances[id];
+    const auto [entry, is_new] = seconds.try_emplace(signature(step.program, instance));
+    if (!is_new) continue;
+    const graph::Node& node = step.program.nodes[instance.node];
+    const scheduler::Task& task = graph.tasks[id];
+    std::map<scheduler::ValueId, std::size_t> offsets;
+    std::vector<std::byte*> addresses;
+    std::size_t end = 0;
+    for (const scheduler::ValueId value : task.operands()) {
+      const std::size_t place = addresses.size();
+      const auto [at, first] = offsets.emplace(value, end);
+      addresses.push_back(arenas.device + at->second);
+      if (!first) continue;
+      const std::size_t bytes = graph.values[value].bytes;
+      fill(device, end, bytes,
+           place < node.reads.size() && step.program.slots[node.reads[place]].holds_indices);
+      end += aligned(bytes);
+    }
+    const auto launch = [&] {
+      node.run({device,
+                inputs,
+                node,
+                addresses,
+                {arenas.device + end, static_cast<Index>(task.workspace_bytes)},
+                instance.first_sample,
+                instance.samples});
+    };
+    double taken = time_once(device, launch);
+    if (taken < kLongSeconds)
+      taken =
+          taken < kLongSeconds / 10 ? median_of_three(device, launch) : time_once(device, launch);
+    entry->second = std::max(taken - round_trip, 0.0) + launch_seconds;
+  }
+}
+
+scheduler::Link measure_link(devices::Device& device, std::size_t device_budget,
+                             scheduler::Link link) {
+  // The host side is larger than any cache, as a plan's is.
+  constexpr std::size_t kHostBytes = std::size_t{96} << 20U;
+  const std::size_t part =
+      std::min(device_budget / 5, kHostBytes / 6) / scheduler::kAlignment * scheduler::kAlignment;
+  if (part < kPatternBytes / 64) return link;  // Such short copies would show only their latency.
+  const devices::Arenas arenas = device.allocate(5 * part, 2 * kHostBytes);
+  std::memset(arenas.host, 0, 2 * kHostBytes);
+  for (std::size_t i = 0; i < 5; ++i) device.copy(Stream::upload, i * part, 0, part);
+
+  const std::size_t copies = kHostBytes / part;
+  const auto copy = [&] {
+    for (std::size_t i = 0; i < copies; ++i) {
+      device.copy(Stream::upload, 0, i * part, part);
+      device.copy(Stream::download, part, kHostBytes + i * part, part);
+    }
+  };
+  const auto operand = [&](std::size_t i) {
+    return reinterpret_cast<float*>(arenas.device + i * part);
+  };
+  constexpr Index kWidth = 128;
+  const Index rows = std::min<Index>(part / sizeof(float) / kWidth, 4096);
+  const auto compute = [&](Index products) {
+    for (Index i = 0; i < products; ++i) {
+      device.launch(kernels::MatMul{operand(2),
+                                    false,
+                                    operand(2),
+                                    false,
+                                    operand(3),
+                                    rows,
+                                    kWidth,
+                                    kWidth,
+                                    false,
+                                    {operand(4), kernels::MatMul::kLeastWorkspace}});
+    }
+  };
+  const double product_seconds = median_of_three(device, [&] { compute(8); }) / 8;
+  const double idle_seconds = median_of_three(device, copy);
+  const auto products_for = [&](double seconds) {
+    return std::llround(std::ceil(seconds / product_seconds));
+  };
+  const auto together = [&](Index products) {
+    return median_of_three(device, [&] {
+      copy();
+      compute(products);
+    });
+  };
+  const auto bytes = static_cast<double>(copies * part);
+  // With one engine the simulator makes the directions take turns, so the speed is of one alone.
+  link.bytes_per_second =
+      (link.engines < 2 ? 2 : 1) * bytes / together(products_for(idle_seconds / 2));
+  const Index many = products_for(3 * idle_seconds);
+  const double alone = median_of_three(device, [&] { compute(many); });
+  const double slowed = link.engines > 0 ? together(many) : alone;
+  link.interference_seconds_per_byte = std::max(slowed - alone, 0.0) / (2 * bytes);
+  return link;
+}
+
+}  // namespace overspill::execution

@@ -1,0 +1,22 @@
+// Times tasks and copies on a real device. Each function takes one that has no arenas yet, and
+// allocates no more than the plan's budget on it.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "devices/device.hpp"
+#include "execution/compiler.hpp"
+
+namespace overspill::execution {
+
+/// Adds the seconds of each kind of task in `step` that `seconds` lacks, by signature.
+void measure_tasks(devices::Device& device, const CompiledStep& step, double launch_seconds,
+                   std::map<std::string, double>& seconds);
+
+/// Both directions at once, with kernels running beside them. Keeps the latency and engines of
+/// `link`.
+scheduler::Link measure_link(devices::Device& device, std::size_t device_budget,
+                             scheduler::Link link);
+
+}  // namespace overspill::execution

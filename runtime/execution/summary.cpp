@@ -1,0 +1,143 @@
+#include "execution/summary.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "scheduler/bound.hpp"
+#include "scheduler/simulator.hpp"
+
+namespace overspill {
+
+std::string format_bytes(std::size_t bytes) {
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  std::size_t unit = 0;
+  double size = static_cast<double>(bytes) / 1024;
+  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
+  const int digits = size < 10 ? 2 : 1;
+  const double scale = std::pow(10, digits);
+  return fmt::format("{:.{}f} {}", std::ceil(size * scale) / scale, digits, kUnits[unit]);
+}
+
+namespace execution {
+namespace {
+
+using scheduler::Queue;
+
+struct Fate {
+  std::size_t maker = 0;  ///< The node that first touches the value.
+  bool known = false;
+  bool saved = false;  ///< Made in the forward pass and read after it.
+  bool offloaded = false;
+  bool recomputed = false;
+  bool streamed = false;
+};
+
+std::vector<Fate> fates_of(const CompiledStep& step) {
+  const scheduler::TaskGraph& graph = step.tiled.graph;
+  std::vector<Fate> fates(graph.values.size());
+  scheduler::TaskId next_task = 0;
+  for (const scheduler::Instruction& instruction : step.plan.instructions) {
+    if (instruction.queue != Queue::compute) {
+      const auto role = graph.values[instruction.subject].role;
+      fates[instruction.subject].offloaded |= role == scheduler::Role::transient;
+      fates[instruction.subject].streamed |= role == scheduler::Role::state;
+      continue;
+    }
+    const scheduler::Task& task = graph.tasks[instruction.subject];
+    if (instruction.subject != next_task) {
+      for (const auto value : task.writes) fates[value].recomputed = true;
+      continue;
+    }
+    const std::size_t node = step.tiled.instances[next_task++].node;
+    for (const auto value : task.operands()) {
+      Fate& fate = fates[value];
+      if (!std::exchange(fate.known, true)) fate.maker = node;
+      fate.saved |= graph.values[value].role == scheduler::Role::transient &&
+                    fate.maker < step.program.forward_nodes && node >= step.program.forward_nodes;
+    }
+  }
+  return fates;
+}
+
+std::vector<LayerPlan> layers_of(const CompiledStep& step) {
+  std::vector<LayerPlan> layers;
+  std::map<std::string, std::size_t> place;
+  for (const graph::Node& node : step.program.nodes) {
+    if (place.emplace(node.layer, layers.size()).second) layers.push_back({node.layer});
+  }
+  const std::vector<Fate> fates = fates_of(step);
+  for (std::size_t value = 0; value < fates.size(); ++value) {
+    const Fate& fate = fates[value];
+    LayerPlan& layer = layers[place[step.program.nodes[fate.maker].layer]];
+    const std::size_t bytes = step.tiled.graph.values[value].bytes;
+    if (fate.streamed) layer.streamed_state_bytes += bytes;
+    if (!fate.saved) continue;
+    (fate.offloaded    ? layer.offloaded_bytes
+     : fate.recomputed ? layer.recomputed_bytes
+                       : layer.kept_bytes) += bytes;
+  }
+  return layers;
+}
+
+/// The untiled step has other task sizes, which may not have been measured. So its time is the
+/// tiled tasks' time, in the ratio that the roofline gives the two.
+double in_core_seconds(const CompiledStep& step, graph::TiledProgram& whole,
+                       const scheduler::Plan& in_core, const Machine& machine) {
+  const auto total = [](const scheduler::TaskGraph& graph) {
+    double seconds = 0;
+    for (const scheduler::Task& task : graph.tasks) seconds += task.seconds;
+    return seconds;
+  };
+  if (!assign_costs(whole, step.program, machine) && !machine.measured.empty()) {
+    Machine roofline = machine;
+    roofline.measured.clear();
+    graph::TiledProgram tiled = step.tiled;
+    assign_costs(tiled, step.program, roofline);
+    assign_costs(whole, step.program, roofline);
+    const double scale = total(step.tiled.graph) / total(tiled.graph);
+    for (scheduler::Task& task : whole.graph.tasks) task.seconds *= scale;
+  }
+  return scheduler::simulate(whole.graph, in_core, machine.link).seconds;
+}
+
+}  // namespace
+
+PlanSummary summarize(const CompiledStep& step, const Target& target) {
+  const Machine& machine = target.machine;
+  const scheduler::TaskGraph& tasks = step.tiled.graph;
+  const scheduler::Prediction prediction = scheduler::simulate(tasks, step.plan, machine.link);
+  graph::TiledProgram whole = graph::cut_into_tiles(step.program, step.program.batch,
+                                                    target.tile ? step.tile : step.program.batch);
+  assign_costs(whole, step.program, machine);
+  const scheduler::Plan in_core = scheduler::plan_in_core(whole.graph, machine.link);
+  double flops = 0;
+  for (const auto& instance : step.tiled.instances) flops += task_flops(step.program, instance);
+  double compute_seconds = prediction.recompute_seconds;
+  for (const scheduler::Task& task : tasks.tasks) compute_seconds += task.seconds;
+  return {.device_bytes = step.plan.device_bytes,
+          .host_bytes = step.plan.host_bytes,
+          .peak_live_bytes = step.plan.peak_live_bytes,
+          .in_core_bytes = in_core.device_bytes,
+          .minimum_device_bytes = least_device_bytes(step.program, target),
+          .tile = step.tile,
+          .tasks = tasks.tasks.size(),
+          .recomputed_tasks = prediction.recomputed_tasks,
+          .upload_bytes = prediction.upload_bytes,
+          .download_bytes = prediction.download_bytes,
+          .step_flops = flops,
+          .predicted_seconds = prediction.seconds,
+          .recompute_seconds = prediction.recompute_seconds,
+          .copy_delay_seconds = std::max(prediction.seconds - compute_seconds, 0.0),
+          .in_core_seconds = in_core_seconds(step, whole, in_core, machine),
+          .lower_bound_seconds = scheduler::lower_bound_seconds(tasks, target.request()),
+          .costs = machine.name + (machine.measured.empty() ? ", estimated" : ", measured"),
+          .layers = layers_of(step)};
+}
+
+}  // namespace execution
+}  // namespace overspill

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "scheduler/task_graph.hpp"
+
+namespace overspill::training {
+
+/// What has been measured on one device, kept in a JSON file between runs. It is only ever a
+/// saving: a file that is missing, damaged or cannot be written means that costs are measured
+/// again.
+class CostCache {
+ public:
+  /// `device` holds everything that the figures depend on.
+  CostCache(const std::filesystem::path& folder, std::string device);
+
+  void save() const;
+
+  std::optional<scheduler::Link> link;
+  std::map<std::string, double> task_seconds;
+
+ private:
+  std::string device_;
+  std::filesystem::path path_;
+};
+
+}  // namespace overspill::training

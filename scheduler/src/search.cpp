@@ -1,0 +1,182 @@
+#include "search.hpp"
+
+#include <tbb/parallel_for.h>
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+namespace overspill::scheduler {
+namespace {
+
+/// Breaks near-ties towards less traffic and host memory: the share of copy time that counts even
+/// when it is hidden.
+constexpr double kTrafficWeight = 0.01;
+/// Good plans saturate the link, so they are judged on a slower one than is expected.
+constexpr double kLinkDerating = 0.9;
+
+/// The share of step time that is worth paying for an arena that is not loose.
+constexpr double kLoosePenalty = 0.006;
+
+bool is_loose(std::size_t arena_bytes, std::size_t peak_live_bytes) {
+  return static_cast<double>(arena_bytes) > 1.03 * static_cast<double>(peak_live_bytes);
+}
+
+std::size_t share(std::size_t bytes, double fraction) {
+  return static_cast<std::size_t>(static_cast<double>(bytes) * fraction);
+}
+
+}  // namespace
+
+Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request, Effort effort)
+    : graph_(graph),
+      uses_(uses),
+      request_(request),
+      largest_task_(*std::max_element(uses.footprints.begin(), uses.footprints.end())) {
+  if (request.device_bytes < largest_task_) {
+    throw std::logic_error("the device budget is below the largest task's footprint");
+  }
+  const bool shun_copies = request.strategy == Strategy::recompute || request.host_bytes == 0;
+  if (request.strategy == Strategy::offload) {
+    try_prices({0});
+  } else if (shun_copies) {
+    try_prices({0, 1, 3, 10, 100, 10000});
+  } else {
+    try_prices({0, 0.1, 0.4, 2});
+  }
+  if (!shun_copies) refine(4);
+  try_values(&Tuning::transfer_room, {0.0, 1.5});
+  if (effort == Effort::quick) return;
+  try_values(&Tuning::resident_share, {0.05, 0.9});
+  try_values(&Tuning::lookahead, {0.7, 8.0});
+  if (shun_copies) return;
+  try_values(&Tuning::uploads_from_top, {true});
+  refine(8);
+  try_values(&Tuning::idling_weight, {0.3, 3.0});
+  try_values(&Tuning::least_clearing_share, {0.02, 0.4});
+  const double room = trials_.front().tuning.transfer_room;
+  try_values(&Tuning::transfer_room, {room * 0.5 + 0.15, room * 1.5 + 0.5});
+  refine(8);
+  tighten();
+}
+
+void Search::tighten() {
+  constexpr int kRounds = 5;
+  Trial from = trials_.front();
+  for (int round = 0;
+       round < kRounds && is_loose(trials_.front().device_bytes, trials_.front().peak_live_bytes);
+       ++round) {
+    // The gap is either handed back, or filled by keeping more.
+    const std::size_t gap = from.device_bytes - from.peak_live_bytes;
+    std::vector<Tuning> starts(2, from.tuning);
+    starts[0].returned_bytes =
+        std::min(from.tuning.returned_bytes + gap / 2, request_.device_bytes - largest_task_);
+    starts[1].transfer_room -= static_cast<double>(gap) / static_cast<double>(2 * largest_task_);
+    for (const Trial& trial : run(starts, 1)) {
+      if (trial.spill_bytes &&
+          trial.device_bytes - trial.peak_live_bytes <= from.device_bytes - from.peak_live_bytes)
+        from = trial;
+    }
+    if (from.device_bytes - from.peak_live_bytes == gap) from.tuning = starts[round % 2];
+  }
+}
+
+void Search::try_prices(const std::vector<double>& copy_prices) {
+  std::vector<Tuning> starts;
+  starts.reserve(copy_prices.size());
+  for (const double price : copy_prices) {
+    starts.push_back({.recompute = price > 0, .prices = Prices(price > 0 ? price : 1)});
+  }
+  run(starts, 1);
+}
+
+template <class Coordinate>
+void Search::try_values(Coordinate Tuning::*coordinate, const std::vector<Coordinate>& values) {
+  std::vector<Tuning> starts(values.size(), trials_.front().tuning);
+  for (std::size_t i = 0; i < values.size(); ++i) starts[i].*coordinate = values[i];
+  run(starts, 1);
+}
+
+void Search::refine(int rounds) {
+  std::vector<Tuning> starts(2, trials_.front().tuning);
+  for (Tuning& start : starts) start.recompute = request_.strategy != Strategy::offload;
+  run(starts, rounds);
+}
+
+std::vector<Search::Trial> Search::run(const std::vector<Tuning>& starts, int rounds) {
+  std::vector<Trial> fresh(starts.size() * rounds);
+  tbb::parallel_for(std::size_t{0}, starts.size(), [&](std::size_t chain) {
+    Tuning tuning = starts[chain];
+    for (int round = 0; round < rounds; ++round) {
+      // One chain takes bold steps and the other careful ones.
+      const double rate = (chain == 0 ? 0.4 : 0.12) / std::sqrt(round + 1);
+      fresh[chain * rounds + round] = assess(tuning, rate);
+    }
+  });
+  trials_.insert(trials_.end(), fresh.begin(), fresh.end());
+  std::stable_sort(trials_.begin(), trials_.end());
+  return fresh;
+}
+
+Search::Trial Search::assess(Tuning& tuning, double learning_rate) const {
+  Trial trial{.tuning = tuning};
+  const std::optional<Schedule> drafted = schedule(tuning);
+  if (!drafted) return trial;
+  const Plan plan = draft_plan(*drafted, graph_);
+  Link link = request_.link;
+  link.bytes_per_second *= kLinkDerating;
+  const Prediction prediction = simulate(graph_, plan, link);
+  const double traffic = link.seconds(prediction.upload_bytes + prediction.download_bytes);
+  trial.spill_bytes = plan.host_bytes - graph_.slot_bytes;
+  trial.host_excess = host_excess(*trial.spill_bytes);
+  trial.cost = request_.strategy == Strategy::recompute
+                   ? traffic
+                   : prediction.seconds + kTrafficWeight * traffic;
+  trial.device_bytes = plan.device_bytes;
+  trial.peak_live_bytes = plan.peak_live_bytes;
+  if (is_loose(plan.device_bytes, plan.peak_live_bytes)) trial.cost *= 1 + kLoosePenalty;
+
+  tuning.prices.learn(graph_, uses_, link, plan, prediction, learning_rate);
+  tuning.host_price = trial.host_excess > 0 ? (tuning.host_price + 0.05) * (1 + 6 * learning_rate)
+                                            : tuning.host_price * (1 - learning_rate);
+  return trial;
+}
+
+std::size_t Search::host_excess(std::size_t spill_bytes) const {
+  const std::size_t bytes = graph_.slot_bytes + share(spill_bytes, 1 + host_waste_);
+  return bytes - std::min(bytes, request_.host_bytes);
+}
+
+std::optional<Schedule> Search::schedule(const Tuning& tuning) const {
+  const std::size_t arena = request_.device_bytes - tuning.returned_bytes;
+  const std::size_t spare = arena - largest_task_;
+  const std::size_t room = std::min(share(largest_task_, std::max(tuning.transfer_room, 0.0)),
+                                    request_.device_bytes / 2);
+  return sweep(
+      graph_, uses_, request_.link,
+      {std::min(request_.device_bytes - room, arena), arena, share(spare, tuning.resident_share),
+       share(spare, kCarriedShare), tuning.lookahead * request_.link.seconds(largest_task_),
+       tuning.recompute, tuning.prices, tuning.host_price, tuning.idling_weight,
+       tuning.least_clearing_share, tuning.uploads_from_top});
+}
+
+Plan Search::best_plan() {
+  constexpr int kMostAttempts = 4;
+  for (int attempt = 1;; ++attempt) {
+    const Trial best = trials_.front();
+    Plan plan = finished_plan(schedule(best.tuning).value(), graph_);
+    if (plan.host_bytes <= request_.host_bytes || best.host_excess > 0 || attempt == kMostAttempts)
+      return plan;
+    // Packing wasted more of the host than was allowed for.
+    host_waste_ = static_cast<double>(plan.host_bytes - graph_.slot_bytes) /
+                      static_cast<double>(*best.spill_bytes) -
+                  0.99;
+    refine(4);
+    for (Trial& trial : trials_) {
+      if (trial.spill_bytes) trial.host_excess = host_excess(*trial.spill_bytes);
+    }
+    std::stable_sort(trials_.begin(), trials_.end());
+  }
+}
+
+}  // namespace overspill::scheduler

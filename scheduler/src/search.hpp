@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "scheduler/planner.hpp"
+#include "sweep.hpp"
+
+namespace overspill::scheduler {
+
+/// The share of the device's memory that may go to carrying the first input between steps.
+inline constexpr double kCarriedShare = 0.03;
+
+enum class Effort : std::uint8_t { quick, full };
+
+/// Tries sweeps against the simulator, on drafts that are not packed. It runs a fixed count of
+/// rounds, so its result depends on its arguments alone.
+class Search {
+ public:
+  Search(const TaskGraph& graph, const Uses& uses, const Request& request, Effort effort);
+
+  [[nodiscard]] double best_cost() const { return trials_.front().cost; }
+  /// Finishes the best draft that fits the host budget, or else the one that comes nearest.
+  [[nodiscard]] Plan best_plan();
+
+ private:
+  /// A point in the search space.
+  struct Tuning {
+    bool recompute = false;
+    Prices prices{1.0};
+    double host_price = 0;
+    double transfer_room = 0.5;  ///< Kept free for copies in flight, in largest-task footprints.
+    double lookahead = 2;  ///< How early uploads may start, in the time to copy such a footprint.
+                           /// Of what the largest task leaves, the most that state may take.
+    double resident_share = 0.5;
+    double idling_weight = 1;
+    double least_clearing_share = 0.1;
+    bool uploads_from_top = false;
+    std::size_t returned_bytes = 0;  ///< Of the budget, left out of the arena.
+  };
+
+  struct Trial {
+    Tuning tuning;
+    std::size_t host_excess = std::numeric_limits<std::size_t>::max();
+    double cost = 0;
+    std::size_t device_bytes = 0;
+    std::size_t peak_live_bytes = 0;
+    std::optional<std::size_t> spill_bytes;  ///< Empty if the sweep gave up.
+
+    bool operator<(const Trial& other) const {
+      return std::tie(host_excess, cost) < std::tie(other.host_excess, other.cost);
+    }
+  };
+
+  void try_prices(const std::vector<double>& copy_prices);
+  /// Tries the best tuning so far with each of these values for one coordinate.
+  template <class Coordinate>
+  void try_values(Coordinate Tuning::*coordinate, const std::vector<Coordinate>& values);
+  void refine(int rounds);
+  /// Closes the gap between the arena and the most that is ever live in it.
+  void tighten();
+  /// Runs each tuning for some rounds, learning prices from one round for the next.
+  std::vector<Trial> run(const std::vector<Tuning>& starts, int rounds);
+  Trial assess(Tuning& tuning, double learning_rate) const;
+  [[nodiscard]] std::optional<Schedule> schedule(const Tuning& tuning) const;
+  [[nodiscard]] std::size_t host_excess(std::size_t spill_bytes) const;
+
+  const TaskGraph& graph_;
+  const Uses& uses_;
+  const Request& request_;
+  std::size_t largest_task_;
+  double host_waste_ = 0.02;   ///< What packing the host arena is expected to add.
+  std::vector<Trial> trials_;  ///< Best first.
+};
+
+}  // namespace overspill::scheduler
