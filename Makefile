@@ -25,9 +25,12 @@ demo: build
 	@scripts/install-packages demo
 	@scripts/demo
 
+# PYTHON may name an interpreter that has PyTorch; otherwise one is installed in build/.
 bench: build
 	build/bin/overspill-bench predictions
 	build/bin/overspill-bench budgets
+	build/bin/overspill-bench scaling
+	python=$$(scripts/python-env bench) && "$$python" bench/versus --out build/bench
 
 lint: build
 	@scripts/install-packages lint

@@ -1,0 +1,1 @@
+"""Times Overspill beside PyTorch in one run, and writes a table and a plot."""

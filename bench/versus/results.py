@@ -1,0 +1,54 @@
+"""What a run asks for and what comes of it."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from versus.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    steps: int
+    """Timed steps, which follow one warm-up step."""
+    link_bandwidth: int | None
+    """Bytes per second between Overspill's two pools on the CPU. None on a card."""
+
+
+class Mode(Enum):
+    """How PyTorch holds activations for the backward pass."""
+
+    EAGER = "eager"
+    CHECKPOINTED = "checkpointed"
+    SAVE_ON_CPU = "save_on_cpu"
+
+
+def modes(device: str) -> list[Mode]:
+    return [mode for mode in Mode if device != "cpu" or mode is not Mode.SAVE_ON_CPU]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    device_bytes: int
+    host_bytes: int = 0
+
+
+class Failure(Enum):
+    OUT_OF_MEMORY = "out of memory"
+    ERROR = "failed"
+
+
+Outcome = Measurement | Failure
+
+
+@dataclass(frozen=True)
+class Comparison:
+    work: Workload
+    overspill: dict[int | None, Outcome]
+    """By budget."""
+    pytorch: dict[Mode, Outcome]
+
+    @property
+    def has_error(self) -> bool:
+        return Failure.ERROR in (*self.overspill.values(), *self.pytorch.values())
