@@ -19,6 +19,7 @@ dependencies:
   - doctest
   - fmt
   - hdf5=*=nompi*
+  - libhwy
   - nlohmann_json
   - onednn=*=omp*
   - tbb-devel

@@ -40,6 +40,16 @@ std::string describe(const Budget& budget) {
 
 }  // namespace
 
+void print_time(const Workload& work, const Settings& settings) {
+  const Measurement run = measure(work, settings.options, settings.steps);
+  std::cout
+      << fmt::format(
+             R"({{"seconds": {}, "predicted_seconds": {}, "device_bytes": {}, "host_bytes": {}, "resident_bytes": {}}})",
+             run.seconds, run.predicted_seconds, run.device_bytes, run.host_bytes,
+             run.resident_bytes)
+      << std::endl;
+}
+
 void print_budgets(const Settings& settings) {
   std::cout
       << "Measured on " << settings.options.device << ".\n\n"

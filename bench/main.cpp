@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "cli/units.hpp"
 #include "tables.hpp"
 
 int main(int argc, char** argv) try {
@@ -12,16 +13,35 @@ int main(int argc, char** argv) try {
   CLI::App app("Overspill's benchmarks. Each prints a table.");
   app.require_subcommand(1);
 
-  CLI::App* budgets =
-      app.add_subcommand("budgets", "Step time and memory under a budget, beside in core");
-  budgets->add_option("models", settings.models, "Only these (default: all)");
-  budgets->add_option("--device", settings.options.device, "cpu, cuda or cuda:N (default cpu)");
-  budgets->add_option("--steps", settings.steps, "Timed steps for each run (default 3)")
-      ->check(CLI::PositiveNumber);
-  budgets->callback([&] {
-    std::filesystem::remove_all(settings.options.cost_cache);  // All figures come from this run.
+  const auto measuring = [&](const char* name, const char* help, const std::function<void()>& run) {
+    CLI::App* command = app.add_subcommand(name, help);
+    command->add_option("--device", settings.options.device, "cpu, cuda or cuda:N (default cpu)");
+    command->add_option("--steps", settings.steps, "Timed steps for each run (default 3)")
+        ->check(CLI::PositiveNumber);
+    command->callback([&settings, run] {
+      std::filesystem::remove_all(settings.options.cost_cache);  // All figures come from this run.
+      run();
+    });
+    return command;
+  };
+  measuring("budgets", "Step time and memory under a budget, beside in core", [&] {
     print_budgets(settings);
-  });
+  })->add_option("models", settings.models, "Only these (default: all)");
+  measuring("scaling", "Ten times the batch in one budget, and very large clouds",
+            [&] { print_scaling(settings); });
+
+  Workload work{};
+  CLI::App* time = measuring("time", "One workload, as JSON", [&] { print_time(work, settings); });
+  time->add_option("model", work.model)->required();
+  time->add_option("batch", work.batch)->required();
+  time->add_option_function<std::string>(
+          "shape", [&](const std::string& text) { work.shape = overspill::cli::parse_shape(text); })
+      ->required();
+  time->add_option("classes", work.classes)->required();
+  time->add_option("--device-memory", settings.options.device_memory, "Bytes");
+  time->add_option("--link-bandwidth", settings.options.link_bandwidth, "Bytes a second");
+  time->add_option("--tile", settings.options.tile, "Samples a tile");
+
   app.add_subcommand("predictions", "Simulated slowdowns on named cards")
       ->callback(print_predictions);
   CLI::App* packing = app.add_subcommand("packing", "The packer's waste on traces of buffers");

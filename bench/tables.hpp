@@ -16,6 +16,10 @@ struct Settings {
 
 /// Measured step time and memory under a budget, beside the prediction and the in-core run.
 void print_budgets(const Settings& settings);
+/// How step time grows with the batch under one budget, and a step on clouds of 50,000 points.
+void print_scaling(const Settings& settings);
+/// One measurement as a JSON object, for the comparison in versus/.
+void print_time(const Workload& work, const Settings& settings);
 /// Predicted slowdowns on named cards, and how long planning takes.
 void print_predictions();
 /// The packer on CSV files whose columns are id, lower, upper and size.

@@ -7,10 +7,12 @@ add_library(overspill_kernels_cpu STATIC
   cpu/convolution.cpp
   cpu/launcher.cpp
   cpu/matmul.cpp
-  cpu/neighbours.cpp)
+  cpu/neighbours.cpp
+  cpu/reverse_neighbours.cpp)
+target_include_directories(overspill_kernels_cpu PRIVATE .)
 target_link_libraries(overspill_kernels_cpu
   PUBLIC overspill_kernels
-  PRIVATE oneDNN::oneDNN OpenMP::OpenMP_CXX TBB::tbb)
+  PRIVATE hwy::hwy oneDNN::oneDNN OpenMP::OpenMP_CXX TBB::tbb)
 # Vector types never cross a function call, so their calling convention is of no concern.
 target_compile_options(overspill_kernels_cpu PRIVATE -fno-math-errno -Wno-psabi)
 
@@ -27,4 +29,6 @@ if(OVERSPILL_HAS_CUDA)
   file(GLOB kernel_sources CONFIGURE_DEPENDS cuda/*.cu)
   add_library(overspill_cuda_kernels OBJECT ${kernel_sources})
   target_link_libraries(overspill_cuda_kernels PRIVATE overspill_kernels)
+  # A kernel that spills registers or keeps an array in local memory draws a warning.
+  target_compile_options(overspill_cuda_kernels PRIVATE -Xptxas=-warn-spills,-warn-lmem-usage)
 endif()

@@ -17,13 +17,18 @@ add_library(overspill_runtime STATIC
   models/dgcnn.cpp
   models/plain_cnns.cpp
   models/resnet.cpp
+  operators/activation.cpp
   operators/batch_norm.cpp
+  operators/broadcast_linear.cpp
   operators/common.cpp
   operators/convolution.cpp
   operators/cross_entropy.cpp
+  operators/edge_conv.cpp
   operators/edges.cpp
   operators/elementwise.cpp
+  operators/fusion.cpp
   operators/linear.cpp
+  operators/norm_statistics.cpp
   operators/pooling.cpp
   operators/reduction.cpp
   operators/reshape.cpp

@@ -13,8 +13,12 @@ template <GridKernel Kernel>
 OVERSPILL_SHARED void run_cells(const Kernel kernel, Range rows, Range columns) {
   for (Index row = rows.begin; row < rows.end; ++row) {
     Index column = columns.begin;
-    for (; column + EightLanes::kWidth <= columns.end; column += EightLanes::kWidth) {
+    for (; column + CacheLine::kWidth <= columns.end; column += CacheLine::kWidth) {
+      kernel.template at<CacheLine>(row, column);
+    }
+    if (column + EightLanes::kWidth <= columns.end) {
       kernel.template at<EightLanes>(row, column);
+      column += EightLanes::kWidth;
     }
     for (; column < columns.end; ++column) kernel.template at<OneLane>(row, column);
   }
@@ -26,7 +30,11 @@ void run_grid(const Kernel& kernel) {
   constexpr Index kLineFloats = 16;          // Units share no cache line and split no vector.
   const Grid grid = kernel.grid();
   const Index cells = ceil_div(kElementsPerUnit, grid.depth);
-  const Index unit_columns = lesser(ceil_div(cells, kLineFloats) * kLineFloats, grid.columns);
+  constexpr Index kPageFloats =
+      1024;  // A narrower unit would leave the prefetcher nothing to follow.
+  const Index unit_columns =
+      lesser(greater(ceil_div(cells, kLineFloats) * kLineFloats, grid.rows > 1 ? kPageFloats : 0),
+             grid.columns);
   const Index unit_rows = greater(cells / unit_columns, 1);
   const Index units_across = ceil_div(grid.columns, unit_columns);
   const auto run_units = [&](const tbb::blocked_range<Index>& units) {

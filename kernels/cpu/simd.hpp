@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "kernels/lanes.hpp"
+#include "kernels/wide_lanes.hpp"
 
 namespace overspill::kernels::cpu {
 
@@ -22,7 +22,9 @@ struct EightLanes {
   OVERSPILL_SHARED static void store(float* to, Float value) { std::memcpy(to, &value, 32); }
   OVERSPILL_SHARED static void store(std::int32_t* to, Int value) { std::memcpy(to, &value, 32); }
   OVERSPILL_SHARED static void store(std::uint8_t* to, Int value) {
-    for (int lane = 0; lane < kWidth; ++lane) to[lane] = static_cast<std::uint8_t>(value[lane]);
+    using Bytes = std::uint8_t __attribute__((vector_size(8)));
+    const auto bytes = __builtin_convertvector(value, Bytes);
+    std::memcpy(to, &bytes, sizeof bytes);
   }
   OVERSPILL_SHARED static Float gather(const float* from, Index stride) {
     Float value{};
@@ -35,13 +37,6 @@ struct EightLanes {
   }
   OVERSPILL_SHARED static Bits lane_numbers() { return Bits{0, 1, 2, 3, 4, 5, 6, 7}; }
 
-  /// Whether any lane of a comparison's result is true.
-  OVERSPILL_SHARED static bool any(Int mask) {
-    using Words = std::uint64_t __attribute__((vector_size(32)));
-    const auto words = read<Words>(&mask);
-    return (words[0] | words[1] | words[2] | words[3]) != 0;
-  }
-
  private:
   template <class Vector>
   OVERSPILL_SHARED static Vector read(const void* from) {
@@ -50,6 +45,8 @@ struct EightLanes {
     return value;
   }
 };
+
+using CacheLine = wide::Twice<EightLanes>;
 
 #ifdef __x86_64__
 template <class Loop>

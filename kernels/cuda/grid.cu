@@ -1,5 +1,6 @@
 #include <stdexcept>
 
+#include "four_lanes.cuh"
 #include "launch.cuh"
 #include "libraries.hpp"
 
@@ -14,11 +15,21 @@ struct Cells {
 };
 
 /// Neighbouring threads take neighbouring columns, so their accesses coalesce.
-template <class Kernel>
+template <class Kernel, class L>
 __global__ void visit_cells(Cells<Kernel> cells) {
   for (Index cell = first_item(); cell < cells.count; cell += item_stride()) {
-    cells.kernel.template at<OneLane>(cell / cells.columns, cell % cells.columns);
+    const Index row = quotient(cell, cells.columns);
+    cells.kernel.template at<L>(row, (cell - row * cells.columns) * L::kWidth);
   }
+}
+
+template <class L, class Kernel>
+void launch_cells(const Kernel& kernel, const Grid& grid, cudaStream_t stream) {
+  const Cells<Kernel> cells{kernel, grid.rows * grid.columns / L::kWidth, grid.columns / L::kWidth};
+  if (cells.count > Index{UINT32_MAX})
+    throw std::invalid_argument("a tensor has over 2^32 elements");
+  launch(visit_cells<Kernel, L>, ceil_div(cells.count, kBlockThreads), kBlockThreads, stream,
+         cells);
 }
 
 struct GridVisitor {
@@ -28,9 +39,11 @@ struct GridVisitor {
   void operator()(const Kernel& kernel) const {
     if constexpr (GridKernel<Kernel>) {
       const Grid grid = kernel.grid();
-      const Cells<Kernel> cells{kernel, grid.rows * grid.columns, grid.columns};
-      launch(visit_cells<Kernel>, ceil_div(cells.count, kBlockThreads), kBlockThreads, stream,
-             cells);
+      if constexpr (!std::is_same_v<Kernel, CrossEntropy>) {  // It has one column.
+        if (grid.aligned && grid.columns % FourLanes::kWidth == 0)
+          return launch_cells<FourLanes>(kernel, grid, stream);
+      }
+      launch_cells<OneLane>(kernel, grid, stream);
     } else {
       throw std::logic_error("not a grid kernel");
     }

@@ -24,6 +24,7 @@ std::string signature(const graph::Program& program, const graph::Instance& inst
 
 bool assign_costs(graph::TiledProgram& tiled, const graph::Program& program,
                   const Machine& machine) {
+  constexpr graph::Index kCacheSpeedUp = 3;  // Gathered rows mostly come from a cache.
   bool all_measured = true;
   for (std::size_t id = 0; id < tiled.instances.size(); ++id) {
     scheduler::Task& task = tiled.graph.tasks[id];
@@ -35,12 +36,14 @@ bool assign_costs(graph::TiledProgram& tiled, const graph::Program& program,
       }
     }
     all_measured = false;
-    std::size_t bytes = 0;
+    const graph::Instance& instance = tiled.instances[id];
+    std::size_t bytes =
+        program.nodes[instance.node].gathered_bytes_per_sample * instance.samples / kCacheSpeedUp;
     for (const auto value : task.operands()) bytes += tiled.graph.values[value].bytes;
     for (const auto value : task.updates) bytes += tiled.graph.values[value].bytes;
-    task.seconds = machine.launch_seconds +
-                   std::max(task_flops(program, tiled.instances[id]) / machine.flops_per_second,
-                            static_cast<double>(bytes) / machine.bytes_per_second);
+    task.seconds =
+        machine.launch_seconds + std::max(task_flops(program, instance) / machine.flops_per_second,
+                                          static_cast<double>(bytes) / machine.bytes_per_second);
   }
   return all_measured;
 }

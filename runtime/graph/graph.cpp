@@ -59,6 +59,16 @@ std::size_t Graph::declare(const Parameter& parameter) {
   return parameters.size() - 1;
 }
 
+std::vector<int> Graph::count_uses() const {
+  std::vector<int> uses(tensors.size());
+  uses[output.value()] = 1;
+  for (std::size_t id = tensors.size(); id-- > 0;) {
+    if (uses[id] == 0) continue;
+    for (const std::size_t operand : tensors[id].operands) ++uses[operand];
+  }
+  return uses;
+}
+
 Tensor Access::add(const std::shared_ptr<Graph>& graph, TensorNode node) {
   check_size(fmt::format("one sample's tensor at {}", node.layer), node.type.shape, kMostElements);
   graph->tensors.push_back(std::move(node));

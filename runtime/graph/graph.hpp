@@ -63,8 +63,10 @@ struct Parameter {
 struct Forward {
   SlotId result = 0;
   /// Given the result's gradient, adds the nodes of the other gradients. It owns the saved slots.
-  /// Empty if nothing flows back, or if the result is the operand itself.
+  /// Empty if nothing flows back, or if the result is an operand or came from `Tape::chain`.
   std::function<void(Tape&, SlotId)> backward;
+  /// Optional: takes the place of `backward` when the gradient is the sum of two terms.
+  std::function<void(Tape&, SlotId, SlotId)> backward_from_terms;
 };
 
 using Operator = std::function<Forward(Tape&, const std::vector<SlotId>& operands)>;
@@ -89,6 +91,8 @@ struct Graph {
 
   /// The index of the parameter, which is added unless one has its name already.
   std::size_t declare(const Parameter& parameter);
+  /// By tensor, its uses on the way to the output, which counts as one.
+  [[nodiscard]] std::vector<int> count_uses() const;
 };
 
 /// The runtime's way into the public handles.

@@ -69,6 +69,7 @@ struct Node {
   std::vector<SlotId> writes;
   std::vector<SlotId> updates;  ///< Shared slots only, and only in a node that is not tiled.
   double flops_per_sample = 0;
+  Index gathered_bytes_per_sample = 0;  ///< Read again and again from its operands, by index.
   /// Bytes, given a tile's samples. More samples must never need less.
   std::function<Index(Index)> workspace;
   std::function<void(const Binding&)> run;

@@ -55,7 +55,7 @@ Program Tape::evaluation(const Graph& graph, const HostLayout& layout, Index bat
 SlotId Tape::add_slot(const Slot& slot) {
   program_.slots.push_back(slot);
   wanted_.push_back(false);
-  gradients_.emplace_back();
+  terms_.emplace_back();
   return program_.slots.size() - 1;
 }
 
@@ -98,19 +98,43 @@ void Tape::emit(Node node) {
 
 void Tape::add_gradient(SlotId slot, SlotId term) {
   if (!wanted_[slot]) return;
-  const SlotId total = gradients_[slot] ? emit_sum(*this, *gradients_[slot], term) : term;
-  gradients_[slot] = total;
+  gradient(slot);
+  terms_[slot].push_back(term);
+  if (!is_tiled(slot)) gradient(slot);
+}
+
+std::optional<SlotId> Tape::gradient(SlotId slot) {
+  if (terms_[slot].empty()) return std::nullopt;
+  if (terms_[slot].size() == 2) {
+    const SlotId sum = emit_sum(*this, terms_[slot][0], terms_[slot][1]);
+    terms_[slot] = {sum};
+  }
+  return terms_[slot].front();
+}
+
+SlotId Tape::chain(const std::vector<SlotId>& operands, Forward stage) {
+  const SlotId result = stage.result;
+  if (!stage.backward) return result;
+  chain(operands, {result}, [rule = std::move(stage)](Tape& tape) {
+    const std::vector<SlotId> terms = tape.terms_[rule.result];
+    if (terms.size() == 2 && rule.backward_from_terms)
+      return rule.backward_from_terms(tape, terms[0], terms[1]);
+    rule.backward(tape, tape.gradient(rule.result).value());
+  });
+  return result;
+}
+
+void Tape::chain(const std::vector<SlotId>& operands, const std::vector<SlotId>& results,
+                 std::function<void(Tape&)> backward) {
+  const bool wanted = uses_trainable_ || std::any_of(operands.begin(), operands.end(),
+                                                     [&](SlotId slot) { return wanted_[slot]; });
+  for (const SlotId result : results) wanted_[result] = wanted;
+  records_.push_back({current_, results, std::move(backward)});
 }
 
 SlotId Tape::run_forward() {
   const std::size_t output = graph_.output.value();
-  std::vector<bool> reaches_output(graph_.tensors.size());
-  reaches_output[output] = true;
-  for (std::size_t id = output + 1; id-- > 0;) {
-    if (!reaches_output[id]) continue;
-    for (const std::size_t operand : graph_.tensors[id].operands) reaches_output[operand] = true;
-  }
-
+  const std::vector<int> uses = graph_.count_uses();
   std::vector<SlotId> slot_of(graph_.tensors.size());
   for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
     const TensorType& type = graph_.tensors[graph_.inputs[i]].type;
@@ -122,19 +146,14 @@ SlotId Tape::run_forward() {
   }
   for (std::size_t id = 0; id <= output; ++id) {
     const TensorNode& tensor = graph_.tensors[id];
-    if (!reaches_output[id] || !tensor.lower) continue;
+    if (uses[id] == 0 || !tensor.lower) continue;
     std::vector<SlotId> operands;
     for (const std::size_t operand : tensor.operands) operands.push_back(slot_of[operand]);
     current_ = id;
     uses_trainable_ = false;
-    records_.push_back({.tensor = id});
-    const Forward& forward = records_.back().forward = tensor.lower(*this, operands);
-    slot_of[id] = forward.result;
-    if (forward.backward) {
-      wanted_[forward.result] =
-          uses_trainable_ ||
-          std::any_of(operands.begin(), operands.end(), [&](SlotId slot) { return wanted_[slot]; });
-    }
+    records_.push_back(
+        {.tensor = id});  // It takes the parameters, to update them after all stages.
+    slot_of[id] = chain(operands, tensor.lower(*this, operands));
   }
   program_.forward_nodes = program_.nodes.size();
   return slot_of[output];
@@ -144,18 +163,19 @@ void Tape::run_backward(Optimizer optimizer) {
   for (; !records_.empty(); records_.pop_back()) {
     const Record& record = records_.back();
     current_ = record.tensor;
-    const Forward& forward = record.forward;
-    if (forward.backward && gradients_[forward.result]) {
-      forward.backward(*this, *gradients_[forward.result]);
+    if (std::any_of(record.results.begin(), record.results.end(),
+                    [&](SlotId slot) { return !terms_[slot].empty(); })) {
+      record.backward(*this);
     }
     for (const Piece& piece : record.first_used) {
-      if (!gradients_[piece.slot]) continue;
+      const std::optional<SlotId> whole = gradient(piece.slot);
+      if (!whole) continue;
       std::vector<SlotId> moments;
       for (const std::size_t offset : piece.moment_offsets) {
         moments.push_back(add_slot(
             {.elements = elements(piece.slot), .role = Role::state, .host_offset = offset}));
       }
-      emit_update(*this, optimizer, piece.slot, *gradients_[piece.slot], moments);
+      emit_update(*this, optimizer, piece.slot, *whole, moments);
     }
   }
 }

@@ -37,9 +37,18 @@ class Tape {
 
   void emit(Node node);
 
+  /// For an operator of several stages: notes one stage's gradient rule, and returns its result.
+  SlotId chain(const std::vector<SlotId>& operands, Forward stage);
+  /// The same for several results. `backward` asks for their gradients, of which one exists at
+  /// least.
+  void chain(const std::vector<SlotId>& operands, const std::vector<SlotId>& results,
+             std::function<void(Tape&)> backward);
+
   [[nodiscard]] bool wants_gradient(SlotId slot) const { return wanted_[slot]; }
   /// Adds `term` to the gradient of `slot`, if it wants one.
   void add_gradient(SlotId slot, SlotId term);
+  /// The sum of the terms so far.
+  std::optional<SlotId> gradient(SlotId slot);
 
  private:
   struct Piece {
@@ -48,7 +57,8 @@ class Tape {
   };
   struct Record {
     std::size_t tensor;
-    Forward forward;
+    std::vector<SlotId> results;
+    std::function<void(Tape&)> backward;
     std::vector<Piece> first_used;
   };
 
@@ -62,8 +72,8 @@ class Tape {
   bool training_;
   Program program_;
   std::size_t current_ = 0;
-  std::vector<bool> wanted_;                                ///< By slot.
-  std::vector<std::optional<SlotId>> gradients_;            ///< By slot.
+  std::vector<bool> wanted_;                ///< By slot.
+  std::vector<std::vector<SlotId>> terms_;  ///< By slot: at most two, which sum to its gradient.
   std::map<std::pair<std::size_t, Index>, SlotId> pieces_;  ///< By parameter and first row.
   std::vector<Record> records_;
   bool uses_trainable_ = false;  ///< Of the current operator.

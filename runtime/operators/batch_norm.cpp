@@ -1,142 +1,105 @@
-#include <stdexcept>
-
-#include "kernels/trees.hpp"
-#include "operators/common.hpp"
+#include "operators/norm_statistics.hpp"
 
 namespace overspill {
-namespace {
 
 using namespace operators;
-using kernels::kFloatBytes;
 
-constexpr float kEpsilon = 1e-5F;
-constexpr float kMomentum = 0.1F;
+namespace {
 
-struct BatchNorm {
-  std::string name;
-  std::size_t weight_id;
-  std::size_t bias_id;
-  std::size_t mean_id;
-  std::size_t variance_id;
-  Index rows;  ///< For each sample.
-  Index channels;
+void emit_input_gradient(Tape& tape, const NormStatistics& norm, Index channels, SlotId x,
+                         SlotId dy, SlotId sums, float slope) {
+  const Index rows = tape.elements(x) / channels;
+  emit_gradient(tape, x,
+                {.name = "batch_norm gradient", .reads = {x, dy, norm.coefficients(), sums}},
+                [=](const Binding& b, float* dx) {
+                  b.launch(kernels::NormGradient{b[x], b[dy], norm.totals(b, sums), dx,
+                                                 b.samples * rows, channels, slope});
+                });
+}
 
-  Forward operator()(Tape& tape, const Operands& operands) const {
-    const SlotId x = operands[0];
-    const SlotId weight = tape.parameter(weight_id);
-    const SlotId bias = tape.parameter(bias_id);
-    // The coefficients outlive the update of the weights, so the rest can be recomputed at any
-    // time.
-    const SlotId coefficients = tape.shared(kernels::kCoefficientRows * channels);
-    if (tape.is_training()) {
-      use_batch_statistics(tape, x, weight, bias, coefficients);
+/// Two norms are measured together, and summed together, so each direction has one barrier.
+Forward with_residual(Tape& tape, const Norm& fused, SlotId x, SlotId residual) {
+  const Index rows = fused.layer.rows;
+  const Index channels = fused.layer.channels;
+  const float slope = fused.slope;
+  const NormStatistics norm(tape, fused.layer);
+  norm.measure(tape, x);
+  std::optional<NormStatistics> other;
+  std::optional<SlotId> other_coefficients;
+  if (fused.residual_layer) {
+    other_coefficients = other.emplace(tape, *fused.residual_layer).coefficients();
+    other->measure(tape, residual);
+    other->settle(tape);
+  }
+  norm.settle(tape);
+  const SlotId y = tape.like(x);
+  const std::optional<SlotId> mask =
+      slope != kNoActivation ? add_mask(tape, rows, channels) : std::nullopt;
+  tape.emit({.name = "batch_norm and add",
+             .reads = present({x, residual, norm.coefficients(), other_coefficients}),
+             .writes = present({y, mask}),
+             .run = [=](const Binding& b) {
+               b.launch(kernels::Normalize{b[x], b[norm.coefficients()], b[y], b.samples * rows,
+                                           channels, slope, b[residual],
+                                           address_or_null(b, other_coefficients),
+                                           address_or_null<std::uint8_t>(b, mask)});
+             }});
+
+  const auto backward = [=](Tape& back, SlotId dy, std::optional<SlotId> more_dy = std::nullopt) {
+    std::optional<SlotId> gated;
+    if (mask || more_dy) gated = back.like(dy);
+    const SlotId sums = norm.sum_gradient(back, {x, dy, slope, gated, mask, more_dy});
+    const SlotId gradient = gated.value_or(dy);
+    if (other) {
+      const SlotId other_sums = other->sum_gradient(back, {residual, gradient});
+      emit_input_gradient(back, *other, channels, residual, gradient, other_sums, kNoActivation);
     } else {
-      use_running_statistics(tape, weight, bias, coefficients);
+      back.add_gradient(residual, gradient);
     }
-    const SlotId y = tape.like(x);
-    tape.emit(
-        {.name = "batch_norm",
-         .reads = {x, coefficients},
-         .writes = {y},
-         .run = [=, *this](const Binding& b) {
-           b.launch(kernels::Normalize{b[x], b[coefficients], b[y], b.samples * rows, channels});
-         }});
-    return {y, [=, *this](Tape& back, SlotId dy) {
-              backward(back, x, weight, bias, coefficients, dy);
-            }};
-  }
-
-  void use_batch_statistics(Tape& tape, SlotId x, SlotId weight, SlotId bias,
-                            SlotId coefficients) const {
-    const Index batch_rows = tape.batch() * rows;
-    if (batch_rows < 2) {
-      throw std::invalid_argument(
-          "batch_norm " + name + " would see one value a channel: it cannot train on a batch of 1");
-    }
-    const SlotId moments = tape.shared(kernels::kMomentRows * channels);
-    tape.emit({.name = "batch_norm moments",
-               .reads = {x},
-               .writes = {moments},
-               .workspace =
-                   [*this](Index samples) {
-                     return kernels::tree_floats(samples * rows, kernels::kMomentRows * channels) *
-                            kFloatBytes;
-                   },
-               .run =
-                   [=, *this](const Binding& b) {
-                     kernels::accumulate_moments(b.launcher, b[x], b.samples * rows, channels,
-                                                 b[moments], b.first_sample * rows, b.scratch());
-                   }});
-    tape.emit({.name = "batch_norm coefficients",
-               .reads = {moments, weight, bias},
-               .writes = {coefficients},
-               .run = [=, *this](const Binding& b) {
-                 b.launch(kernels::NormCoefficients{
-                     b[moments], b[moments] + channels, b[weight], b[bias], b[coefficients],
-                     channels, 1.0F / static_cast<float>(batch_rows), kEpsilon});
-               }});
-    const SlotId mean = tape.parameter(mean_id);
-    const SlotId variance = tape.parameter(variance_id);
-    tape.emit({.name = "batch_norm running update",
-               .reads = {moments},
-               .updates = {mean, variance},
-               .run = [=, *this](const Binding& b) {
-                 b.launch(kernels::UpdateRunningMoments{b[moments], b[mean], b[variance], channels,
-                                                        batch_rows, kMomentum});
-               }});
-  }
-
-  void use_running_statistics(Tape& tape, SlotId weight, SlotId bias, SlotId coefficients) const {
-    const SlotId mean = tape.parameter(mean_id);
-    const SlotId variance = tape.parameter(variance_id);
-    tape.emit({.name = "batch_norm coefficients",
-               .reads = {mean, variance, weight, bias},
-               .writes = {coefficients},
-               .run = [=, *this](const Binding& b) {
-                 b.launch(kernels::NormCoefficients{b[mean], b[variance], b[weight], b[bias],
-                                                    b[coefficients], channels, 1.0F, kEpsilon});
-               }});
-  }
-
-  void backward(Tape& tape, SlotId x, SlotId weight, SlotId bias, SlotId coefficients,
-                SlotId dy) const {
-    const SlotId d_weight = tape.like(weight);
-    const SlotId d_bias = tape.like(bias);
-    const auto tree = [*this](Index samples) {
-      return kernels::tree_floats(samples * rows, channels);
-    };
-    const auto sum_over_tile = [=, *this](const Binding& b) {
-      float* weight_parts = b.scratch();
-      float* bias_parts = weight_parts + tree(b.samples);
-      b.launch(kernels::NormGradientSums{b[x], b[dy], b[coefficients], weight_parts, bias_parts,
-                                         b.samples * rows, kernels::kFanIn, channels});
-      const Index count = kernels::ceil_div(b.samples * rows, kernels::kFanIn);
-      const auto total = [&](float* parts, SlotId into) {
-        kernels::sum_all_rows(b.launcher,
-                              {parts, b[into], count, count, channels, 1.0F, b.accumulate()},
-                              parts + count * channels);
-      };
-      total(weight_parts, d_weight);
-      total(bias_parts, d_bias);
-    };
-    tape.emit({.name = "batch_norm gradient sums",
-               .reads = {x, dy, coefficients},
-               .writes = {d_weight, d_bias},
-               .workspace = [=](Index samples) { return 2 * tree(samples) * kFloatBytes; },
-               .run = sum_over_tile});
-    const float inverse_rows = 1.0F / static_cast<float>(tape.batch() * rows);
-    emit_gradient(
-        tape, x, {.name = "batch_norm gradient", .reads = {x, dy, coefficients, d_weight, d_bias}},
-        [=, *this](const Binding& b, float* dx) {
-          b.launch(kernels::NormGradient{b[x], b[dy], b[coefficients], b[d_weight], b[d_bias], dx,
-                                         b.samples * rows, channels, inverse_rows});
-        });
-    tape.add_gradient(weight, d_weight);
-    tape.add_gradient(bias, d_bias);
-  }
-};
+    emit_input_gradient(back, norm, channels, x, gradient, sums, kNoActivation);
+  };
+  return {y, backward, backward};
+}
 
 }  // namespace
+
+Forward Norm::operator()(Tape& tape, const Operands& in) const {
+  const SlotId x = in[0];
+  if (in.size() > 1) return with_residual(tape, *this, x, in[1]);
+  const NormStatistics norm(tape, layer);
+  norm.measure(tape, x);
+  norm.settle(tape);
+  return {norm.apply(tape, x, slope), [=, *this](Tape& back, SlotId dy) {
+            emit_input_gradient(back, norm, layer.channels, x, dy,
+                                norm.sum_gradient(back, {x, dy, slope}), slope);
+          }};
+}
+
+// The maxima are found before the barrier, and are all that the gradient sums need. So `x` is read
+// in one stretch of the forward pass, and in one of the backward pass.
+template <class Maximum>
+Forward PooledNorm<Maximum>::operator()(Tape& tape, const Operands& in) const {
+  const SlotId x = in[0];
+  const NormStatistics norm(tape, layer);
+  norm.measure(tape, x);
+  const Picked picked = maximum.pick(tape, x, norm.weight());
+  norm.settle(tape);
+  return {norm.apply(tape, picked.values, slope), [=, *this](Tape& back, SlotId dy) {
+            const SlotId gated = back.like(dy);
+            const SlotId sums = norm.sum_gradient(back, {picked.values, dy, slope, gated});
+            emit_gradient(back, x,
+                          {.name = "batch_norm and max gradient",
+                           .reads = {x, gated, picked.winners, norm.coefficients(), sums}},
+                          [=, *this](const Binding& b, float* dx) {
+                            const auto pooled = maximum.gradient(b, gated, picked.winners, dx);
+                            b.launch(kernels::PooledNormGradient<std::decay_t<decltype(pooled)>>{
+                                pooled, b[x], norm.totals(b, sums)});
+                          });
+          }};
+}
+
+template struct operators::PooledNorm<MaxOver>;
+template struct operators::PooledNorm<MaxPool>;
 
 Tensor batch_norm(const Tensor& x, const std::string& name) {
   const TensorType type = Operand("batch_norm " + name, x).channels_last();
@@ -147,7 +110,7 @@ Tensor batch_norm(const Tensor& x, const std::string& name) {
                           .start = {.scale = start},
                           .trainable = trainable});
   };
-  const BatchNorm layer{name,
+  const NormLayer layer{name,
                         declare(".weight", 1, true),
                         declare(".bias", 0, true),
                         declare(".running_mean", 0, false),
@@ -155,7 +118,7 @@ Tensor batch_norm(const Tensor& x, const std::string& name) {
                         type.rows(),
                         type.channels()};
   graph.counters.push_back(name + ".num_batches_tracked");
-  return Access::apply({x}, type, layer, name);
+  return Access::apply({x}, type, Norm{layer}, name);
 }
 
 }  // namespace overspill

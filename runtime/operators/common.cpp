@@ -3,8 +3,6 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "kernels/trees.hpp"
-
 namespace overspill::operators {
 
 Operand::Operand(std::string operation, const Tensor& x)
@@ -45,19 +43,12 @@ Weights declare_weights(const Tensor& x, const std::string& name, const Shape& s
   return result;
 }
 
-void emit_bias_gradient(Tape& tape, SlotId bias, SlotId dy) {
-  const Index columns = tape.elements(bias);
-  const Index rows = tape.elements(dy) / columns;
-  const auto workspace = [=](Index samples) {
-    return kernels::tree_floats(samples * rows, columns) * kernels::kFloatBytes;
-  };
-  emit_gradient(tape, bias, {.name = "bias gradient", .reads = {dy}, .workspace = workspace},
-                [=](const Binding& b, float* result) {
-                  const Index all = b.samples * rows;
-                  kernels::sum_all_rows(b.launcher,
-                                        {b[dy], result, all, all, columns, 1.0F, b.accumulate()},
-                                        b.scratch());
-                });
+Operands present(std::initializer_list<std::optional<SlotId>> slots) {
+  Operands result;
+  for (const auto& slot : slots) {
+    if (slot) result.push_back(*slot);
+  }
+  return result;
 }
 
 }  // namespace overspill::operators

@@ -1,4 +1,4 @@
-#include "operators/common.hpp"
+#include "operators/fusable.hpp"
 
 namespace overspill {
 namespace {
@@ -6,8 +6,7 @@ namespace {
 using namespace operators;
 using kernels::ConvPass;
 
-struct Convolution {
-  Weights weights;
+struct Passes {
   kernels::ConvShape shape;  ///< Of one sample.
 
   [[nodiscard]] kernels::ConvShape tile(Index samples) const {
@@ -32,33 +31,33 @@ struct Convolution {
                                  b.workspace});
     };
   }
-
-  Forward operator()(Tape& tape, const Operands& operands) const {
-    const SlotId x = operands[0];
-    const SlotId w = tape.parameter(weights.weight);
-    const SlotId y = tape.tiled(shape.images * shape.output_image());
-    const Index rows = tape.elements(y) / shape.outputs;
-    graph::Node forward = node("conv2d", {x, w});
-    std::optional<SlotId> bias;
-    if (weights.bias) forward.reads.push_back(*(bias = tape.parameter(*weights.bias)));
-    forward.writes = {y};
-    forward.run = [=, *this](const Binding& b) {
-      pass(ConvPass::forward, x, w)(b, b[y]);
-      if (bias) b.launch(kernels::AddBias{b[*bias], b[y], b.samples * rows, shape.outputs});
-    };
-    tape.emit(std::move(forward));
-
-    return {y, [=, *this](Tape& back, SlotId dy) {
-              emit_gradient(back, w, node("conv2d weight gradient", {x, dy}),
-                            pass(ConvPass::weight_gradient, x, dy));
-              if (bias) emit_bias_gradient(back, *bias, dy);
-              emit_gradient(back, x, node("conv2d input gradient", {dy, w}),
-                            pass(ConvPass::input_gradient, dy, w));
-            }};
-  }
 };
 
 }  // namespace
+
+Forward Convolution::operator()(Tape& tape, const Operands& in) const {
+  const Passes passes{shape};
+  const SlotId x = in[0];
+  const SlotId w = tape.parameter(weights.weight);
+  std::optional<SlotId> bias;
+  if (weights.bias) bias = tape.parameter(*weights.bias);
+  const SlotId y = tape.tiled(shape.images * shape.output_image());
+  graph::Node forward = passes.node("conv2d", {x, w});
+  const Epilogue epilogue(tape, forward, y, shape.outputs, bias, slope);
+  forward.run = [=](const Binding& b) {
+    passes.pass(ConvPass::forward, x, w)(b, b[y]);
+    epilogue.run(b);
+  };
+  tape.emit(std::move(forward));
+
+  return {y, [=](Tape& back, SlotId after) {
+            const SlotId dy = epilogue.backward(back, after);
+            emit_gradient(back, w, passes.node("conv2d weight gradient", {x, dy}),
+                          passes.pass(ConvPass::weight_gradient, x, dy));
+            emit_gradient(back, x, passes.node("conv2d input gradient", {dy, w}),
+                          passes.pass(ConvPass::input_gradient, dy, w));
+          }};
+}
 
 Tensor conv2d(const Tensor& x, const std::string& name, const ConvOptions& options) {
   const Operand operand("conv2d " + name, x);

@@ -1,57 +1,52 @@
 // The two operators that EdgeConv adds to ordinary layers.
-#include "operators/common.hpp"
+#include "operators/edges.hpp"
 
 namespace overspill {
-namespace {
 
 using namespace operators;
 using std::int32_t;
 
-struct EdgeFeatures {
-  Index clouds;  ///< For each sample.
-  Index points;
-  Index k;
-  Index channels;
+Incoming operators::emit_reverse_index(Tape& tape, SlotId neighbours,
+                                       const kernels::EdgeShape& shape) {
+  const Incoming incoming{
+      tape.tiled_indices(shape.clouds * (shape.points + 1), sizeof(int32_t)),
+      tape.tiled_indices(shape.clouds * shape.points * shape.k, sizeof(int32_t))};
+  const auto workspace = [=](Index samples) {
+    return kernels::ReverseNeighbours::workspace_bytes(samples * shape.clouds, shape.points,
+                                                       shape.k);
+  };
+  tape.emit({.name = "reverse neighbours",
+             .reads = {neighbours},
+             .writes = {incoming.starts, incoming.edges},
+             .workspace = workspace,
+             .run = [=](const Binding& b) {
+               b.launch(kernels::ReverseNeighbours{
+                   b.as<int32_t>(neighbours), b.as<int32_t>(incoming.starts),
+                   b.as<int32_t>(incoming.edges), b.samples * shape.clouds, shape.points, shape.k,
+                   b.workspace});
+             }});
+  return incoming;
+}
 
-  Forward operator()(Tape& tape, const Operands& in) const {
-    const SlotId x = in[0];
-    const SlotId neighbours = in[1];
-    const SlotId y = tape.tiled(clouds * points * k * 2 * channels);
-    tape.emit(
-        {.name = "edge_features", .reads = in, .writes = {y}, .run = [=, *this](const Binding& b) {
-           b.launch(kernels::EdgeFeatures{b[x], b.as<int32_t>(neighbours), b[y], b.samples * clouds,
-                                          points, k, channels});
-         }});
-    return {y, [=, *this](Tape& back, SlotId dy) { backward(back, x, neighbours, dy); }};
-  }
-
-  void backward(Tape& tape, SlotId x, SlotId neighbours, SlotId dy) const {
-    const SlotId starts = tape.tiled_indices(clouds * (points + 1), sizeof(int32_t));
-    const SlotId edges = tape.tiled_indices(clouds * points * k, sizeof(int32_t));
-    tape.emit({.name = "reverse neighbours",
-               .reads = {neighbours},
-               .writes = {starts, edges},
-               .workspace =
-                   [*this](Index samples) {
-                     return kernels::ReverseNeighbours::workspace_bytes(samples * clouds, points,
-                                                                        k);
-                   },
-               .run =
-                   [=, *this](const Binding& b) {
-                     b.launch(kernels::ReverseNeighbours{
-                         b.as<int32_t>(neighbours), b.as<int32_t>(starts), b.as<int32_t>(edges),
-                         b.samples * clouds, points, k, b.workspace});
-                   }});
-    emit_gradient(
-        tape, x, {.name = "edge_features gradient", .reads = {dy, starts, edges}},
-        [=, *this](const Binding& b, float* dx) {
-          b.launch(kernels::EdgeFeaturesGradient{b[dy], b.as<int32_t>(starts), b.as<int32_t>(edges),
-                                                 dx, b.samples * clouds, points, k, channels});
-        });
-  }
-};
-
-}  // namespace
+Forward EdgeFeatures::operator()(Tape& tape, const Operands& in) const {
+  const kernels::EdgeShape s = shape;
+  const SlotId y = tape.tiled(s.clouds * s.points * s.k * 2 * s.channels);
+  tape.emit({.name = "edge_features", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
+               b.launch(kernels::EdgeFeatures{b[in[0]], b.as<int32_t>(in[1]), b[y],
+                                              b.samples * s.clouds, s.points, s.k, s.channels});
+             }});
+  return {y, [=](Tape& back, SlotId dy) {
+            const Incoming incoming = emit_reverse_index(back, in[1], s);
+            emit_gradient(
+                back, in[0],
+                {.name = "edge_features gradient", .reads = {dy, incoming.starts, incoming.edges}},
+                [=](const Binding& b, float* dx) {
+                  b.launch(kernels::EdgeFeaturesGradient{
+                      b[dy], b.as<int32_t>(incoming.starts), b.as<int32_t>(incoming.edges), dx,
+                      b.samples * s.clouds, s.points, s.k, s.channels});
+                });
+          }};
+}
 
 Tensor nearest_neighbours(const Tensor& x, std::int64_t k, std::int64_t first_channel,
                           std::int64_t channels) {
@@ -101,9 +96,10 @@ Tensor edge_features(const Tensor& x, const Tensor& neighbours) {
                   "needs int32 neighbours of shape [B, " + std::to_string(points) + ", k], not " +
                       indices.type.describe());
   indices.index_limit = points;
-  const EdgeFeatures edges{shape[0], points, shape[2], type.channels()};
+  const kernels::EdgeShape edges{shape[0], points, shape[2], type.channels()};
   return Access::apply({x, neighbours},
-                       {{edges.clouds, 2 * edges.channels, points, edges.k}, type.layout}, edges);
+                       {{edges.clouds, 2 * edges.channels, points, edges.k}, type.layout},
+                       EdgeFeatures{edges});
 }
 
 }  // namespace overspill

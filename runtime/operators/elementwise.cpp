@@ -1,6 +1,4 @@
-#include <cmath>
-
-#include "operators/common.hpp"
+#include "operators/fusable.hpp"
 
 namespace overspill {
 
@@ -16,6 +14,12 @@ SlotId graph::emit_sum(Tape& tape, SlotId a, SlotId b) {
   return sum;
 }
 
+Forward Sum::operator()(Tape& tape, const Operands& in) const {
+  return {graph::emit_sum(tape, in[0], in[1]), [in](Tape& back, SlotId dy) {
+            for (const SlotId operand : in) back.add_gradient(operand, dy);
+          }};
+}
+
 Tensor add(const Tensor& a, const Tensor& b) {
   const Operand left("add", a);
   const Operand right("add", b);
@@ -23,33 +27,7 @@ Tensor add(const Tensor& a, const Tensor& b) {
                "cannot take " + right.type().describe() + " as well: the shapes differ");
   left.require(left.type().channels_innermost() == right.type().channels_innermost(),
                "needs both operands to have the same layout in memory");
-  return Access::apply({a, b}, left.type(), [](Tape& tape, const Operands& in) -> Forward {
-    return {graph::emit_sum(tape, in[0], in[1]), [in](Tape& back, SlotId dy) {
-              for (const SlotId operand : in) back.add_gradient(operand, dy);
-            }};
-  });
-}
-
-Tensor relu(const Tensor& x) { return leaky_relu(x, 0); }
-
-Tensor leaky_relu(const Tensor& x, double slope) {
-  const Operand operand("relu", x);
-  operand.require(slope >= 0 && std::isfinite(slope), "needs a slope of 0 or more");
-  const Index count = operand.type().elements();
-  const auto leak = static_cast<float>(slope);
-  return Access::apply({x}, operand.type(), [=](Tape& tape, const Operands& in) -> Forward {
-    const SlotId y = tape.like(in[0]);
-    tape.emit({.name = "relu", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
-                 b.launch(kernels::Rectify{b[in[0]], b[y], b.samples * count, leak});
-               }});
-    return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(
-                  back, in[0], {.name = "relu gradient", .reads = {y, dy}},
-                  [=](const Binding& b, float* dx) {
-                    b.launch(kernels::RectifyGradient{b[y], b[dy], dx, b.samples * count, leak});
-                  });
-            }};
-  });
+  return Access::apply({a, b}, left.type(), Sum{});
 }
 
 Tensor dropout(const Tensor& x, double probability) {

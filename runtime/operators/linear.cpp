@@ -1,68 +1,60 @@
 #include <algorithm>
 
-#include "operators/common.hpp"
+#include "operators/fusable.hpp"
 
 namespace overspill {
-namespace {
-
 using namespace operators;
 using kernels::MatMul;
 
-/// A larger weight is cut into row slices whatever the budget, so that the budget fixes no sum.
-constexpr Index kMostSliceBytes = Index{32} << 20U;
+Forward operators::emit_product(Tape& tape, SlotId x, SlotId weight, std::optional<SlotId> bias,
+                                Index inputs, float slope) {
+  const Index m = tape.elements(x) / inputs;
+  const Index n = tape.elements(weight) / inputs;
+  const Index k = inputs;
+  const SlotId y = tape.tiled(m * n);
+  // `workspace` takes a tile's rows.
+  const auto product = [=](const char* name, Operands reads, auto workspace) {
+    return graph::Node{.name = name,
+                       .reads = std::move(reads),
+                       .flops_per_sample = 2.0 * static_cast<double>(m * n * k),
+                       .workspace = [=](Index samples) { return workspace(samples * m); }};
+  };
+  const auto for_y = [=](Index all) { return MatMul::workspace_bytes(all, n, k); };
+  const auto for_dw = [=](Index all) { return MatMul::workspace_bytes(n, k, all); };
+  const auto for_dx = [=](Index all) { return MatMul::workspace_bytes(all, k, n); };
+  graph::Node node = product("linear", {x, weight}, for_y);
+  const Epilogue epilogue(tape, node, y, n, bias, slope);
+  node.run = [=](const Binding& b) {
+    b.launch(MatMul{b[x], false, b[weight], true, b[y], b.samples * m, n, k, false, b.workspace});
+    epilogue.run(b);
+  };
+  tape.emit(std::move(node));
 
-struct Linear {
-  Weights weights;
-  kernels::Range slice;
-  Index rows;  ///< For each sample.
-  Index inputs;
+  return {y, [=](Tape& back, SlotId after) {
+            const SlotId dy = epilogue.backward(back, after);
+            emit_gradient(back, weight, product("linear weight gradient", {x, dy}, for_dw),
+                          [=](const Binding& b, float* dw) {
+                            b.launch(MatMul{b[dy], true, b[x], false, dw, n, k, b.samples * m,
+                                            b.accumulate(), b.workspace});
+                          });
+            emit_gradient(back, x, product("linear input gradient", {dy, weight}, for_dx),
+                          [=](const Binding& b, float* dx) {
+                            b.launch(MatMul{b[dy], false, b[weight], false, dx, b.samples * m, k, n,
+                                            false, b.workspace});
+                          });
+          }};
+}
 
-  Forward operator()(Tape& tape, const Operands& operands) const {
-    const Index m = rows;
-    const Index n = slice.end - slice.begin;
-    const Index k = inputs;
-    const SlotId x = operands[0];
-    const SlotId w = tape.parameter(weights.weight, slice);
-    const SlotId y = tape.tiled(m * n);
-    // `workspace` takes a tile's rows.
-    const auto product = [=](const char* name, Operands reads, auto workspace) {
-      return graph::Node{.name = name,
-                         .reads = std::move(reads),
-                         .flops_per_sample = 2.0 * static_cast<double>(m * n * k),
-                         .workspace = [=](Index samples) { return workspace(samples * m); }};
-    };
-    const auto for_y = [=](Index all) { return MatMul::workspace_bytes(all, n, k); };
-    const auto for_dw = [=](Index all) { return MatMul::workspace_bytes(n, k, all); };
-    const auto for_dx = [=](Index all) { return MatMul::workspace_bytes(all, k, n); };
-    graph::Node node = product("linear", {x, w}, for_y);
-    std::optional<SlotId> bias;
-    if (weights.bias) node.reads.push_back(*(bias = tape.parameter(*weights.bias, slice)));
-    node.writes = {y};
-    node.run = [=](const Binding& b) {
-      b.launch(MatMul{b[x], false, b[w], true, b[y], b.samples * m, n, k, false, b.workspace});
-      if (bias) b.launch(kernels::AddBias{b[*bias], b[y], b.samples * m, n});
-    };
-    tape.emit(std::move(node));
-
-    return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(back, w, product("linear weight gradient", {x, dy}, for_dw),
-                            [=](const Binding& b, float* dw) {
-                              b.launch(MatMul{b[dy], true, b[x], false, dw, n, k, b.samples * m,
-                                              b.accumulate(), b.workspace});
-                            });
-              if (bias) emit_bias_gradient(back, *bias, dy);
-              emit_gradient(back, x, product("linear input gradient", {dy, w}, for_dx),
-                            [=](const Binding& b, float* dx) {
-                              b.launch(MatMul{b[dy], false, b[w], false, dx, b.samples * m, k, n,
-                                              false, b.workspace});
-                            });
-            }};
-  }
-};
-
-}  // namespace
+Forward Linear::operator()(Tape& tape, const Operands& in) const {
+  const SlotId weight = tape.parameter(weights.weight, slice);
+  std::optional<SlotId> bias;
+  if (weights.bias) bias = tape.parameter(*weights.bias, slice);
+  return emit_product(tape, in[0], weight, bias, inputs, slope);
+}
 
 Tensor linear(const Tensor& x, const std::string& name, const LinearOptions& options) {
+  // A larger weight is cut into row slices whatever the budget, so that the budget fixes no sum.
+  constexpr Index kMostSliceBytes = Index{32} << 20U;
   const TensorType type = Operand("linear " + name, x).channels_last();
   Shape shape(type.shape.size(), 1);
   shape[0] = options.outputs;

@@ -1,8 +1,38 @@
-#include "operators/common.hpp"
+#include "operators/fusable.hpp"
 
 namespace overspill {
 
 using namespace operators;
+
+Picked MaxPool::pick(Tape& tape, SlotId x, std::optional<SlotId> scales) const {
+  const Index elements = images * down.output * across.output * channels;
+  const Picked picked{tape.tiled(elements), tape.tiled_indices(elements, 1)};
+  tape.emit({.name = "max_pool2d",
+             .reads = present({x, scales}),
+             .writes = {picked.values, picked.winners},
+             .run = [=, *this](const Binding& b) {
+               b.launch(kernels::MaxPool{b[x], address_or_null(b, scales), b[picked.values],
+                                         b.as<std::uint8_t>(picked.winners), b.samples * images,
+                                         down, across, channels});
+             }});
+  return picked;
+}
+
+kernels::MaxPoolGradient MaxPool::gradient(const Binding& b, SlotId dy, SlotId won,
+                                           float* dx) const {
+  return {b[dy], b.as<std::uint8_t>(won), dx, b.samples * images, down, across, channels};
+}
+
+Forward MaxPool::operator()(Tape& tape, const Operands& in) const {
+  const Picked picked = pick(tape, in[0], std::nullopt);
+  return {picked.values, [=, *this](Tape& back, SlotId dy) {
+            emit_gradient(back, in[0],
+                          {.name = "max_pool2d gradient", .reads = {dy, picked.winners}},
+                          [=, *this](const Binding& b, float* dx) {
+                            b.launch(gradient(b, dy, picked.winners, dx));
+                          });
+          }};
+}
 
 Tensor max_pool2d(const Tensor& x, const PoolOptions& options) {
   constexpr Index kLargestKernel = 16;  // A byte must be able to name each tap.
@@ -23,28 +53,9 @@ Tensor max_pool2d(const Tensor& x, const PoolOptions& options) {
     if (result.origin(result.output - 1) >= input) --result.output;
     return result;
   };
-  const kernels::Slide down = slide(type.shape[2]);
-  const kernels::Slide across = slide(type.shape[3]);
-  const Index images = type.shape[0];
-  const Index channels = type.channels();
-  const TensorType pooled{{images, channels, down.output, across.output}, type.layout};
-  return Access::apply({x}, pooled, [=](Tape& tape, const Operands& in) -> Forward {
-    const SlotId y = tape.tiled(pooled.elements());
-    const SlotId winner = tape.tiled_indices(pooled.elements(), 1);
-    tape.emit(
-        {.name = "max_pool2d", .reads = in, .writes = {y, winner}, .run = [=](const Binding& b) {
-           b.launch(kernels::MaxPool{b[in[0]], b[y], b.as<std::uint8_t>(winner), b.samples * images,
-                                     down, across, channels});
-         }});
-    return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(
-                  back, in[0], {.name = "max_pool2d gradient", .reads = {dy, winner}},
-                  [=](const Binding& b, float* dx) {
-                    b.launch(kernels::MaxPoolGradient{b[dy], b.as<std::uint8_t>(winner), dx,
-                                                      b.samples * images, down, across, channels});
-                  });
-            }};
-  });
+  const MaxPool pool{type.shape[0], slide(type.shape[2]), slide(type.shape[3]), type.channels()};
+  return Access::apply(
+      {x}, {{pool.images, pool.channels, pool.down.output, pool.across.output}, type.layout}, pool);
 }
 
 Tensor adaptive_avg_pool2d(const Tensor& x, std::int64_t height, std::int64_t width) {

@@ -1,25 +1,41 @@
 // Reductions over one axis, and the repetition that is their gradient.
-#include "operators/common.hpp"
+#include "kernels/trees.hpp"
+#include "operators/fusable.hpp"
 
 namespace overspill {
 namespace {
 
 using namespace operators;
 
-/// One sample's memory as [groups, group, columns], of which the middle axis comes or goes.
-struct Axis {
-  Index groups = 1;
-  Index group = 1;
-  Index columns = 1;
+std::function<Index(Index)> workspace_for(const Axis& a) {
+  return [a](Index samples) {
+    return kernels::groups_workspace_bytes(samples * a.groups * a.group * a.columns, a.group);
+  };
+}
 
-  [[nodiscard]] kernels::SumRows sum(const Binding& b, SlotId x, float* y, float scale) const {
-    return {b[x], y, b.samples * groups * group, group, columns, scale, false};
-  }
-  [[nodiscard]] kernels::RepeatRows repeat(const Binding& b, SlotId x, float* y,
-                                           float scale) const {
-    return {b[x], y, b.samples * groups * group, group, columns, scale};
-  }
-};
+SlotId emit_group_sums(Tape& tape, const char* name, SlotId x, const Axis& a, float scale) {
+  const SlotId y = tape.tiled(a.groups * a.columns);
+  tape.emit({.name = name,
+             .reads = {x},
+             .writes = {y},
+             .workspace = workspace_for(a),
+             .run = [=](const Binding& b) {
+               kernels::sum_groups(
+                   b.launcher,
+                   {b[x], b[y], b.samples * a.groups * a.group, a.group, a.columns, scale, false},
+                   b.scratch());
+             }});
+  return y;
+}
+
+SlotId emit_repeats(Tape& tape, const char* name, SlotId x, const Axis& a, float scale) {
+  const SlotId y = tape.tiled(a.groups * a.group * a.columns);
+  tape.emit({.name = name, .reads = {x}, .writes = {y}, .run = [=](const Binding& b) {
+               b.launch(kernels::RepeatRows{b[x], b[y], b.samples * a.groups * a.group, a.group,
+                                            a.columns, scale});
+             }});
+  return y;
+}
 
 struct Reduction {
   Axis axis;
@@ -49,25 +65,61 @@ Reduction reduce(const char* operation, const Tensor& x, int axis) {
 
 }  // namespace
 
+Picked MaxOver::add_results(Tape& tape) const {
+  const Index elements = axis.groups * axis.columns;
+  return {tape.tiled(elements),
+          tape.tiled_indices(
+              elements, axis.group > kernels::Winners::kMostInByte ? sizeof(std::int32_t) : 1)};
+}
+
+kernels::Winners MaxOver::winners(const Binding& b, SlotId slot) const {
+  return {b.address(slot), axis.group > kernels::Winners::kMostInByte};
+}
+
+Picked MaxOver::pick(Tape& tape, SlotId x, std::optional<SlotId> scales) const {
+  const Picked picked = add_results(tape);
+  tape.emit({.name = "max",
+             .reads = present({x, scales}),
+             .writes = {picked.values, picked.winners},
+             .workspace = workspace_for(axis),
+             .run = [=, *this](const Binding& b) {
+               kernels::max_groups(b.launcher,
+                                   {{b[x]},
+                                    address_or_null(b, scales),
+                                    b[picked.values],
+                                    winners(b, picked.winners),
+                                    b.samples * axis.groups,
+                                    axis.group,
+                                    axis.columns},
+                                   b.scratch());
+             }});
+  return picked;
+}
+
+kernels::MaxRowsGradient MaxOver::gradient(const Binding& b, SlotId dy, SlotId won,
+                                           float* dx) const {
+  return {b[dy], winners(b, won), dx, b.samples * axis.groups, axis.group, axis.columns};
+}
+
+Forward MaxOver::operator()(Tape& tape, const Operands& in) const {
+  const Picked picked = pick(tape, in[0], std::nullopt);
+  return {picked.values, [=, *this](Tape& back, SlotId dy) {
+            emit_gradient(back, in[0], {.name = "max gradient", .reads = {dy, picked.winners}},
+                          [=, *this](const Binding& b, float* dx) {
+                            b.launch(gradient(b, dy, picked.winners, dx));
+                          });
+          }};
+}
+
+Forward Repeat::operator()(Tape& tape, const Operands& in) const {
+  return {emit_repeats(tape, "repeat", in[0], axis, 1), [=, *this](Tape& back, SlotId dy) {
+            back.add_gradient(in[0], emit_group_sums(back, "repeat gradient", dy, axis, 1));
+          }};
+}
+
 Tensor max_over(const Tensor& x, int axis) {
   const Reduction reduction = reduce("max_over", x, axis);
-  const Axis a = reduction.axis;
-  return Access::apply({x}, reduction.result, [=](Tape& tape, const Operands& in) -> Forward {
-    const SlotId y = tape.tiled(a.groups * a.columns);
-    const SlotId winner = tape.tiled_indices(a.groups * a.columns, sizeof(std::int32_t));
-    tape.emit({.name = "max", .reads = in, .writes = {y, winner}, .run = [=](const Binding& b) {
-                 b.launch(kernels::MaxRows{b[in[0]], b[y], b.as<std::int32_t>(winner),
-                                           b.samples * a.groups, a.group, a.columns});
-               }});
-    return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(
-                  back, in[0], {.name = "max gradient", .reads = {dy, winner}},
-                  [=](const Binding& b, float* dx) {
-                    b.launch(kernels::MaxRowsGradient{b[dy], b.as<std::int32_t>(winner), dx,
-                                                      b.samples * a.groups, a.group, a.columns});
-                  });
-            }};
-  });
+  return Access::apply({x}, reduction.result, MaxOver{reduction.axis});
 }
 
 Tensor mean_over(const Tensor& x, int axis) {
@@ -75,32 +127,17 @@ Tensor mean_over(const Tensor& x, int axis) {
   const Axis a = reduction.axis;
   const float scale = 1.0F / static_cast<float>(a.group);
   return Access::apply({x}, reduction.result, [=](Tape& tape, const Operands& in) -> Forward {
-    const SlotId y = tape.tiled(a.groups * a.columns);
-    tape.emit({.name = "mean", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
-                 b.launch(a.sum(b, in[0], b[y], scale));
-               }});
-    return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(
-                  back, in[0], {.name = "mean gradient", .reads = {dy}},
-                  [=](const Binding& b, float* dx) { b.launch(a.repeat(b, dy, dx, scale)); });
+    return {emit_group_sums(tape, "mean", in[0], a, scale), [=](Tape& back, SlotId dy) {
+              back.add_gradient(in[0], emit_repeats(back, "mean gradient", dy, a, scale));
             }};
   });
 }
 
 Tensor repeat_per_point(const Tensor& x, std::int64_t points) {
   TensorType type = Operand("repeat_per_point", x).channels_last(2);
-  const Axis a{type.shape[0], points, type.channels()};
+  const Repeat repeat{{type.shape[0], points, type.channels()}};
   type.shape.push_back(points);
-  return Access::apply({x}, type, [=](Tape& tape, const Operands& in) -> Forward {
-    const SlotId y = tape.tiled(type.elements());
-    tape.emit({.name = "repeat", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
-                 b.launch(a.repeat(b, in[0], b[y], 1));
-               }});
-    return {y, [=](Tape& back, SlotId dy) {
-              emit_gradient(back, in[0], {.name = "repeat gradient", .reads = {dy}},
-                            [=](const Binding& b, float* dx) { b.launch(a.sum(b, dy, dx, 1)); });
-            }};
-  });
+  return Access::apply({x}, type, repeat);
 }
 
 }  // namespace overspill

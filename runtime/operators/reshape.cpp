@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "operators/common.hpp"
+#include "operators/fusable.hpp"
 
 namespace overspill {
 namespace {
@@ -16,46 +16,41 @@ Tensor view(const Tensor& x, TensorType type) {
   });
 }
 
-struct Concat {
-  Index rows;  ///< For each sample.
-  Index width;
+/// The columns of a concatenation that one operand fills.
+struct Band {
+  SlotId slot;
+  Index first;
+  Index columns;
+};
 
-  /// The columns of the result that one operand fills.
-  struct Band {
-    SlotId slot;
-    Index first;
-    Index columns;
-  };
+}  // namespace
 
-  Forward operator()(Tape& tape, const Operands& in) const {
-    std::vector<Band> bands;
-    for (const SlotId slot : in) {
-      const Index first = bands.empty() ? 0 : bands.back().first + bands.back().columns;
-      bands.push_back({slot, first, tape.elements(slot) / rows});
-    }
-    const SlotId y = tape.tiled(rows * width);
-    const auto join = [=, *this](const Binding& b) {
-      for (const Band& band : bands) {
-        b.launch(kernels::CopyColumns{b[band.slot], band.columns, b[y] + band.first, width,
-                                      b.samples * rows, band.columns});
-      }
-    };
-    tape.emit({.name = "concat", .reads = in, .writes = {y}, .run = join});
-    return {y, [=, *this](Tape& back, SlotId dy) {
-              for (const Band& band : bands) cut_gradient(back, band, dy);
-            }};
+Forward Concat::operator()(Tape& tape, const Operands& in) const {
+  std::vector<Band> bands;
+  Index width = 0;
+  for (const SlotId slot : in) {
+    bands.push_back({slot, width, tape.elements(slot) / rows});
+    width += bands.back().columns;
   }
-
-  void cut_gradient(Tape& tape, const Band& band, SlotId dy) const {
-    emit_gradient(tape, band.slot, {.name = "concat gradient", .reads = {dy}},
+  const SlotId y = tape.tiled(rows * width);
+  const auto join = [=, *this](const Binding& b) {
+    for (const Band& band : bands) {
+      b.launch(kernels::CopyColumns{b[band.slot], band.columns, b[y] + band.first, width,
+                                    b.samples * rows, band.columns});
+    }
+  };
+  tape.emit({.name = "concat", .reads = in, .writes = {y}, .run = join});
+  return {y, [=, *this](Tape& back, SlotId dy) {
+            for (const Band& band : bands) {
+              emit_gradient(
+                  back, band.slot, {.name = "concat gradient", .reads = {dy}},
                   [=, *this](const Binding& b, float* dx) {
                     b.launch(kernels::CopyColumns{b[dy] + band.first, width, dx, band.columns,
                                                   b.samples * rows, band.columns});
                   });
-  }
-};
-
-}  // namespace
+            }
+          }};
+}
 
 Tensor channels_first(const Tensor& x) {
   const Operand operand("channels_first", x);
@@ -119,7 +114,7 @@ Tensor concat(const std::vector<Tensor>& parts) {
 
     width += type.channels();
   }
-  return Access::apply(parts, first.with_channels(width), Concat{first.rows(), width});
+  return Access::apply(parts, first.with_channels(width), Concat{first.rows()});
 }
 
 }  // namespace overspill

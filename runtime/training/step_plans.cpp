@@ -10,6 +10,7 @@
 
 #include "execution/summary.hpp"
 #include "graph/tape.hpp"
+#include "operators/fusion.hpp"
 #include "scheduler/simulator.hpp"
 #include "training/measured_costs.hpp"
 
@@ -71,7 +72,7 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
 
 StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
                      const devices::Selection& selection, devices::Purpose purpose)
-    : graph_(checked(model, options)),
+    : graph_(operators::fuse(checked(model, options))),
       optimizer_(options.optimizer),
       layout_(graph_, options.batch_size, moment_count(options)),
       target_(make_target(options, selection)) {

@@ -46,6 +46,7 @@ struct Log {
   std::string fault;  ///< The first rule that was broken. Like a real fault, it fails later calls.
   std::size_t launches = 0;
   std::size_t waits = 0;
+  std::size_t host_waits = 0;  ///< Calls that block the host until a stream is idle.
   std::size_t convolutions = 0;
   std::size_t host_functions = 0;
   std::size_t order_hash = 0;  ///< Of the order in which the streams took turns.

@@ -23,6 +23,8 @@ inline int atomicAdd(int* address, int value) {
   return *address - value;
 }
 
+inline int __ffs(int word) { return __builtin_ffs(word); }
+
 template <class Word>
 Word __shfl_sync(unsigned mask, Word value, unsigned source) {
   const auto bits =

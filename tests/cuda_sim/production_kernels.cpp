@@ -3,3 +3,4 @@
 // A file that is missing here fails to link.
 #include "kernels/cuda/grid.cu"
 #include "kernels/cuda/neighbours.cu"
+#include "kernels/cuda/reverse_neighbours.cu"

@@ -75,6 +75,18 @@ TEST_CASE("without a wait that it needs, a step fails as a race") {
   CHECK(caught > tried / 3);
 }
 
+TEST_CASE("the host waits for the card only at the end of a step, however many tasks it has") {
+  const Model model = small_dgcnn(0.3).model;
+  const TrainerOptions options = out_of_core(model);
+  const sim::InsertedCard card({});
+  Trainer trainer(model, options);
+  const Batch batch = random_batch(model, options.batch_size, 1);
+  trainer.step({batch.data}, batch.labels, 0.1);
+  const std::size_t before = sim::log().host_waits;
+  trainer.step({batch.data}, batch.labels, 0.1);
+  CHECK(sim::log().host_waits - before == 3);  // Once for each stream.
+}
+
 TEST_CASE("TF32 is used only when it is asked for") {
   const Model model = small_cnn(0).model;
   for (const Precision precision : {Precision::fp32, Precision::tf32}) {

@@ -18,8 +18,11 @@ inline std::string demangle(const std::string& symbol) {
 template <class Kernel>
 void check_kernel() {
   INFO(demangle(typeid(Kernel).name()));
-  Rig rig;
-  conform<Kernel>(rig);
+  // An odd width, and one that takes a card's four lanes and all of the CPU's kinds.
+  for (const Index columns : {19, 44}) {
+    Rig rig(columns);
+    conform<Kernel>(rig);
+  }
 }
 
 /// The one conformance suite: the same for the CPU back end, the stand-in and a card.

@@ -1,44 +1,12 @@
 #include <numeric>
 
-#include "kernels/rig.hpp"
+#include "kernels/neighbourhood.hpp"
 
 namespace overspill::test {
 
 using namespace kernels;
 
 namespace {
-
-using Ints = std::vector<std::int32_t>;
-
-/// Two clouds in which point 0 is everyone's neighbour and the last point is no one's.
-struct Neighbourhood {
-  static constexpr Index kPoints = 301;
-  static constexpr Index kK = 3;
-  static constexpr Index kEdges = kPoints * kK;
-
-  Ints neighbours;
-  Ints starts;
-  Ints edges;
-
-  Neighbourhood() {
-    std::mt19937 engine(1);
-    for (Index e = 0; e < 2 * kEdges; ++e) {
-      neighbours.push_back(e % kK == 0 ? 0 : static_cast<std::int32_t>(engine() % (kPoints - 1)));
-    }
-    for (Index cloud = 0; cloud < 2; ++cloud) {
-      for (Index point = 0; point <= kPoints; ++point) {
-        starts.push_back(static_cast<std::int32_t>(std::ssize(edges) - cloud * kEdges));
-        for (std::int32_t e = 0; e < kEdges; ++e) {
-          if (neighbours[cloud * kEdges + e] == point) edges.push_back(e);
-        }
-      }
-    }
-  }
-
-  [[nodiscard]] Index target(Index edge) const {
-    return edge / kEdges * kPoints + neighbours[edge];
-  }
-};
 
 void check_nearest(Rig& rig, Index points, Index channels, Index k) {
   // Small whole offsets from a far origin: distances are exact and often tied, points repeat, and
@@ -73,7 +41,8 @@ void check_nearest(Rig& rig, Index points, Index channels, Index k) {
 
 template <>
 void conform<NearestNeighbours>(Rig& rig) {
-  check_nearest(rig, kRows, 3, 20);
+  if (rig.columns % 2 == 0) return check_nearest(rig, 1100, 2, 37);  // Several chunks and passes.
+ check_nearest(rig, kRows, 3, 20);
   check_nearest(rig, 45, 70, 7);
   check_nearest(rig, 5, 1, 5);
   check_nearest(rig, 130, 2, kMostNeighbours);
@@ -101,16 +70,16 @@ template <>
 void conform<EdgeFeatures>(Rig& rig) {
   using N = Neighbourhood;
   const N graph;
-  const Floats x = random_floats(2 * N::kPoints * kColumns, 1);
-  float* features = rig.result(4 * N::kEdges * kColumns);
+  const Floats x = random_floats(2 * N::kPoints * rig.columns, 1);
+  float* features = rig.result(4 * N::kEdges * rig.columns);
   rig.run(EdgeFeatures{rig.put(x), rig.put(graph.neighbours), features, 2, N::kPoints, N::kK,
-                       kColumns});
-  rig.expect(features, tabulate(4 * N::kEdges * kColumns, [&](Index i) {
-               const Index edge = i / (2 * kColumns);
-               const double centre = x[edge / N::kK * kColumns + i % kColumns];
-               return i / kColumns % 2 == 1
+                       rig.columns});
+  rig.expect(features, tabulate(4 * N::kEdges * rig.columns, [&](Index i) {
+               const Index edge = i / (2 * rig.columns);
+               const double centre = x[edge / N::kK * rig.columns + i % rig.columns];
+               return i / rig.columns % 2 == 1
                           ? centre
-                          : x[graph.target(edge) * kColumns + i % kColumns] - centre;
+                          : x[graph.target(edge) * rig.columns + i % rig.columns] - centre;
              }));
 }
 
@@ -118,17 +87,17 @@ template <>
 void conform<EdgeFeaturesGradient>(Rig& rig) {
   using N = Neighbourhood;
   const N graph;
-  const Floats dy = random_floats(4 * N::kEdges * kColumns, 1);
-  Doubles expected(2 * N::kPoints * kColumns);
-  for (Index i = 0; i < 2 * N::kEdges * kColumns; ++i) {
-    const Index edge = i / kColumns;
-    const Index at = 2 * edge * kColumns + i % kColumns;
-    expected[graph.target(edge) * kColumns + i % kColumns] += dy[at];
-    expected[edge / N::kK * kColumns + i % kColumns] += dy[at + kColumns] - dy[at];
+  const Floats dy = random_floats(4 * N::kEdges * rig.columns, 1);
+  Doubles expected(2 * N::kPoints * rig.columns);
+  for (Index i = 0; i < 2 * N::kEdges * rig.columns; ++i) {
+    const Index edge = i / rig.columns;
+    const Index at = 2 * edge * rig.columns + i % rig.columns;
+    expected[graph.target(edge) * rig.columns + i % rig.columns] += dy[at];
+    expected[edge / N::kK * rig.columns + i % rig.columns] += dy[at + rig.columns] - dy[at];
   }
-  float* dx = rig.result(2 * N::kPoints * kColumns);
+  float* dx = rig.result(2 * N::kPoints * rig.columns);
   rig.run(EdgeFeaturesGradient{rig.put(dy), rig.put(graph.starts), rig.put(graph.edges), dx, 2,
-                               N::kPoints, N::kK, kColumns});
+                               N::kPoints, N::kK, rig.columns});
   rig.expect(dx, expected);
 }
 

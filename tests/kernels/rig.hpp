@@ -12,10 +12,17 @@ namespace overspill::test {
 using kernels::Index;
 using Doubles = std::vector<double>;
 
+/// An odd count that leaves a tail after any warp or group.
+inline constexpr Index kRows = 131;
+
 class Rig {
  public:
-  Rig()
-      : device_(devices::select_device({.device = test_device()}, devices::Purpose::train).device),
+  /// The width of the matrices that cases use, and their size at kRows.
+  const Index columns;
+  const Index cells = kRows * columns;
+
+  explicit Rig(Index width = 19)
+      : columns(width), device_(devices::select_device({.device = test_device()}, devices::Purpose::train).device),
         arenas_(device_->allocate(kBytes, kBytes)) {
     std::memset(arenas_.host, kFill, kBytes);
     device_->copy(devices::Stream::upload, 0, 0, kBytes);
@@ -94,14 +101,20 @@ Doubles tabulate(Index count, const Rule& rule) {
   return values;
 }
 
+inline double leaky(double value) { return value > 0 ? value : 0.2 * value; }
+
+/// The mask of [rows, columns] values.
+inline std::vector<std::uint8_t> mask_of(const Doubles& values, Index columns) {
+  std::vector<std::uint8_t> mask(kernels::ceil_div(std::ssize(values) / columns, 8) * columns);
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    if (values[i] > 0) mask[i / columns / 8 * columns + i % columns] |= 1 << (i / columns % 8);
+  }
+  return mask;
+}
+
 /// Checks one kernel against plain loops in double precision. Every kernel of the registry needs a
 /// definition, or the tests do not link.
 template <class Kernel>
 void conform(Rig& rig);
-
-/// Odd sizes that leave a tail after any vector, warp or group.
-inline constexpr Index kRows = 131;
-inline constexpr Index kColumns = 19;
-inline constexpr Index kCells = kRows * kColumns;
 
 }  // namespace overspill::test

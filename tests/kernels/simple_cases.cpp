@@ -1,5 +1,5 @@
 // Element-wise kernels, movement, reductions, the loss and the optimisers.
-#include "kernels/rig.hpp"
+#include "kernels/references.hpp"
 #include "kernels/trees.hpp"
 
 namespace overspill::test {
@@ -8,202 +8,215 @@ using namespace kernels;
 
 namespace {
 struct Operands {
-  Floats a = random_floats(kCells, 1);
-  Floats b = random_floats(kCells, 2);
-  Floats c = random_floats(kCells, 3);
+  const Rig& rig;
+  Floats a = random_floats(rig.cells, 1);
+  Floats b = random_floats(rig.cells, 2);
+  Floats c = random_floats(rig.cells, 3);
 };
 }  // namespace
 
 template <>
 void conform<Rectify>(Rig& rig) {
-  constexpr Index kCount = 70001;  // Several of the CPU's units of work.
-  const Floats x = random_floats(kCount, 1);
-  float* y = rig.result(kCount);
-  rig.run(Rectify{rig.put(x), y, kCount, 0.2F});
-  rig.expect(y, tabulate(kCount, [&](Index i) { return std::max<double>(x[i], 0.2 * x[i]); }));
+  constexpr Index kMany = 1003;  // Several of the CPU's units of work.
+  const Floats x = random_floats(kMany * rig.columns, 1);
+  const Floats bias = random_floats(rig.columns, 2);
+  float* y = rig.result(kMany * rig.columns);
+  rig.run(Rectify{rig.put(x), nullptr, y, nullptr, kMany, rig.columns, 0.2F});
+  rig.expect(y, tabulate(kMany * rig.columns, [&](Index i) { return leaky(x[i]); }));
+
+  const Doubles sums = tabulate(kMany * rig.columns, [&](Index i) { return x[i] + bias[i % rig.columns]; });
+  float* in_place = rig.put(x);
+  auto* mask = rig.result<std::uint8_t>(ceil_div(kMany, 8) * rig.columns);
+  rig.run(Rectify{in_place, rig.put(bias), in_place, mask, kMany, rig.columns, 0});
+  rig.expect(in_place, tabulate(kMany * rig.columns, [&](Index i) { return std::max(sums[i], 0.0); }));
+  CHECK(rig.get(mask) == mask_of(sums, rig.columns));
 }
 
 template <>
 void conform<RectifyGradient>(Rig& rig) {
-  Operands in;
-  in.a[0] = 0;
-  float* dx = rig.result(kCells);
-  rig.run(RectifyGradient{rig.put(in.a), rig.put(in.b), dx, kCells, 0.2F});
-  rig.expect(dx, tabulate(kCells, [&](Index i) { return in.b[i] * (in.a[i] > 0 ? 1 : 0.2); }));
+  const Operands in{rig};
+  float* dx = rig.result(rig.cells);
+  rig.run(RectifyGradient{rig.put(mask_of({in.a.begin(), in.a.end()}, rig.columns)), rig.put(in.b), dx, kRows, rig.columns, 0.2F});
+  rig.expect(dx, tabulate(rig.cells, [&](Index i) { return in.b[i] * (in.a[i] > 0 ? 1 : 0.2); }));
 }
 
 template <>
 void conform<Add>(Rig& rig) {
-  const Operands in;
-  float* sum = rig.result(kCells);
-  rig.run(Add{rig.put(in.a), rig.put(in.b), sum, kCells});
-  rig.expect(sum, tabulate(kCells, [&](Index i) { return in.a[i] + in.b[i]; }));
+  const Operands in{rig};
+  float* sum = rig.result(rig.cells);
+  rig.run(Add{rig.put(in.a), rig.put(in.b), sum, rig.cells});
+  rig.expect(sum, tabulate(rig.cells, [&](Index i) { return in.a[i] + in.b[i]; }));
 }
 
 template <>
 void conform<AddBias>(Rig& rig) {
-  const Operands in;
+  const Operands in{rig};
   float* y = rig.put(in.a);
-  rig.run(AddBias{rig.put(in.b), y, kRows, kColumns});
-  rig.expect(y, tabulate(kCells, [&](Index i) { return in.a[i] + in.b[i % kColumns]; }));
+  rig.run(AddBias{rig.put(in.b), y, kRows, 50, rig.columns});
+ rig.expect(y, tabulate(rig.cells, [&](Index i) { return in.a[i] + in.b[i / (50 * rig.columns) * rig.columns + i % rig.columns]; }));
 }
 
 template <>
 void conform<Dropout>(Rig& rig) {
-  const float* ones = rig.put(Floats(4 * kCells, 1));
+  const float* ones = rig.put(Floats(4 * rig.cells, 1));
   const auto draw = [&](Index samples, Index first, bool channels_last, std::uint64_t key) {
-    float* y = rig.result(samples * kCells);
+    float* y = rig.result(samples * rig.cells);
     rig.run(channels_last
-                ? Dropout{ones, y, samples * kRows, kColumns, kRows, kRows, first, key, 0.75F}
-                : Dropout{ones, y, samples, kCells, 1, 1, first, key, 0.75F});
+                ? Dropout{ones, y, samples * kRows, rig.columns, kRows, kRows, first, key, 0.75F}
+                : Dropout{ones, y, samples, rig.cells, 1, 1, first, key, 0.75F});
     return rig.get(y);
   };
   const Floats whole = draw(4, 0, false, 1);
   const auto kept = std::count(whole.begin(), whole.end(), 4.0F);
-  CHECK(kept + std::count(whole.begin(), whole.end(), 0.0F) == 4 * kCells);
-  CHECK(std::abs(kept - kCells) < 4 * std::sqrt(0.75 * kCells));
+  CHECK(kept + std::count(whole.begin(), whole.end(), 0.0F) == 4 * rig.cells);
+  CHECK(std::abs(kept - rig.cells) < 4 * std::sqrt(0.75 * rig.cells));
   CHECK(draw(4, 0, false, 2) != whole);
-  CHECK(draw(1, 3, false, 1) == Floats(whole.end() - kCells, whole.end()));
+  CHECK(draw(1, 3, false, 1) == Floats(whole.end() - rig.cells, whole.end()));
   CHECK(draw(1, 0, false, 1) != draw(1, 1, false, 1));
   const Doubles moved =
-      tabulate(kCells, [&](Index i) { return whole[i % kColumns * kRows + i / kColumns]; });
+      tabulate(rig.cells, [&](Index i) { return whole[i % rig.columns * kRows + i / rig.columns]; });
   CHECK(relative_error(draw(1, 0, true, 1), moved) == 0);
 }
 
 template <>
 void conform<CopyColumns>(Rig& rig) {
-  const Operands in;
-  float* to = rig.put(in.b);
-  rig.run(CopyColumns{rig.put(in.a) + 1, 13, to + 3, kColumns, kRows, 11});
-  rig.expect(to, tabulate(kCells, [&](Index i) {
-               const Index column = i % kColumns - 3;
-               return column >= 0 && column < 11 ? in.a[i / kColumns * 13 + 1 + column] : in.b[i];
+  const Operands in{rig};
+  for (const Index start : {3, 4}) {  // Only the second can be aligned.
+    float* to = rig.put(in.b);
+    rig.run(CopyColumns{rig.put(in.a) + 4, 16, to + start, rig.columns, kRows, 12});
+    rig.expect(to, tabulate(rig.cells, [&](Index i) {
+               const Index column = i % rig.columns - start;
+               return column >= 0 && column < 12 ? in.a[i / rig.columns * 16 + 4 + column] : in.b[i];
              }));
+  }
 }
 
 template <>
 void conform<RepeatRows>(Rig& rig) {
-  const Operands in;
-  float* y = rig.result(3 * kCells);
-  rig.run(RepeatRows{rig.put(in.a), y, 3 * kRows, 3, kColumns, 0.5F});
-  rig.expect(y, tabulate(3 * kCells, [&](Index i) {
-               return 0.5 * in.a[i / (3 * kColumns) * kColumns + i % kColumns];
+  const Operands in{rig};
+  float* y = rig.result(3 * rig.cells);
+  rig.run(RepeatRows{rig.put(in.a), y, 3 * kRows, 3, rig.columns, 0.5F});
+  rig.expect(y, tabulate(3 * rig.cells, [&](Index i) {
+               return 0.5 * in.a[i / (3 * rig.columns) * rig.columns + i % rig.columns];
              }));
 }
 
 template <>
 void conform<Transpose>(Rig& rig) {
-  const Floats x = random_floats(2 * kCells, 1);
-  float* y = rig.result(2 * kCells);
-  rig.run(Transpose{rig.put(x), y, 2, kRows, kColumns});
-  rig.expect(y, tabulate(2 * kCells, [&](Index i) {
-               return x[i / kCells * kCells + i % kRows * kColumns + i % kCells / kRows];
+  const Floats x = random_floats(2 * rig.cells, 1);
+  float* y = rig.result(2 * rig.cells);
+  rig.run(Transpose{rig.put(x), y, 2, rig.columns, kRows});
+  rig.expect(y, tabulate(2 * rig.cells, [&](Index i) {
+               return x[i / rig.cells * rig.cells + i % rig.columns * kRows + i % rig.cells / rig.columns];
              }));
 }
 
 template <>
 void conform<SumRows>(Rig& rig) {
   for (const Index rows : {1, 64, 65, 4097}) {
-    const Floats x = random_floats(rows * kColumns, 1);
-    Doubles expected(kColumns);
-    for (Index i = 0; i < rows * kColumns; ++i) expected[i % kColumns] += 1.5 * x[i];
-    float* y = rig.result(kColumns);
-    float* scratch = rig.result(tree_floats(rows, kColumns));
-    sum_all_rows(rig.launcher(), {rig.put(x), y, rows, rows, kColumns, 1.0F, false}, scratch);
-    sum_all_rows(rig.launcher(), {rig.put(x), y, rows, rows, kColumns, 0.5F, true}, scratch);
+    const Floats x = random_floats(rows * rig.columns, 1);
+    Doubles expected(rig.columns);
+    for (Index i = 0; i < rows * rig.columns; ++i) expected[i % rig.columns] += 1.5 * x[i];
+    float* y = rig.result(rig.columns);
+    float* scratch = rig.result(tree_floats(rows, rig.columns));
+    sum_all_rows(rig.launcher(), {rig.put(x), y, rows, rows, rig.columns, 1.0F, false}, scratch);
+    sum_all_rows(rig.launcher(), {rig.put(x), y, rows, rows, rig.columns, 0.5F, true}, scratch);
+    rig.expect(y, expected);
+  }
+  for (const Index group : {7, 257, 330}) {
+    const Floats x = random_floats(2 * group * rig.columns, 1);
+    Doubles expected(2 * rig.columns);
+    for (Index i = 0; i < std::ssize(x); ++i) expected[i / (group * rig.columns) * rig.columns + i % rig.columns] += 0.5 * x[i];
+    float* y = rig.result(2 * rig.columns);
+    auto* scratch = static_cast<float*>(rig.workspace(groups_workspace_bytes(std::ssize(x), group)).data);
+    sum_groups(rig.launcher(), {rig.put(x), y, 2 * group, group, rig.columns, 0.5F, false}, scratch);
     rig.expect(y, expected);
   }
 }
 
 template <>
-void conform<MaxRows>(Rig& rig) {
-  Floats x = random_floats(3 * kCells, 1);
-  for (float& value : x) value = std::round(value) - 9;  // Ties, and nothing above zero.
-  float* y = rig.result(kCells);
-  auto* winner = rig.result<std::int32_t>(kCells);
-  rig.run(MaxRows{rig.put(x), y, winner, kRows, 3, kColumns});
-  const auto value = [&](Index i, Index r) {
-    return x[(i / kColumns * 3 + r) * kColumns + i % kColumns];
-  };
-  const Doubles best = tabulate(kCells, [&](Index i) {
-    return std::max({value(i, 0), value(i, 1), value(i, 2)});
-  });
-  rig.expect(y, best);
-  const Doubles first = tabulate(kCells, [&](Index i) {
-    Index r = 0;
-    while (value(i, r) != best[i]) ++r;
-    return static_cast<double>(r);
-  });
-  CHECK(relative_error(rig.get(winner), first) == 0);
+void conform<MaxRows<DenseRows>>(Rig& rig) {
+  const Floats scales = mixed_scales(rig.columns);
+  for (const Index group : {3, 256, 257, 330}) {
+    Floats x = random_floats(3 * group * rig.columns, 1);
+    for (float& value : x) value = std::round(value) - 9;  // Ties, and nothing above zero.
+    for (const bool scaled : {false, true}) {
+      const Extremes expected({x.begin(), x.end()}, group, scaled ? scales : Floats(rig.columns, 1));
+      float* y = rig.result(3 * rig.columns);
+      const Winners winners = room_for_winners(rig, 3 * rig.columns, group);
+      auto* scratch = static_cast<float*>(rig.workspace(groups_workspace_bytes(std::ssize(x), group)).data);
+      max_groups(rig.launcher(), {{rig.put(x)}, scaled ? rig.put(scales) : nullptr, y, winners, 3, group, rig.columns}, scratch);
+      expected.check(rig, y, winners);
+    }
+  }
 }
 
 template <>
 void conform<MaxRowsGradient>(Rig& rig) {
-  const Operands in;
-  std::vector<std::int32_t> winner(kCells);
-  for (Index i = 0; i < kCells; ++i) winner[i] = static_cast<std::int32_t>(i * i % 5 % 3);
-  float* dx = rig.result(3 * kCells);
-  rig.run(MaxRowsGradient{rig.put(in.a), rig.put(winner), dx, kRows, 3, kColumns});
-  Doubles expected(3 * kCells);
-  for (Index i = 0; i < kCells; ++i)
-    expected[(i / kColumns * 3 + winner[i]) * kColumns + i % kColumns] = in.a[i];
-  rig.expect(dx, expected);
+  const Operands in{rig};
+  for (const Index group : {3, 300}) {
+    const Floats x = random_floats(5 * group * rig.columns, 1);
+    const Extremes maxima({x.begin(), x.end()}, group, Floats(rig.columns, 1));
+    float* dx = rig.result(std::ssize(x));
+    rig.run(MaxRowsGradient{rig.put(in.a), maxima.put_winners(rig), dx, 5, group, rig.columns});
+    rig.expect(dx, maxima.scatter(in.a));
+  }
 }
 
 template <>
 void conform<CrossEntropy>(Rig& rig) {
-  Operands in;
+  Operands in{rig};
   for (float& logit : in.a) logit += 200;  // A plain exponential would overflow a float.
   std::vector<std::int32_t> labels(kRows);
   Doubles losses(kRows);
-  Doubles gradient(kCells);
+  Doubles gradient(rig.cells);
   for (Index row = 0; row < kRows; ++row) {
-    labels[row] = static_cast<std::int32_t>(row % kColumns);
+    labels[row] = static_cast<std::int32_t>(row % rig.columns);
     double total = 0;
-    for (Index c = 0; c < kColumns; ++c) total += std::exp(double{in.a[row * kColumns + c]});
-    for (Index c = 0; c < kColumns; ++c) {
-      const double chance = std::exp(double{in.a[row * kColumns + c]}) / total;
-      const double target = 0.1 / kColumns + (c == labels[row] ? 0.9 : 0);
+    for (Index c = 0; c < rig.columns; ++c) total += std::exp(double{in.a[row * rig.columns + c]});
+    for (Index c = 0; c < rig.columns; ++c) {
+      const double chance = std::exp(double{in.a[row * rig.columns + c]}) / total;
+      const double target = 0.1 / rig.columns + (c == labels[row] ? 0.9 : 0);
       losses[row] -= 0.5 * target * std::log(chance);
-      gradient[row * kColumns + c] = 0.5 * (chance - target);
+      gradient[row * rig.columns + c] = 0.5 * (chance - target);
     }
   }
   float* loss = rig.result(kRows);
-  float* d_logits = rig.result(kCells);
+  float* d_logits = rig.result(rig.cells);
   rig.run(
-      CrossEntropy{rig.put(in.a), rig.put(labels), loss, d_logits, kRows, kColumns, 0.1F, 0.5F});
+      CrossEntropy{rig.put(in.a), rig.put(labels), loss, d_logits, kRows, rig.columns, 0.1F, 0.5F});
   rig.expect(loss, losses);
   rig.expect(d_logits, gradient);
 }
 
 template <>
 void conform<SgdUpdate>(Rig& rig) {
-  const Operands in;
+  const Operands in{rig};
   for (const float momentum : {0.0F, 0.9F}) {
     float* weight = rig.put(in.b);
     float* velocity = momentum > 0 ? rig.put(in.c) : nullptr;
-    rig.run(SgdUpdate{rig.put(in.a), weight, velocity, kCells, 0.1F, momentum, 0.01F});
+    rig.run(SgdUpdate{rig.put(in.a), weight, velocity, rig.cells, 0.1F, momentum, 0.01F});
     const Doubles step =
-        tabulate(kCells, [&](Index i) { return in.a[i] + 0.01 * in.b[i] + momentum * in.c[i]; });
-    rig.expect(weight, tabulate(kCells, [&](Index i) { return in.b[i] - 0.1 * step[i]; }));
+        tabulate(rig.cells, [&](Index i) { return in.a[i] + 0.01 * in.b[i] + momentum * in.c[i]; });
+    rig.expect(weight, tabulate(rig.cells, [&](Index i) { return in.b[i] - 0.1 * step[i]; }));
     if (velocity != nullptr) rig.expect(velocity, step);
   }
 }
 
 template <>
 void conform<AdamUpdate>(Rig& rig) {
-  const Operands in;
+  const Operands in{rig};
   float* weight = rig.put(in.b);
   float* first = rig.put(in.c);
-  float* second = rig.put(Floats(kCells, 2));
-  rig.run(AdamUpdate{rig.put(in.a), weight, first, second, kCells, 0.3F, 0.5F, 0.1F, 0.2F, 0.01F,
+  float* second = rig.put(Floats(rig.cells, 2));
+  rig.run(AdamUpdate{rig.put(in.a), weight, first, second, rig.cells, 0.3F, 0.5F, 0.1F, 0.2F, 0.01F,
                      0.05F, 0.9F});
-  const Doubles g = tabulate(kCells, [&](Index i) { return in.a[i] + 0.05 * in.b[i]; });
-  const Doubles m = tabulate(kCells, [&](Index i) { return 0.9 * in.c[i] + 0.1 * g[i]; });
-  const Doubles v = tabulate(kCells, [&](Index i) { return 0.8 * 2 + 0.2 * g[i] * g[i]; });
+  const Doubles g = tabulate(rig.cells, [&](Index i) { return in.a[i] + 0.05 * in.b[i]; });
+  const Doubles m = tabulate(rig.cells, [&](Index i) { return 0.9 * in.c[i] + 0.1 * g[i]; });
+  const Doubles v = tabulate(rig.cells, [&](Index i) { return 0.8 * 2 + 0.2 * g[i] * g[i]; });
   rig.expect(first, m);
   rig.expect(second, v);
-  rig.expect(weight, tabulate(kCells, [&](Index i) {
+  rig.expect(weight, tabulate(rig.cells, [&](Index i) {
                return 0.9 * in.b[i] - 0.3 * m[i] / (std::sqrt(v[i]) / 0.5 + 0.01);
              }));
 }

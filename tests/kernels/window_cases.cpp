@@ -1,6 +1,6 @@
 // Pooling, products and convolutions.
 #include "kernels/conv_reference.hpp"
-#include "kernels/rig.hpp"
+#include "kernels/references.hpp"
 #include "kernels/unfolded.hpp"
 
 namespace overspill::test {
@@ -13,23 +13,34 @@ namespace {
 struct MaxPoolCase {
   static constexpr Slide kDown{7, 4, 3, 2, 1};
   static constexpr Slide kAcross{5, 3, 2, 2, 0};
-  static constexpr Index kInputs = kColumns * 2 * 7 * 5;
-  static constexpr Index kOutputs = kColumns * 2 * 4 * 3;
+    const Rig& rig;
+  Floats scales;
+  Index inputs = rig.columns * 2 * 7 * 5;
+  Index outputs = rig.columns * 2 * 4 * 3;
+  Floats x = random_floats(inputs, 1);
+  std::vector<Index> source = std::vector<Index>(outputs, -1);
+  std::vector<std::uint8_t> tap = std::vector<std::uint8_t>(outputs);
 
-  Floats x = random_floats(kInputs, 1);
-  std::vector<Index> source = std::vector<Index>(kOutputs, -1);
-  std::vector<std::uint8_t> tap = std::vector<std::uint8_t>(kOutputs);
+  [[nodiscard]] Doubles scatter(const Floats& dy) const {
+    Doubles dx(inputs);
+    for (Index o = 0; o < outputs; ++o) dx[source[o]] += dy[o];
+    return dx;
+  }
+  [[nodiscard]] MaxPoolGradient gradient(Rig& on, const Floats& dy) const {
+    return {on.put(dy), on.put(tap), on.result(inputs), 2, kDown, kAcross, rig.columns};
+  }
 
-  MaxPoolCase() {
+  MaxPoolCase(const Rig& sizes, bool scaled) : rig(sizes), scales(scaled ? mixed_scales(rig.columns) : Floats(rig.columns, 1)) {
     for (float& value : x) value = std::round(value) - 9;  // Ties, and nothing above the padding.
-    for (Index o = 0; o < kOutputs; ++o) {
-      const Index pixel = o / kColumns;
+    for (Index o = 0; o < outputs; ++o) {
+ const float scale = scales[o % rig.columns];
+ const Index pixel = o / rig.columns;
       for (Index t = 0; t < 6; ++t) {
         const Index y = pixel / 3 % 4 * 2 - 1 + t / 2;
         const Index across = pixel % 3 * 2 + t % 2;
         if (y < 0 || y >= 7 || across >= 5) continue;
-        const Index i = ((pixel / 12 * 7 + y) * 5 + across) * kColumns + o % kColumns;
-        if (source[o] >= 0 && x[i] <= x[source[o]]) continue;
+        const Index i = ((pixel / 12 * 7 + y) * 5 + across) * rig.columns + o % rig.columns;
+        if (source[o] >= 0 && x[i] * scale <= x[source[o]] * scale) continue;
         source[o] = i;
         tap[o] = t;
       }
@@ -39,16 +50,16 @@ struct MaxPoolCase {
 
 /// Visits (input, output, weight) for a pooling of [2, 5, 2] to [2, 3, 3], which shrinks and grows.
 template <class Visit>
-void visit_bins(const Visit& visit) {
+void visit_bins(const Rig& rig, const Visit& visit) {
   const std::vector<std::vector<Index>> down{{0, 1}, {1, 2, 3}, {3, 4}};
   const std::vector<std::vector<Index>> across{{0}, {0, 1}, {1}};
-  for (Index o = 0; o < 18 * kColumns; ++o) {
-    const Index pixel = o / kColumns;
+  for (Index o = 0; o < 18 * rig.columns; ++o) {
+    const Index pixel = o / rig.columns;
     const auto& ys = down[pixel / 3 % 3];
     const auto& xs = across[pixel % 3];
     for (const Index y : ys) {
       for (const Index x : xs) {
-        visit(((pixel / 9 * 5 + y) * 2 + x) * kColumns + o % kColumns, o,
+        visit(((pixel / 9 * 5 + y) * 2 + x) * rig.columns + o % rig.columns, o,
               1.0 / static_cast<double>(ys.size() * xs.size()));
       }
     }
@@ -92,44 +103,52 @@ void check_convolutions(Rig& rig, std::initializer_list<ConvPass> passes, bool u
 
 template <>
 void conform<MaxPool>(Rig& rig) {
-  const MaxPoolCase pool;
-  float* y = rig.result(MaxPoolCase::kOutputs);
-  auto* winner = rig.result<std::uint8_t>(MaxPoolCase::kOutputs);
-  rig.run(
-      MaxPool{rig.put(pool.x), y, winner, 2, MaxPoolCase::kDown, MaxPoolCase::kAcross, kColumns});
-  rig.expect(y, tabulate(MaxPoolCase::kOutputs, [&](Index o) { return pool.x[pool.source[o]]; }));
-  CHECK(rig.get(winner) == pool.tap);
+  for (const bool scaled : {false, true}) {
+    const MaxPoolCase pool(rig, scaled);
+    float* y = rig.result(pool.outputs);
+    auto* winner = rig.result<std::uint8_t>(pool.outputs);
+    rig.run(MaxPool{rig.put(pool.x), scaled ? rig.put(pool.scales) : nullptr, y, winner, 2, MaxPoolCase::kDown, MaxPoolCase::kAcross, rig.columns});
+    rig.expect(y, tabulate(pool.outputs, [&](Index o) { return pool.x[pool.source[o]]; }));
+    CHECK(rig.get(winner) == pool.tap);
+  }
 }
 
 template <>
 void conform<MaxPoolGradient>(Rig& rig) {
-  const MaxPoolCase pool;
-  const Floats dy = random_floats(MaxPoolCase::kOutputs, 2);
-  float* dx = rig.result(MaxPoolCase::kInputs);
-  rig.run(MaxPoolGradient{rig.put(dy), rig.put(pool.tap), dx, 2, MaxPoolCase::kDown,
-                          MaxPoolCase::kAcross, kColumns});
-  Doubles expected(MaxPoolCase::kInputs);
-  for (Index o = 0; o < MaxPoolCase::kOutputs; ++o) expected[pool.source[o]] += dy[o];
-  rig.expect(dx, expected);
+  const MaxPoolCase pool(rig, false);
+  const Floats dy = random_floats(pool.outputs, 2);
+  const MaxPoolGradient call = pool.gradient(rig, dy);
+  rig.run(call);
+  rig.expect(call.dx, pool.scatter(dy));
+}
+
+template <>
+void conform<PooledNormGradient<MaxPoolGradient>>(Rig& rig) {
+  const MaxPoolCase pool(rig, true);
+  const NormCase norm{rig.columns};
+  const Floats dy = random_floats(pool.outputs, 2);
+  const PooledNormGradient<MaxPoolGradient> call{pool.gradient(rig, dy), rig.put(pool.x), norm.totals(rig)};
+  rig.run(call);
+  rig.expect(call.pooled.dx, norm.gradient(widened(pool.x), pool.scatter(dy)));
 }
 
 template <>
 void conform<AdaptiveMeanPool>(Rig& rig) {
-  const Floats x = random_floats(20 * kColumns, 1);
-  Doubles expected(18 * kColumns);
-  visit_bins([&](Index i, Index o, double weight) { expected[o] += weight * x[i]; });
-  float* y = rig.result(18 * kColumns);
-  rig.run(AdaptiveMeanPool{rig.put(x), y, 2, {5, 3}, {2, 3}, kColumns});
+  const Floats x = random_floats(20 * rig.columns, 1);
+  Doubles expected(18 * rig.columns);
+  visit_bins(rig, [&](Index i, Index o, double weight) { expected[o] += weight * x[i]; });
+  float* y = rig.result(18 * rig.columns);
+  rig.run(AdaptiveMeanPool{rig.put(x), y, 2, {5, 3}, {2, 3}, rig.columns});
   rig.expect(y, expected);
 }
 
 template <>
 void conform<AdaptiveMeanPoolGradient>(Rig& rig) {
-  const Floats dy = random_floats(18 * kColumns, 1);
-  Doubles expected(20 * kColumns);
-  visit_bins([&](Index i, Index o, double weight) { expected[i] += weight * dy[o]; });
-  float* dx = rig.result(20 * kColumns);
-  rig.run(AdaptiveMeanPoolGradient{rig.put(dy), dx, 2, {5, 3}, {2, 3}, kColumns});
+  const Floats dy = random_floats(18 * rig.columns, 1);
+  Doubles expected(20 * rig.columns);
+  visit_bins(rig, [&](Index i, Index o, double weight) { expected[i] += weight * dy[o]; });
+  float* dx = rig.result(20 * rig.columns);
+  rig.run(AdaptiveMeanPoolGradient{rig.put(dy), dx, 2, {5, 3}, {2, 3}, rig.columns});
   rig.expect(dx, expected);
 }
 

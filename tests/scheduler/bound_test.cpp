@@ -1,6 +1,7 @@
 #include "scheduler/bound.hpp"
 
 #include <doctest/doctest.h>
+#include <utility>
 
 #include <bit>
 #include <unordered_set>
@@ -140,7 +141,6 @@ TEST_CASE("on tiny graphs the best of all schedules lies between the bound and t
     planned_total += planned;
   }
   CHECK(informative > 0);
-  MESSAGE(informative, " ", planned_total / best_total);
   CHECK(planned_total < 1.25 * best_total);
 }
 

@@ -1,9 +1,11 @@
 // BatchNorm over [rows, channels], in pieces that let tiles share the whole batch's statistics.
 // Moments are [2, channels]: the mean, then M2, the sum of squared deviations from it.
 // Coefficients are [4, channels]: the mean, 1 / deviation, weight / deviation, and the bias.
+// Gradient sums are [2, channels]: of dy * x_hat and of dy, the two parameters' gradients.
 #pragma once
 
-#include "kernels/lanes.hpp"
+#include "kernels/activation.hpp"
+#include "kernels/rows.hpp"
 
 namespace overspill::kernels {
 
@@ -11,8 +13,9 @@ inline constexpr Index kMomentRows = 2;
 inline constexpr Index kCoefficientRows = 4;
 
 /// The moments of each `group` rows, in two passes, since a sum of squares would cancel.
+template <class Rows>
 struct GroupMoments {
-  const float* x;
+  Rows x;
   float* moments;
   Index rows;
   Index group;
@@ -22,13 +25,13 @@ struct GroupMoments {
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {
     const Index count = lesser(group, rows - row * group);
-    const float* first = x + row * group * channels + channel;
+    const auto values = x.template read<L>(row, group, channels, channel);
     typename L::Float mean{};
-    for (Index r = 0; r < count; ++r) mean += L::load(first + r * channels);
-    mean /= static_cast<float>(count);
+    for (Index r = 0; r < count; ++r) mean += values[r];
+    mean = mean / static_cast<float>(count);
     typename L::Float m2{};
     for (Index r = 0; r < count; ++r) {
-      const auto deviation = L::load(first + r * channels) - mean;
+      const auto deviation = values[r] - mean;
       m2 += deviation * deviation;
     }
     float* out = moments + row * kMomentRows * channels + channel;
@@ -115,72 +118,147 @@ struct UpdateRunningMoments {
   }
 };
 
+/// Some channels' coefficients, loaded once for many rows.
+template <class L>
+struct Affine {
+  using Float = typename L::Float;
+  Float mean{};
+  Float scale = Float{} + 1.0F;
+  Float bias{};
+
+  /// Without `coefficients` it changes nothing.
+  OVERSPILL_SHARED Affine(const float* coefficients, Index channels, Index c) {
+    if (coefficients == nullptr) return;
+    mean = L::load(coefficients + c);
+    scale = L::load(coefficients + 2 * channels + c);
+    bias = L::load(coefficients + 3 * channels + c);
+  }
+  OVERSPILL_SHARED Float operator()(Float x) const { return (x - mean) * scale + bias; }
+  /// `gradient`, back through an activation that follows directly, whose mask is not worth storing.
+  [[nodiscard]] OVERSPILL_SHARED Float gate(Float x, Float gradient, float slope) const {
+    return where((*this)(x) > 0.0F, gradient, gradient * slope);
+  }
+};
+
+/// activation(norm(x) + residual), where the residual may have a norm of its own.
 struct Normalize {
   const float* x;
   const float* coefficients;
   float* y;
   Index rows;
   Index channels;
+  float slope;
+  const float* residual = nullptr;
+  const float* residual_coefficients = nullptr;
+  std::uint8_t* mask = nullptr;  ///< Only with a residual.
 
-  [[nodiscard]] Grid grid() const { return {rows, channels}; }
+  [[nodiscard]] Grid grid() const { return {ceil_div(rows, kMaskRows), channels, kMaskRows}; }
   template <class L>
-  OVERSPILL_SHARED void at(Index row, Index c) const {
-    const Index i = row * channels + c;
-    const auto centred = L::load(x + i) - L::load(coefficients + c);
-    L::store(y + i, centred * L::load(coefficients + 2 * channels + c) +
-                        L::load(coefficients + 3 * channels + c));
+  OVERSPILL_SHARED void at(Index group, Index c) const {
+    const Affine<L> norm(coefficients, channels, c);
+    if (residual == nullptr) {
+      return rectify_rows<L>([&](Index i) { return norm(L::load(x + i)); }, slope, y, nullptr,
+                             group, rows, channels, c);
+    }
+    const Affine<L> other(residual_coefficients, channels, c);
+    rectify_rows<L>([&](Index i) { return norm(L::load(x + i)) + other(L::load(residual + i)); },
+                    slope, y, mask, group, rows, channels, c);
   }
 };
 
-/// For each `group` rows, the sums of dy * x_hat and of dy: parts of the two parameters' gradients.
+/// The gradient sums of each `group` rows, with `dy` taken back through the activation first.
+template <class Rows>
 struct NormGradientSums {
-  const float* x;
+  Rows x;
   const float* dy;
   const float* coefficients;
-  float* weight_parts;
-  float* bias_parts;
+  float* sums;
   Index rows;
   Index group;
   Index channels;
+  float slope;
+  float* gated = nullptr;              ///< If given, takes the gradient that was summed.
+  const std::uint8_t* mask = nullptr;  ///< Needed if a residual came before the activation.
+  const float* more_dy = nullptr;      ///< If given, a second term of `dy`.
 
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), channels, 2 * group}; }
   template <class L>
-  OVERSPILL_SHARED void at(Index row, Index c) const {
-    const auto mean = L::load(coefficients + c);
+  OVERSPILL_SHARED void at(Index part, Index c) const {
+    const Affine<L> norm(coefficients, channels, c);
+    const auto values = x.template read<L>(part, group, channels, c);
     typename L::Float weighted{};
     typename L::Float plain{};
-    const Index end = lesser(rows, (row + 1) * group);
-    for (Index r = row * group; r < end; ++r) {
-      const auto gradient = L::load(dy + r * channels + c);
-      weighted += gradient * (L::load(x + r * channels + c) - mean);
+    for (Index r = 0; r < lesser(group, rows - part * group); ++r) {
+      const Index row = part * group + r;
+      const Index i = row * channels + c;
+      const auto value = values[r];
+      auto gradient = L::load(dy + i);
+      if (more_dy != nullptr) gradient += L::load(more_dy + i);
+      gradient = mask != nullptr ? gate<L>(gradient, slope, mask, row, channels, c)
+                                 : norm.gate(value, gradient, slope);
+      if (gated != nullptr) L::store(gated + i, gradient);
+      weighted += gradient * (value - norm.mean);
       plain += gradient;
     }
-    L::store(weight_parts + row * channels + c, weighted * L::load(coefficients + channels + c));
-    L::store(bias_parts + row * channels + c, plain);
+    float* out = sums + part * 2 * channels + c;
+    L::store(out, weighted * L::load(coefficients + channels + c));
+    L::store(out + channels, plain);
+  }
+};
+
+/// What a norm's input gradient needs from the whole batch.
+struct NormTotals {
+  const float* coefficients;
+  const float* sums;
+  float inverse_batch_rows;
+
+  /// The summed input gradient of `count` elements, given their sums of dy and of x - mean.
+  template <class L>
+  [[nodiscard]] OVERSPILL_SHARED typename L::Float gradient(typename L::Float dy,
+                                                            typename L::Float centred, float count,
+                                                            Index channels, Index c) const {
+    const auto through_statistics =
+        L::load(sums + channels + c) * count +
+        centred * L::load(coefficients + channels + c) * L::load(sums + c);
+    return (dy - through_statistics * inverse_batch_rows) *
+           L::load(coefficients + 2 * channels + c);
   }
 };
 
 struct NormGradient {
   const float* x;
   const float* dy;
-  const float* coefficients;
-  const float* weight_gradient;  ///< Over the whole batch, as is the next.
-  const float* bias_gradient;
+  NormTotals totals;
   float* dx;
   Index rows;
   Index channels;
-  float inverse_batch_rows;
+  float slope;
 
   [[nodiscard]] Grid grid() const { return {rows, channels}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index c) const {
     const Index i = row * channels + c;
-    const auto x_hat =
-        (L::load(x + i) - L::load(coefficients + c)) * L::load(coefficients + channels + c);
-    const auto through_statistics =
-        (L::load(bias_gradient + c) + x_hat * L::load(weight_gradient + c)) * inverse_batch_rows;
-    L::store(dx + i,
-             (L::load(dy + i) - through_statistics) * L::load(coefficients + 2 * channels + c));
+    const Affine<L> norm(totals.coefficients, channels, c);
+    const auto value = L::load(x + i);
+    L::store(dx + i, totals.gradient<L>(norm.gate(value, L::load(dy + i), slope), value - norm.mean,
+                                        1, channels, c));
+  }
+};
+
+/// A maximum's gradient kernel, with the norm before that maximum on top.
+template <class MaxGradient>
+struct PooledNormGradient {
+  MaxGradient pooled;
+  const float* x;
+  NormTotals totals;
+
+  [[nodiscard]] Grid grid() const { return pooled.grid(); }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index c) const {
+    const Index i = row * pooled.channels + c;
+    const auto centred = L::load(x + i) - L::load(totals.coefficients + c);
+    L::store(pooled.dx + i,
+             totals.gradient<L>(pooled.template value<L>(row, c), centred, 1, pooled.channels, c));
   }
 };
 

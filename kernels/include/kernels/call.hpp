@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "kernels/batch_norm.hpp"
+#include "kernels/edge_conv.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/loss.hpp"
 #include "kernels/movement.hpp"
@@ -17,11 +18,15 @@ namespace overspill::kernels {
 /// The registry of kernels. Each back end visits it, so one that lacks a kernel does not compile.
 using Call =
     std::variant<Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows,
-                 Transpose, SumRows, MaxRows, MaxRowsGradient, GroupMoments, MergeMoments,
-                 NormCoefficients, UpdateRunningMoments, Normalize, NormGradientSums, NormGradient,
-                 MaxPool, MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul,
-                 Convolve, Unfold, Fold, NearestNeighbours, ReverseNeighbours, EdgeFeatures,
-                 EdgeFeaturesGradient, CrossEntropy, SgdUpdate, AdamUpdate>;
+                 Transpose, SumRows, MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient,
+                 GroupMoments<DenseRows>, GroupMoments<EdgeRows>, MergeMoments, NormCoefficients,
+                 UpdateRunningMoments, Normalize, NormGradientSums<DenseRows>,
+                 NormGradientSums<EdgeRows>, NormGradient, PooledNormGradient<MaxRowsGradient>,
+                 PooledNormGradient<MaxPoolGradient>, MaxPool, MaxPoolGradient, AdaptiveMeanPool,
+                 AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold, NearestNeighbours,
+                 ReverseNeighbours, EdgeFeatures, EdgeFeaturesGradient, EdgeWeights, EdgeValues,
+                 GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, SgdUpdate,
+                 AdamUpdate>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

@@ -4,37 +4,6 @@
 
 namespace overspill::kernels {
 
-/// ReLU at a slope of zero, leaky ReLU above it.
-struct Rectify {
-  const float* x;
-  float* y;
-  Index count;
-  float slope;
-
-  [[nodiscard]] Grid grid() const { return {1, count}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
-    const auto value = L::load(x + i);
-    L::store(y + i, value > 0.0F ? value : value * slope);
-  }
-};
-
-/// Reads the result, whose sign is the input's, so that the input need not be kept.
-struct RectifyGradient {
-  const float* y;
-  const float* dy;
-  float* dx;
-  Index count;
-  float slope;
-
-  [[nodiscard]] Grid grid() const { return {1, count}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
-    const auto gradient = L::load(dy + i);
-    L::store(dx + i, L::load(y + i) > 0.0F ? gradient : gradient * slope);
-  }
-};
-
 struct Add {
   const float* a;
   const float* b;
@@ -48,18 +17,19 @@ struct Add {
   }
 };
 
-/// Adds `bias` to every row of `y`, in place.
+/// Adds a row of `bias` to each `group` rows of `y`, in place.
 struct AddBias {
   const float* bias;
   float* y;
   Index rows;
+  Index group;
   Index columns;
 
   [[nodiscard]] Grid grid() const { return {rows, columns}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
     float* cell = y + row * columns + column;
-    L::store(cell, L::load(cell) + L::load(bias + column));
+    L::store(cell, L::load(cell) + L::load(bias + quotient(row, group) * columns + column));
   }
 };
 
@@ -90,10 +60,11 @@ struct Dropout {
   [[nodiscard]] Grid grid() const { return {rows, columns, 2}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
-    const std::uint64_t sample_key = derive_key(key, first_sample + row / rows_per_sample);
-    const Index inner = row % rows_per_sample;
-    const Index first =
-        (inner / column_stride * columns + column) * column_stride + inner % column_stride;
+    const Index sample = quotient(row, rows_per_sample);
+    const std::uint64_t sample_key = derive_key(key, first_sample + sample);
+    const Index inner = row - sample * rows_per_sample;
+    const Index image = quotient(inner, column_stride);
+    const Index first = (image * (columns - 1) + column) * column_stride + inner;
     auto bits = L::lane_numbers() * static_cast<std::uint32_t>(column_stride) +
                 static_cast<std::uint32_t>(first);
     bits = scramble(bits ^ static_cast<std::uint32_t>(sample_key));
@@ -101,7 +72,7 @@ struct Dropout {
     const auto threshold = static_cast<std::uint32_t>(probability * 16777216.0F);
     const Index i = row * columns + column;
     const auto kept = L::load(x + i) * (1.0F / (1.0F - probability));
-    L::store(y + i, (bits >> 8U) >= threshold ? kept : typename L::Float{});
+    L::store(y + i, where((bits >> 8U) >= threshold, kept, typename L::Float{}));
   }
 
   /// MurmurHash3's 32-bit finaliser, which SIMD units can run.

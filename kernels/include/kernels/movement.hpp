@@ -14,7 +14,11 @@ struct CopyColumns {
   Index rows;
   Index columns;
 
-  [[nodiscard]] Grid grid() const { return {rows, columns}; }
+  [[nodiscard]] Grid grid() const {
+    const auto starts =
+        reinterpret_cast<std::uintptr_t>(from) | reinterpret_cast<std::uintptr_t>(to);
+    return {rows, columns, 1, starts % 16 == 0 && from_stride % 4 == 0 && to_stride % 4 == 0};
+  }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
     L::store(to + row * to_stride + column, L::load(from + row * from_stride + column));
@@ -33,7 +37,8 @@ struct RepeatRows {
   [[nodiscard]] Grid grid() const { return {rows, columns}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
-    L::store(y + row * columns + column, L::load(x + row / repeats * columns + column) * scale);
+    L::store(y + row * columns + column,
+             L::load(x + quotient(row, repeats) * columns + column) * scale);
   }
 };
 
@@ -48,7 +53,7 @@ struct Transpose {
   [[nodiscard]] Grid grid() const { return {matrices * width, height}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
-    const float* first = x + (row / width * height + column) * width + row % width;
+    const float* first = x + (quotient(row, width) * (height - 1) + column) * width + row;
     L::store(y + row * height + column, L::gather(first, width));
   }
 };

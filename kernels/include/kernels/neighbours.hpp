@@ -1,4 +1,5 @@
-// The kernels of EdgeConv. Neighbours are [clouds, points, k], each an index within its own cloud.
+// A graph of neighbours, and its plain edge features. Neighbours are [clouds, points, k], each an
+// index within its own cloud.
 #pragma once
 
 #include "kernels/lanes.hpp"
@@ -9,7 +10,7 @@ inline constexpr Index kMostNeighbours = 128;
 
 /// Each point's k nearest points, itself included, nearest first; ties go to the lower index.
 /// Distances are sums of squared differences, since the expanded square loses close neighbours to
-/// rounding. They are never stored.
+/// rounding. They are never stored. Indices are valid even if coordinates are NaN.
 struct NearestNeighbours {
   const float* x;  ///< The first compared channel of the first point.
   Index stride;    ///< Between points.
@@ -20,45 +21,11 @@ struct NearestNeighbours {
   Index k;
   Workspace workspace;
 
-  /// The CPU interleaves the channels of this many points.
-  static constexpr Index kBlock = 16;
+  /// The CPU interleaves the channels of at most this many points.
+  static constexpr Index kBlock = 32;
   static Index workspace_bytes(Index clouds, Index points, Index channels) {
     return clouds * ceil_div(points, kBlock) * kBlock * channels * kFloatBytes;
   }
-};
-
-/// A running top k. Offer candidates in rising order of index.
-class NearestList {
- public:
-  /// The list starts with valid indices, so that NaN coordinates cannot lead a reader astray.
-  OVERSPILL_SHARED void reset(Index k) {
-    last_ = static_cast<int>(k) - 1;
-    for (int i = 0; i <= last_; ++i) {
-      distances_[i] = INFINITY;
-      indices_[i] = i;
-    }
-  }
-  [[nodiscard]] OVERSPILL_SHARED float worst() const { return distances_[last_]; }
-  OVERSPILL_SHARED void offer(float distance, Index index) {
-    if (!(distance < worst())) return;
-    int at = last_;
-    for (; at > 0 && distance < distances_[at - 1]; --at) {
-      distances_[at] = distances_[at - 1];
-      indices_[at] = indices_[at - 1];
-    }
-    distances_[at] = distance;
-    indices_[at] = static_cast<std::int32_t>(index);
-  }
-  OVERSPILL_SHARED void write(std::int32_t* out) const {
-    for (int i = 0; i <= last_; ++i) out[i] = indices_[i];
-  }
-
- private:
-  // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not device functions.
-  float distances_[kMostNeighbours];
-  std::int32_t indices_[kMostNeighbours];
-  // NOLINTEND(modernize-avoid-c-arrays)
-  int last_;
 };
 
 /// Lists the edges that end at each point, in rising order, so that a gradient can gather them.
@@ -90,8 +57,8 @@ struct EdgeFeatures {
   [[nodiscard]] Grid grid() const { return {clouds * points * k, channels, 2}; }
   template <class L>
   OVERSPILL_SHARED void at(Index edge, Index channel) const {
-    const Index point = edge / k;
-    const Index neighbour = point - point % points + neighbours[edge];
+    const Index point = quotient(edge, k);
+    const Index neighbour = quotient(point, points) * points + neighbours[edge];
     const auto centre = L::load(x + point * channels + channel);
     float* out = features + edge * 2 * channels + channel;
     L::store(out, L::load(x + neighbour * channels + channel) - centre);
@@ -117,7 +84,7 @@ struct EdgeFeaturesGradient {
       const float* own = d_features + edge * 2 * channels + channel;
       sum += L::load(own + channels) - L::load(own);
     }
-    const Index cloud = point / points;
+    const Index cloud = quotient(point, points);
     const Index first_edge = cloud * points * k;
     for (Index i = starts[point + cloud]; i < starts[point + cloud + 1]; ++i) {
       sum += L::load(d_features + (first_edge + edges[first_edge + i]) * 2 * channels + channel);

@@ -1,13 +1,15 @@
 // Pooling over [images, height, width, channels]. Gradients gather, so windows may overlap.
 #pragma once
 
+#include "kernels/extremes.hpp"
 #include "kernels/window.hpp"
 
 namespace overspill::kernels {
 
-/// `winner` is the first tap, counted row by row, that has the maximum. A window has at most 256.
+/// The Extreme of each window. `winner` is its tap, counted row by row, of at most 256.
 struct MaxPool {
   const float* x;
+  const float* scales;
   float* y;
   std::uint8_t* winner;
   Index images;
@@ -25,19 +27,18 @@ struct MaxPool {
     const Range xs = across.inputs_of(out.x);
     const float* image = x + out.image * down.input * across.input * channels + channel;
     const Index origin = down.origin(out.y) * across.size + across.origin(out.x);
-    auto best = L::load(image + (ys.begin * across.input + xs.begin) * channels);
-    auto where =
-        typename L::Int{} + static_cast<std::int32_t>(ys.begin * across.size + xs.begin - origin);
+    const auto value = [&](Index iy, Index ix) {
+      return L::load(image + (iy * across.input + ix) * channels);
+    };
+    const auto tap = [&](Index iy, Index ix) {
+      return typename L::Int{} + static_cast<std::int32_t>(iy * across.size + ix - origin);
+    };
+    Extreme<L> extreme(scales, channel, value(ys.begin, xs.begin), tap(ys.begin, xs.begin));
     for (Index iy = ys.begin; iy < ys.end; ++iy) {
-      for (Index ix = xs.begin; ix < xs.end; ++ix) {
-        const auto value = L::load(image + (iy * across.input + ix) * channels);
-        const auto tap = static_cast<std::int32_t>(iy * across.size + ix - origin);
-        where = value > best ? typename L::Int{} + tap : where;
-        best = value > best ? value : best;
-      }
+      for (Index ix = xs.begin; ix < xs.end; ++ix) extreme.offer(value(iy, ix), tap(iy, ix));
     }
-    L::store(y + row * channels + channel, best);
-    L::store(winner + row * channels + channel, where);
+    L::store(y + row * channels + channel, extreme.value());
+    L::store(winner + row * channels + channel, extreme.place());
   }
 };
 
@@ -50,9 +51,8 @@ struct MaxPoolGradient {
   Slide across;
   Index channels;
 
-  [[nodiscard]] Grid grid() const { return {images * down.input * across.input, channels, 2}; }
   template <class L>
-  OVERSPILL_SHARED void at(Index row, Index channel) const {
+  [[nodiscard]] OVERSPILL_SHARED typename L::Float value(Index row, Index channel) const {
     const Pixel in(row, down.input, across.input);
     const Range ys = down.outputs_of(in.y);
     const Range xs = across.outputs_of(in.x);
@@ -62,11 +62,16 @@ struct MaxPoolGradient {
         const Index i = ((in.image * down.output + oy) * across.output + ox) * channels + channel;
         const auto tap = static_cast<std::int32_t>((in.y - down.origin(oy)) * across.size + in.x -
                                                    across.origin(ox));
-        const auto gradient = L::load(dy + i);
-        sum += L::load(winner + i) == tap ? gradient : typename L::Float{};
+        sum += where(L::load(winner + i) == tap, L::load(dy + i), typename L::Float{});
       }
     }
-    L::store(dx + row * channels + channel, sum);
+    return sum;
+  }
+
+  [[nodiscard]] Grid grid() const { return {images * down.input * across.input, channels, 2}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index channel) const {
+    L::store(dx + row * channels + channel, value<L>(row, channel));
   }
 };
 

@@ -1,7 +1,8 @@
 // Reductions over groups of consecutive rows. Long ones are trees of these; see trees.hpp.
 #pragma once
 
-#include "kernels/lanes.hpp"
+#include "kernels/extremes.hpp"
+#include "kernels/rows.hpp"
 
 namespace overspill::kernels {
 
@@ -21,52 +22,61 @@ struct SumRows {
     typename L::Float sum{};
     const Index end = lesser(rows, (row + 1) * group);
     for (Index r = row * group; r < end; ++r) sum += L::load(x + r * columns + column);
-    sum *= scale;
+    sum = sum * scale;
     float* cell = y + row * columns + column;
     L::store(cell, accumulate ? L::load(cell) + sum : sum);
   }
 };
 
-/// The maximum of each `group` rows, and the first row of the group that has it.
+/// The Extreme of each `group` rows, and its row in the group.
+template <class Rows>
 struct MaxRows {
-  const float* x;
+  Rows x;
+  const float* scales;
   float* y;
-  std::int32_t* winner;
+  Winners winners;
   Index groups;
   Index group;
   Index columns;
+  /// If each row of `x` is itself the extreme of `inner_group` rows, their winners. Otherwise null.
+  const std::uint8_t* inner_winners = nullptr;
+  std::int32_t inner_group = 1;
 
   [[nodiscard]] Grid grid() const { return {groups, columns, group}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
-    const float* first = x + row * group * columns + column;
-    auto best = L::load(first);
-    typename L::Int where{};
-    for (std::int32_t r = 1; r < group; ++r) {
-      const auto value = L::load(first + r * columns);
-      where = value > best ? typename L::Int{} + r : where;
-      best = value > best ? value : best;
-    }
-    L::store(y + row * columns + column, best);
-    L::store(winner + row * columns + column, where);
+    const auto rows = x.template read<L>(row, group, columns, column);
+    const auto place = [&](std::int32_t r) {
+      if (inner_winners == nullptr) return typename L::Int{} + r;
+      return L::load(inner_winners + (row * group + r) * columns + column) + r * inner_group;
+    };
+    Extreme<L> extreme(scales, column, rows[0], place(0));
+    for (std::int32_t r = 1; r < group; ++r) extreme.offer(rows[r], place(r));
+    L::store(y + row * columns + column, extreme.value());
+    winners.store<L>(row * columns + column, extreme.place());
   }
 };
 
 struct MaxRowsGradient {
   const float* dy;
-  const std::int32_t* winner;
+  Winners winners;
   float* dx;
   Index groups;
   Index group;
-  Index columns;
+  Index channels;
 
-  [[nodiscard]] Grid grid() const { return {groups * group, columns}; }
   template <class L>
-  OVERSPILL_SHARED void at(Index row, Index column) const {
-    const Index i = row / group * columns + column;
-    const auto gradient = L::load(dy + i);
-    const auto won = L::load(winner + i) == static_cast<std::int32_t>(row % group);
-    L::store(dx + row * columns + column, won ? gradient : typename L::Float{});
+  [[nodiscard]] OVERSPILL_SHARED typename L::Float value(Index row, Index channel) const {
+    const Index index = quotient(row, group);
+    const Index i = index * channels + channel;
+    return where(winners.load<L>(i) == static_cast<std::int32_t>(row - index * group),
+                 L::load(dy + i), typename L::Float{});
+  }
+
+  [[nodiscard]] Grid grid() const { return {groups * group, channels}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index channel) const {
+    L::store(dx + row * channels + channel, value<L>(row, channel));
   }
 };
 

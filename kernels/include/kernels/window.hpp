@@ -24,8 +24,8 @@ struct Slide {
     return {greater(origin(out), 0), lesser(origin(out) + size, input)};
   }
   [[nodiscard]] OVERSPILL_SHARED Range outputs_of(Index in) const {
-    return {ceil_div(greater(in + padding - size + 1, 0), stride),
-            lesser((in + padding) / stride + 1, output)};
+    return {quotient(greater(in + padding - size + 1, 0) + stride - 1, stride),
+            lesser(quotient(in + padding, stride) + 1, output)};
   }
 };
 
@@ -36,7 +36,9 @@ struct Pixel {
   Index x;
 
   OVERSPILL_SHARED Pixel(Index row, Index height, Index width)
-      : image(row / (height * width)), y(row / width % height), x(row % width) {}
+      : image(quotient(row, height * width)),
+        y(quotient(row, width) - image * height),
+        x(row - (image * height + y) * width) {}
 };
 
 }  // namespace overspill::kernels

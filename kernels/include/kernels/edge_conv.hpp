@@ -1,0 +1,177 @@
+// EdgeConv's first layer, computed from the terms of each point; see EdgeRows.
+#pragma once
+
+#include "kernels/batch_norm.hpp"
+#include "kernels/extremes.hpp"
+
+namespace overspill::kernels {
+
+/// From a layer's weight [outputs, 2, inputs] to that of the terms, [2, outputs, inputs]; or their
+/// gradients the other way.
+struct EdgeWeights {
+  const float* from;
+  float* to;
+  Index outputs;
+  Index inputs;
+  bool backward;
+
+  [[nodiscard]] Grid grid() const { return {outputs, inputs}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Index in_layer = 2 * row * inputs + column;
+    const Index in_terms = row * inputs + column;
+    if (backward) {
+      const auto own = L::load(from + outputs * inputs + in_terms);
+      L::store(to + in_layer, L::load(from + in_terms) - own);
+      L::store(to + in_layer + inputs, own);
+    } else {
+      const auto other = L::load(from + in_layer);
+      L::store(to + in_terms, other);
+      L::store(to + outputs * inputs + in_terms, L::load(from + in_layer + inputs) - other);
+    }
+  }
+};
+
+struct EdgeShape {
+  Index clouds;
+  Index points;
+  Index k;
+  Index channels;
+
+  [[nodiscard]] Grid grid(Index visits) const { return {clouds * points, channels, visits * k}; }
+};
+
+/// Stores activation(norm(x)) for every edge.
+struct EdgeValues {
+  EdgeRows x;
+  const float* coefficients;  ///< Null for no norm.
+  float* y;
+  EdgeShape shape;
+  float slope;
+
+  [[nodiscard]] Grid grid() const { return shape.grid(1); }
+  template <class L>
+  OVERSPILL_SHARED void at(Index point, Index c) const {
+    const Affine<L> norm(coefficients, shape.channels, c);
+    const auto values = x.read<L>(point, shape.k, shape.channels, c);
+    for (Index r = 0; r < shape.k; ++r) {
+      L::store(y + (point * shape.k + r) * shape.channels + c, rectify(norm(values[r]), slope));
+    }
+  }
+};
+
+/// What ReverseNeighbours wrote.
+struct IncomingEdges {
+  const std::int32_t* starts;
+  const std::int32_t* edges;
+  Divisor by_k;
+
+  /// Calls `visit(source, r)` for each edge that ends at `point`, which is the r-th neighbour of
+  /// `source`. Points are numbered through all clouds. Returns the count.
+  template <class Visit>
+  OVERSPILL_SHARED Index visit_all(const EdgeShape& shape, Index point, const Visit& visit) const {
+    const Index cloud = quotient(point, shape.points);
+    const std::int32_t* list = edges + cloud * shape.points * shape.k;
+    const Index begin = starts[point + cloud];
+    const Index end = starts[point + cloud + 1];
+    for (Index i = begin; i < end; ++i) {
+      const Index source = by_k.divide(list[i]);
+      visit(cloud * shape.points + source, list[i] - source * shape.k);
+    }
+    return end - begin;
+  }
+};
+
+/// Sums the edges' gradients into those of the terms, back through EdgeValues' activation.
+struct GatherEdges {
+  const float* dy;
+  IncomingEdges incoming;
+  float* d_terms;
+  EdgeShape shape;
+  EdgeRows x = {};  ///< Not read without `coefficients`, which says that there is no activation.
+  const float* coefficients = nullptr;
+  float slope = 1;
+
+  [[nodiscard]] Grid grid() const { return shape.grid(4); }
+  template <class L>
+  OVERSPILL_SHARED void at(Index point, Index c) const {
+    const Index channels = shape.channels;
+    const auto gradient = [&](Index source, Index r) {
+      return L::load(dy + (source * shape.k + r) * channels + c);
+    };
+    typename L::Float others{};
+    typename L::Float own{};
+    if (coefficients == nullptr) {
+      for (Index r = 0; r < shape.k; ++r) own += gradient(point, r);
+      incoming.visit_all(shape, point,
+                         [&](Index source, Index r) { others += gradient(source, r); });
+    } else {
+      const Affine<L> norm(coefficients, channels, c);
+      const auto values = x.read<L>(point, shape.k, channels, c);
+      for (Index r = 0; r < shape.k; ++r) own += norm.gate(values[r], gradient(point, r), slope);
+      const auto term = L::load(x.terms + 2 * point * channels + c);
+      incoming.visit_all(shape, point, [&](Index source, Index r) {
+        others += norm.gate(term + L::load(x.terms + (2 * source + 1) * channels + c),
+                            gradient(source, r), slope);
+      });
+    }
+    L::store(d_terms + 2 * point * channels + c, others);
+    L::store(d_terms + (2 * point + 1) * channels + c, own);
+  }
+};
+
+/// The same where a maximum over each point's edges has left one gradient for all of them.
+struct GatherWinningEdges {
+  const float* dy;
+  Winners winners;
+  IncomingEdges incoming;
+  float* d_terms;
+  EdgeShape shape;
+
+  [[nodiscard]] Grid grid() const { return shape.grid(2); }
+  template <class L>
+  OVERSPILL_SHARED void at(Index point, Index c) const {
+    const Index channels = shape.channels;
+    typename L::Float others{};
+    incoming.visit_all(shape, point, [&](Index source, Index r) {
+      const Index i = source * channels + c;
+      others += where(winners.load<L>(i) == static_cast<std::int32_t>(r), L::load(dy + i),
+                      typename L::Float{});
+    });
+    L::store(d_terms + 2 * point * channels + c, others);
+    L::store(d_terms + (2 * point + 1) * channels + c, L::load(dy + point * channels + c));
+  }
+};
+
+/// Takes gathered gradients back through the edges' norm. That is linear in them, so it can follow
+/// the gathering, and no edge's gradient has to outlast the wait for the batch's sums.
+struct EdgeNormGradient {
+  EdgeRows x;
+  const float* gathered;
+  IncomingEdges incoming;
+  NormTotals totals;
+  float* d_terms;  ///< May be `gathered`.
+  EdgeShape shape;
+
+  [[nodiscard]] Grid grid() const { return shape.grid(2); }
+  template <class L>
+  OVERSPILL_SHARED void at(Index point, Index c) const {
+    const Index channels = shape.channels;
+    const Index i = 2 * point * channels + c;
+    const auto mean = L::load(totals.coefficients + c);
+    const auto values = x.read<L>(point, shape.k, channels, c);
+    typename L::Float own{};
+    for (Index r = 0; r < shape.k; ++r) own += values[r] - mean;
+    typename L::Float others{};
+    const auto term = L::load(x.terms + i) - mean;
+    const Index count = incoming.visit_all(shape, point, [&](Index source, Index /*r*/) {
+      others += term + L::load(x.terms + (2 * source + 1) * channels + c);
+    });
+    L::store(d_terms + i, totals.gradient<L>(L::load(gathered + i), others,
+                                             static_cast<float>(count), channels, c));
+    L::store(d_terms + i + channels, totals.gradient<L>(L::load(gathered + i + channels), own,
+                                                        static_cast<float>(shape.k), channels, c));
+  }
+};
+
+}  // namespace overspill::kernels

@@ -1,0 +1,115 @@
+#include "operators/norm_statistics.hpp"
+
+#include <stdexcept>
+
+namespace overspill::operators {
+namespace {
+
+constexpr float kEpsilon = 1e-5F;
+constexpr float kMomentum = 0.1F;
+
+}  // namespace
+
+NormStatistics::NormStatistics(Tape& tape, NormLayer layer)
+    : layer_(std::move(layer)),
+      batch_rows_(tape.batch() * layer_.rows),
+      weight_(tape.parameter(layer_.weight)),
+      bias_(tape.parameter(layer_.bias)),
+      coefficients_(tape.shared(kernels::kCoefficientRows * layer_.channels)) {
+  if (!tape.is_training()) return;
+  if (batch_rows_ < 2) {
+    throw std::invalid_argument("batch_norm " + layer_.name +
+                                " would see one value a channel: it cannot train on a batch of 1");
+  }
+  moments_ = tape.shared(kernels::kMomentRows * layer_.channels);
+}
+
+std::function<Index(Index)> NormStatistics::workspace(Index rows, Index group) const {
+  return [=, width = 2 * layer_.channels](Index samples) {
+    return kernels::parts_floats(kernels::ceil_div(samples * rows, group), width) *
+           kernels::kFloatBytes;
+  };
+}
+
+void NormStatistics::measure(Tape& tape, SlotId x) const {
+  measure(tape, {.name = "batch_norm moments", .reads = {x}}, kernels::kFanIn,
+          [x](const Binding& b) { return kernels::DenseRows{b[x]}; });
+}
+
+void NormStatistics::settle(Tape& tape) const {
+  const SlotId mean = tape.parameter(layer_.mean);
+  const SlotId variance = tape.parameter(layer_.variance);
+  const Index channels = layer_.channels;
+  tape.emit({.name = "batch_norm coefficients",
+             .reads = moments_ ? Operands{*moments_, weight_, bias_}
+                               : Operands{mean, variance, weight_, bias_},
+             .writes = {coefficients_},
+             .run = [=, *this](const Binding& b) {
+               b.launch(kernels::NormCoefficients{
+                   b[moments_.value_or(mean)], moments_ ? b[*moments_] + channels : b[variance],
+                   b[weight_], b[bias_], b[coefficients_], channels,
+                   moments_ ? 1.0F / static_cast<float>(batch_rows_) : 1.0F, kEpsilon});
+             }});
+  if (!moments_) return;
+  tape.emit({.name = "batch_norm running update",
+             .reads = {*moments_},
+             .updates = {mean, variance},
+             .run = [=, *this](const Binding& b) {
+               b.launch(kernels::UpdateRunningMoments{b[*moments_], b[mean], b[variance], channels,
+                                                      batch_rows_, kMomentum});
+             }});
+}
+
+SlotId NormStatistics::apply(Tape& tape, SlotId x, float slope) const {
+  const SlotId y = tape.like(x);
+  const Index rows = tape.elements(x) / layer_.channels;
+  tape.emit({.name = "batch_norm",
+             .reads = {x, coefficients_},
+             .writes = {y},
+             .run = [=, *this](const Binding& b) {
+               b.launch(kernels::Normalize{b[x], b[coefficients_], b[y], b.samples * rows,
+                                           layer_.channels, slope});
+             }});
+  return y;
+}
+
+SlotId NormStatistics::sum_gradient(Tape& tape, const Upstream& up) const {
+  const Index rows = tape.elements(up.x) / layer_.channels;
+  const graph::Node node{.name = "batch_norm gradient sums",
+                         .reads = present({up.x, up.dy, coefficients_, up.mask, up.more_dy}),
+                         .writes = present({up.gated})};
+  return sum_gradient(tape, node, rows, kernels::kFanIn, [=, *this](const Binding& b) {
+    return kernels::NormGradientSums<kernels::DenseRows>{{b[up.x]},
+                                                         b[up.dy],
+                                                         b[coefficients_],
+                                                         b.scratch(),
+                                                         b.samples * rows,
+                                                         kernels::kFanIn,
+                                                         layer_.channels,
+                                                         up.slope,
+                                                         address_or_null(b, up.gated),
+                                                         address_or_null<std::uint8_t>(b, up.mask),
+                                                         address_or_null(b, up.more_dy)};
+  });
+}
+
+void NormStatistics::hand_out(Tape& tape, SlotId sums) const {
+  const Operands gradients{tape.like(weight_), tape.like(bias_)};
+  tape.emit({.name = "batch_norm parameter gradients",
+             .reads = {sums},
+             .writes = gradients,
+             .run = [=, channels = layer_.channels](const Binding& b) {
+               for (const Index row : {0, 1}) {
+                 b.launch(kernels::CopyColumns{b[sums] + row * channels, channels,
+                                               b[gradients[row]], channels, 1, channels});
+               }
+             }});
+  tape.add_gradient(weight_, gradients[0]);
+  tape.add_gradient(bias_, gradients[1]);
+}
+
+kernels::NormTotals NormStatistics::totals(const Binding& b, SlotId sums) const {
+  return {b[coefficients_], b[sums], 1.0F / static_cast<float>(batch_rows_)};
+}
+
+}  // namespace overspill::operators
