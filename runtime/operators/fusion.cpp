@@ -145,7 +145,9 @@ class Fuser {
   void fuse_maximum(TensorNode& node, const MaxOver& maximum) {
     const std::vector<std::int64_t>& shape = operand(node).type.shape;
     // Only over the last axis are the columns the channels.
-    if (maximum.axis.columns != shape[1] || maximum.axis.group != shape.back() || node.type.layout != Layout::channels_last) return;
+    if (maximum.axis.columns != shape[1] || maximum.axis.group != shape.back() ||
+        node.type.layout != Layout::channels_last)
+      return;
     if (const EdgeConv* edges = normed_edges(node)) {
       return take_over(node, EdgeConv{edges->shape, edges->norm, edges->slope, true});
     }

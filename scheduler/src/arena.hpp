@@ -36,31 +36,47 @@ class Arena {
   /// Among equals it takes the highest if `from_top`, and else the lowest.
   template <class Clear, class Lateness>
   [[nodiscard]] Window cheapest(std::size_t bytes, bool from_top, Window best, const Clear& clear,
-                                const Lateness& lateness) const {
+                                const Lateness& lateness) {
     const std::size_t count = blocks_.size();
     const auto block_at = [&](std::size_t i) -> const Block& {
       return blocks_[from_top ? count - 1 - i : i];
     };
-    for (std::size_t first = 0; first < count && best.cost > 0; ++first) {
-      Clearing total;
-      std::size_t covered = 0;
-      for (std::size_t i = first; i < count && covered < bytes && total.cost < best.cost; ++i) {
-        const Block& block = block_at(i);
-        const Clearing one = block.value == kNone    ? Clearing{0, block.ready}
-                             : block.value == kTaken ? Clearing{kNever, 0}
-                                                     : clear(block.value);
-        total = {total.cost + one.cost, std::max(total.ready, one.ready)};
-        covered += block.bytes;
+    // A window slides over the blocks [first, end), and starts afresh after one that cannot go.
+    clearings_.resize(count);
+    std::size_t first = 0;
+    std::size_t covered = 0;
+    double total = 0;
+    for (std::size_t end = 1; end <= count && best.cost > 0; ++end, ++blocks_visited_) {
+      const Block& block = block_at(end - 1);
+      const Clearing one = block.value == kNone    ? Clearing{0, block.ready}
+                           : block.value == kTaken ? Clearing{kNever, 0}
+                                                   : clear(block.value);
+      if (one.cost >= best.cost) {
+        first = end;
+        covered = 0;
+        total = 0;
+        continue;
       }
-      if (covered < bytes || total.cost >= best.cost) continue;
-      const double cost = total.cost + lateness(total.ready);
-      const Block& edge = block_at(first);
-      if (cost < best.cost)
-        best = {from_top ? edge.offset + edge.bytes - bytes : edge.offset, cost, total.ready};
+      clearings_[end - 1] = one;
+      total += one.cost;
+      for (covered += block.bytes; covered >= bytes; ++first) {
+        const Block& edge = block_at(first);
+        if (total < best.cost) {
+          Clearing all;  // Summed again, since the running total has rounding in it.
+          for (std::size_t i = first; i < end; ++i)
+            all = {all.cost + clearings_[i].cost, std::max(all.ready, clearings_[i].ready)};
+          const double cost = all.cost + lateness(all.ready);
+          if (cost < best.cost)
+            best = {from_top ? edge.offset + edge.bytes - bytes : edge.offset, cost, all.ready};
+        }
+        covered -= edge.bytes;
+        total -= clearings_[first].cost;
+      }
     }
     return best;
   }
 
+  [[nodiscard]] std::size_t blocks_visited() const { return blocks_visited_; }
   [[nodiscard]] std::vector<ValueId> occupants(std::size_t offset, std::size_t bytes) const;
   /// Marks a free range as taken, and returns the moment from which all of it was free.
   double take(std::size_t offset, std::size_t bytes);
@@ -80,7 +96,9 @@ class Arena {
   [[nodiscard]] std::size_t index_at(std::size_t offset) const;
   void split(std::size_t offset);
 
-  std::vector<Block> blocks_;  ///< In order, covering the arena.
+  std::vector<Block> blocks_;        ///< In order, covering the arena.
+  std::vector<Clearing> clearings_;  ///< Scratch space for `cheapest`.
+  std::size_t blocks_visited_ = 0;
 };
 
 }  // namespace overspill::scheduler

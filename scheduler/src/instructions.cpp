@@ -68,7 +68,10 @@ class Emitter {
     std::sort(downloads_.begin(), downloads_.end());
   }
 
-  Plan run(const TaskGraph& graph) && {
+  /// After `run`: by stay, from the issue of its upload to the wait for its download.
+  [[nodiscard]] const std::vector<Lifetime>& lifetimes() const { return lifetimes_; }
+
+  Plan run(const TaskGraph& graph) {
     plan_.instructions.reserve(schedule_.steps.size() + uploads_.size() + downloads_.size());
     auto upload = uploads_.begin();
     auto download = downloads_.begin();
@@ -200,6 +203,17 @@ void pack_stays(Schedule& schedule) {
   const Packing packing = pack(blocks);
   for (std::size_t id = 0; id < blocks.size(); ++id)
     schedule.stays[id].offset = packing.offsets[id];
+}
+
+void compact_stays(Schedule& schedule, const TaskGraph& graph) {
+  const std::vector<std::size_t> zeros(schedule.host_copies.size());
+  Emitter emitter(schedule, zeros);
+  emitter.run(graph);
+  std::vector<std::size_t> offsets;
+  offsets.reserve(schedule.stays.size());
+  for (const Stay& stay : schedule.stays) offsets.push_back(stay.offset);
+  offsets = repack(emitter.lifetimes(), offsets).offsets;
+  for (std::size_t id = 0; id < offsets.size(); ++id) schedule.stays[id].offset = offsets[id];
 }
 
 Plan draft_plan(const Schedule& schedule, const TaskGraph& graph) {

@@ -79,14 +79,8 @@ class Occupancy {
   std::vector<SpanSet> sometime_;
 };
 
-/// First fit, by falling size times lifetime to the power `patience`.
-Packing first_fit(const std::vector<Lifetime>& blocks, double patience) {
-  std::vector<double> weights;
-  weights.reserve(blocks.size());
-  for (const Lifetime& block : blocks) {
-    weights.push_back(static_cast<double>(block.bytes) *
-                      std::pow(block.end - block.begin, patience));
-  }
+/// First fit, by falling weight.
+Packing first_fit(const std::vector<Lifetime>& blocks, const std::vector<double>& weights) {
   std::vector<std::size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
@@ -97,7 +91,7 @@ Packing first_fit(const std::vector<Lifetime>& blocks, double patience) {
   Occupancy occupancy(end_of_time(blocks));
   for (const std::size_t id : order) {
     const Lifetime& block = blocks[id];
-    if (block.bytes == 0) break;
+    if (block.bytes == 0) continue;
     std::size_t offset = 0;
     for (const Span& taken : occupancy.taken(block)) {
       if (taken.first >= offset + block.bytes) break;
@@ -110,17 +104,55 @@ Packing first_fit(const std::vector<Lifetime>& blocks, double patience) {
   return packing;
 }
 
+/// Size, times lifetime to the power `patience`.
+std::vector<double> by_size(const std::vector<Lifetime>& blocks, double patience) {
+  std::vector<double> weights;
+  weights.reserve(blocks.size());
+  for (const Lifetime& block : blocks) {
+    weights.push_back(static_cast<double>(block.bytes) *
+                      std::pow(block.end - block.begin, patience));
+  }
+  return weights;
+}
+
+/// Places the blocks that end highest first, which often closes the gaps that held them up there.
+std::vector<double> highest_first(const std::vector<Lifetime>& blocks,
+                                  const std::vector<std::size_t>& offsets) {
+  std::vector<double> weights(blocks.size());
+  for (std::size_t id = 0; id < blocks.size(); ++id)
+    weights[id] = static_cast<double>(offsets[id] + blocks[id].bytes);
+  return weights;
+}
+
+/// Turns a packing upside down and lets it settle, which can never make it higher, while that pays.
+Packing settled(const std::vector<Lifetime>& blocks, const std::vector<std::size_t>& offsets) {
+  constexpr int kMostTurns = 6;
+  Packing packing = first_fit(blocks, highest_first(blocks, offsets));
+  for (int turn = 1; turn < kMostTurns; ++turn) {
+    const std::size_t before = packing.bytes;
+    packing = first_fit(blocks, highest_first(blocks, packing.offsets));
+    if (packing.bytes > before - before / 1000) break;
+  }
+  return packing;
+}
+
 }  // namespace
 
 Packing pack(const std::vector<Lifetime>& blocks) {
   const std::size_t floor = peak_live_bytes(blocks);
-  Packing best = first_fit(blocks, 0);
+  Packing best = first_fit(blocks, by_size(blocks, 0));
   for (const double patience : {1.0, 0.3, 4.0}) {
-    if (best.bytes <= floor + floor / 200) break;
-    Packing other = first_fit(blocks, patience);
+    if (best.bytes <= floor + floor / 200) return best;
+    Packing other = first_fit(blocks, by_size(blocks, patience));
     if (other.bytes < best.bytes) best = std::move(other);
   }
-  return best;
+  return settled(blocks, best.offsets);
+}
+
+Packing repack(const std::vector<Lifetime>& blocks, const std::vector<std::size_t>& offsets) {
+  const Packing old = settled(blocks, offsets);
+  const Packing fresh = first_fit(blocks, by_size(blocks, 0.3));
+  return fresh.bytes < old.bytes ? fresh : old;
 }
 
 std::size_t peak_live_bytes(const std::vector<Lifetime>& blocks) {

@@ -71,8 +71,10 @@ Arena::Clearing Placer::clearing(ValueId value) {
   Times& times = times_[value];
   if (places_[value].locked) return {Arena::kNever, 0};
   if (steps_ < times.priced_until) return times.clearing;
-  times.priced_until = steps_ + kFreshSteps;
-  if (places_.next_need(value) == kNone) return times.clearing = {0, times.used};
+  // The price of a value that is needed much later changes slowly.
+  const TaskId need = places_.next_need(value);
+  times.priced_until = steps_ + kFreshSteps + (need != kNone ? (need - places_.now()) / 16 : 0);
+  if (need == kNone) return times.clearing = {0, times.used};
   const Victims::Eviction eviction = victims_.cheapest(value);
   double ready = times.used;
   if (!eviction.recompute && places_[value].host_copy == kNone) {

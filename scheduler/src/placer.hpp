@@ -38,6 +38,7 @@ class Placer {
   void used(ValueId value, bool written);
   void downloaded(ValueId value);
   void released(const Stay& stay);
+  [[nodiscard]] std::size_t blocks_visited() const { return arena_.blocks_visited(); }
 
  private:
   /// A value's estimated moments, and what `clearing` last found for it.

@@ -20,6 +20,11 @@ class Prices {
     return table_[period][static_cast<std::size_t>(queue)];
   }
 
+  /// For the periods [first, end).
+  void scale(Queue queue, std::size_t first, std::size_t end, double factor) {
+    for (; first < end; ++first) table_[first][static_cast<std::size_t>(queue)] *= factor;
+  }
+
   /// Moves each price, by the share `rate`, towards the part of that queue's work in that period
   /// which lay on the critical path. Averaged over rounds, that is the work's marginal cost.
   void learn(const TaskGraph& graph, const Uses& uses, const Link& link, const Plan& plan,

@@ -44,10 +44,14 @@ struct Schedule {
   std::vector<Step> steps;
   std::vector<Stay> stays;  ///< In order of first use.
   std::vector<HostCopy> host_copies;
+  std::size_t work = 0;  ///< What making it took, in the time of a plain step.
 };
 
 /// Gives addresses to a schedule that evicts nothing, in as small an arena as the packer finds.
 void pack_stays(Schedule& schedule);
+
+/// Moves the blocks of a placed schedule so that they take less room, and no copy starts later.
+void compact_stays(Schedule& schedule, const TaskGraph& graph);
 
 /// Instructions and waits with every host address zero, and a host arena as if packing it wasted
 /// nothing. It simulates as the finished plan does, at a fraction of the cost.

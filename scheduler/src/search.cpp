@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+
+#include <numbers>
+#include <random>
 #include <stdexcept>
 
 namespace overspill::scheduler {
@@ -15,12 +18,9 @@ constexpr double kTrafficWeight = 0.01;
 /// Good plans saturate the link, so they are judged on a slower one than is expected.
 constexpr double kLinkDerating = 0.9;
 
-/// The share of step time that is worth paying for an arena that is not loose.
-constexpr double kLoosePenalty = 0.006;
-
-bool is_loose(std::size_t arena_bytes, std::size_t peak_live_bytes) {
-  return static_cast<double>(arena_bytes) > 1.03 * static_cast<double>(peak_live_bytes);
-}
+/// In steps of a sweep. It keeps a search within seconds, and its time linear in the tasks.
+std::size_t full_work(const TaskGraph& graph) { return 450'000 + 30 * graph.tasks.size(); }
+constexpr std::size_t kCompactionWork = 5;  // Times that of the sweep.
 
 std::size_t share(std::size_t bytes, double fraction) {
   return static_cast<std::size_t>(static_cast<double>(bytes) * fraction);
@@ -32,7 +32,8 @@ Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request,
     : graph_(graph),
       uses_(uses),
       request_(request),
-      largest_task_(*std::max_element(uses.footprints.begin(), uses.footprints.end())) {
+      largest_task_(*std::max_element(uses.footprints.begin(), uses.footprints.end())),
+      work_left_(full_work(graph) / (effort == Effort::quick ? 5 : 1)) {
   if (request.device_bytes < largest_task_) {
     throw std::logic_error("the device budget is below the largest task's footprint");
   }
@@ -49,36 +50,81 @@ Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request,
   if (effort == Effort::quick) return;
   try_values(&Tuning::resident_share, {0.05, 0.9});
   try_values(&Tuning::lookahead, {0.7, 8.0});
-  if (shun_copies) return;
-  try_values(&Tuning::uploads_from_top, {true});
-  refine(8);
-  try_values(&Tuning::idling_weight, {0.3, 3.0});
-  try_values(&Tuning::least_clearing_share, {0.02, 0.4});
-  const double room = trials_.front().tuning.transfer_room;
-  try_values(&Tuning::transfer_room, {room * 0.5 + 0.15, room * 1.5 + 0.5});
-  refine(8);
+  if (!shun_copies) {
+    try_values(&Tuning::uploads_from_top, {true});
+    refine(8);
+    try_values(&Tuning::idling_weight, {0.3, 3.0});
+    try_values(&Tuning::least_clearing_share, {0.02, 0.4});
+    const double room = trials_.front().tuning.transfer_room;
+    try_values(&Tuning::transfer_room, {room * 0.5 + 0.15, room * 1.5 + 0.5});
+    refine(8);
+    explore([&] { return trials_.begin(); });
+  }
   tighten();
+  if (shun_copies) return;
+  explore([&] {
+    const auto tight = std::find_if(trials_.begin(), trials_.end(),
+                                    [](const Trial& trial) { return !trial.is_loose(); });
+    return tight != trials_.end() && tight->host_excess == 0 ? tight : trials_.begin();
+  });
+}
+
+template <class Start>
+void Search::explore(const Start& from) {
+  constexpr std::size_t kMostRounds = 200;
+  constexpr double kNothingToGain = 1.01;
+  std::mt19937
+      random;  // Its numbers, unlike those of the standard distributions, are the same everywhere.
+  const auto factor = [&] { return std::exp2(static_cast<double>(random() % 401) / 100 - 2); };
+  for (std::size_t round = 0; round < std::min(kMostRounds, graph_.tasks.size() / 8); ++round) {
+    if (from()->cost < kNothingToGain * uses_.start_seconds.back()) return;
+    std::vector<Tuning> starts(2, from()->tuning);
+    for (Tuning& start : starts) {
+      const std::size_t first = random() % Uses::kPeriods;
+      const std::size_t end = std::min(first + 1 + random() % (Uses::kPeriods / 3), Uses::kPeriods);
+      const std::array coordinates{&start.transfer_room, &start.lookahead, &start.resident_share,
+                                   &start.idling_weight, &start.least_clearing_share};
+      if (const std::size_t move = random() % 16; move < coordinates.size()) {
+        *coordinates[move] *= std::sqrt(factor());
+      } else {
+        start.prices.scale(static_cast<Queue>(move % kQueueCount), first, end, factor());
+      }
+      start.resident_share = std::min(start.resident_share, 0.95);
+    }
+    if (run(starts, 1).empty()) return;
+  }
 }
 
 void Search::tighten() {
-  constexpr int kRounds = 5;
-  Trial from = trials_.front();
-  for (int round = 0;
-       round < kRounds && is_loose(trials_.front().device_bytes, trials_.front().peak_live_bytes);
-       ++round) {
-    // The gap is either handed back, or filled by keeping more.
+  constexpr std::size_t kMostRounds = 12;
+  const double good_enough = 1.005 * trials_.front().cost;
+  for (Trial& trial : trials_) trial.cost *= trial.loose_factor();
+  const std::vector<Trial> fastest = trials_;
+  std::stable_sort(trials_.begin(), trials_.end());
+  tightening_ = true;
+  work_left_ = full_work(graph_) / 2;
+  for (std::size_t round = 0; round < kMostRounds; ++round) {
+    if (!trials_.front().is_loose() && trials_.front().cost <= good_enough) return;
+    // Each try hands some of the gap back. Which blocks then fit is a matter of chance, so the
+    // amounts are spread by the golden ratio.
+    const Trial& from = fastest[std::min(round / 2, fastest.size() - 1)];
     const std::size_t gap = from.device_bytes - from.peak_live_bytes;
     std::vector<Tuning> starts(2, from.tuning);
-    starts[0].returned_bytes =
-        std::min(from.tuning.returned_bytes + gap / 2, request_.device_bytes - largest_task_);
-    starts[1].transfer_room -= static_cast<double>(gap) / static_cast<double>(2 * largest_task_);
-    for (const Trial& trial : run(starts, 1)) {
-      if (trial.spill_bytes &&
-          trial.device_bytes - trial.peak_live_bytes <= from.device_bytes - from.peak_live_bytes)
-        from = trial;
+    for (std::size_t i = 0; i < starts.size(); ++i) {
+      const double part =
+          1.3 * std::fmod(static_cast<double>(2 * round + i) * std::numbers::phi, 1);
+      starts[i].returned_bytes = std::min(share(gap, part), request_.device_bytes - largest_task_);
+      starts[i].compact = true;
     }
-    if (from.device_bytes - from.peak_live_bytes == gap) from.tuning = starts[round % 2];
+    if (round % 2 == 1) starts[1].transfer_room = 0;  // This fills the gap as well.
+    if (run(starts, 1).empty()) return;
   }
+}
+
+double Search::Trial::loose_factor() const {
+  if (!is_loose()) return 1;
+  return 1.02 + 0.25 * static_cast<double>(device_bytes - peak_live_bytes) /
+                    static_cast<double>(device_bytes);
 }
 
 void Search::try_prices(const std::vector<double>& copy_prices) {
@@ -104,6 +150,12 @@ void Search::refine(int rounds) {
 }
 
 std::vector<Search::Trial> Search::run(const std::vector<Tuning>& starts, int rounds) {
+  // The host budget is a constraint, so work does not stop while it is exceeded.
+  if (!trials_.empty() && (trials_.front().host_excess == 0 || request_.host_bytes == 0)) {
+    if (work_left_ == 0) return {};
+    rounds = static_cast<int>(
+        std::min<std::size_t>(rounds, work_left_ / (4 * trials_.front().work + 1) + 1));
+  }
   std::vector<Trial> fresh(starts.size() * rounds);
   tbb::parallel_for(std::size_t{0}, starts.size(), [&](std::size_t chain) {
     Tuning tuning = starts[chain];
@@ -113,6 +165,7 @@ std::vector<Search::Trial> Search::run(const std::vector<Tuning>& starts, int ro
       fresh[chain * rounds + round] = assess(tuning, rate);
     }
   });
+  for (const Trial& trial : fresh) work_left_ -= std::min(work_left_, trial.work);
   trials_.insert(trials_.end(), fresh.begin(), fresh.end());
   std::stable_sort(trials_.begin(), trials_.end());
   return fresh;
@@ -134,7 +187,8 @@ Search::Trial Search::assess(Tuning& tuning, double learning_rate) const {
                    : prediction.seconds + kTrafficWeight * traffic;
   trial.device_bytes = plan.device_bytes;
   trial.peak_live_bytes = plan.peak_live_bytes;
-  if (is_loose(plan.device_bytes, plan.peak_live_bytes)) trial.cost *= 1 + kLoosePenalty;
+  if (tightening_) trial.cost *= trial.loose_factor();
+  trial.work = drafted->work * (tuning.compact ? kCompactionWork : 1);
 
   tuning.prices.learn(graph_, uses_, link, plan, prediction, learning_rate);
   tuning.host_price = trial.host_excess > 0 ? (tuning.host_price + 0.05) * (1 + 6 * learning_rate)
@@ -152,12 +206,14 @@ std::optional<Schedule> Search::schedule(const Tuning& tuning) const {
   const std::size_t spare = arena - largest_task_;
   const std::size_t room = std::min(share(largest_task_, std::max(tuning.transfer_room, 0.0)),
                                     request_.device_bytes / 2);
-  return sweep(
+  std::optional<Schedule> swept = sweep(
       graph_, uses_, request_.link,
       {std::min(request_.device_bytes - room, arena), arena, share(spare, tuning.resident_share),
        share(spare, kCarriedShare), tuning.lookahead * request_.link.seconds(largest_task_),
        tuning.recompute, tuning.prices, tuning.host_price, tuning.idling_weight,
        tuning.least_clearing_share, tuning.uploads_from_top});
+  if (swept && tuning.compact) compact_stays(*swept, graph_);
+  return swept;
 }
 
 Plan Search::best_plan() {

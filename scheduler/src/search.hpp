@@ -14,8 +14,8 @@ inline constexpr double kCarriedShare = 0.03;
 
 enum class Effort : std::uint8_t { quick, full };
 
-/// Tries sweeps against the simulator, on drafts that are not packed. It runs a fixed count of
-/// rounds, so its result depends on its arguments alone.
+/// Tries sweeps against the simulator, on drafts that are not packed. It stops by a count of its
+/// work, not by the clock, so its result depends on its arguments alone.
 class Search {
  public:
   Search(const TaskGraph& graph, const Uses& uses, const Request& request, Effort effort);
@@ -32,12 +32,12 @@ class Search {
     double host_price = 0;
     double transfer_room = 0.5;  ///< Kept free for copies in flight, in largest-task footprints.
     double lookahead = 2;  ///< How early uploads may start, in the time to copy such a footprint.
-                           /// Of what the largest task leaves, the most that state may take.
-    double resident_share = 0.5;
+    double resident_share = 0.5;  ///< Of what the largest task leaves, the most for state.
     double idling_weight = 1;
     double least_clearing_share = 0.1;
     bool uploads_from_top = false;
     std::size_t returned_bytes = 0;  ///< Of the budget, left out of the arena.
+    bool compact = false;
   };
 
   struct Trial {
@@ -46,8 +46,14 @@ class Search {
     double cost = 0;
     std::size_t device_bytes = 0;
     std::size_t peak_live_bytes = 0;
+    std::size_t work = 0;
     std::optional<std::size_t> spill_bytes;  ///< Empty if the sweep gave up.
 
+    [[nodiscard]] bool is_loose() const {
+      return device_bytes > peak_live_bytes + peak_live_bytes / 34;
+    }
+    /// The slowdown that is worth paying for an arena that is not loose.
+    [[nodiscard]] double loose_factor() const;
     bool operator<(const Trial& other) const {
       return std::tie(host_excess, cost) < std::tie(other.host_excess, other.cost);
     }
@@ -58,6 +64,9 @@ class Search {
   template <class Coordinate>
   void try_values(Coordinate Tuning::*coordinate, const std::vector<Coordinate>& values);
   void refine(int rounds);
+  /// Spends the work that is left on random changes to the trial that `from()` points to.
+  template <class Start>
+  void explore(const Start& from);
   /// Closes the gap between the arena and the most that is ever live in it.
   void tighten();
   /// Runs each tuning for some rounds, learning prices from one round for the next.
@@ -70,6 +79,9 @@ class Search {
   const Uses& uses_;
   const Request& request_;
   std::size_t largest_task_;
+  std::size_t work_left_;
+
+  bool tightening_ = false;    ///< From then on, costs include the loose factor.
   double host_waste_ = 0.02;   ///< What packing the host arena is expected to add.
   std::vector<Trial> trials_;  ///< Best first.
 };

@@ -37,6 +37,8 @@ class Sweep {
     for (Stay& stay : schedule_.stays) {
       if (stay.resident) stay.last_use = step() - 1;
     }
+    constexpr std::size_t kVisitsPerStep = 400;
+    schedule_.work = step() + (placer_ ? placer_->blocks_visited() / kVisitsPerStep : 0);
     return std::move(schedule_);
   }
 

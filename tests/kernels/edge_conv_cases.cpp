@@ -15,7 +15,8 @@ struct EdgeCase {
   Rig& rig;
   N graph{};
   Floats terms = random_floats(4 * N::kPoints * rig.columns, 1);
-  Doubles x = tabulate(kEdges * rig.columns, [this](Index i) { return terms[other(i)] + terms[own(i)]; });
+  Doubles x =
+      tabulate(kEdges * rig.columns, [this](Index i) { return terms[other(i)] + terms[own(i)]; });
   Floats dy = random_floats(kEdges * rig.columns, 2);
   NormCase norm{rig.columns};
   EdgeShape shape{2, N::kPoints, N::kK, rig.columns};
@@ -23,8 +24,12 @@ struct EdgeCase {
   IncomingEdges incoming{rig.put(graph.starts), rig.put(graph.edges), Divisor(N::kK)};
 
   /// Where the two terms of an element of `x` lie.
-  [[nodiscard]] Index other(Index i) const { return 2 * graph.target(i / rig.columns) * rig.columns + i % rig.columns; }
-  [[nodiscard]] Index own(Index i) const { return (2 * (i / rig.columns / N::kK) + 1) * rig.columns + i % rig.columns; }
+  [[nodiscard]] Index other(Index i) const {
+    return 2 * graph.target(i / rig.columns) * rig.columns + i % rig.columns;
+  }
+  [[nodiscard]] Index own(Index i) const {
+    return (2 * (i / rig.columns / N::kK) + 1) * rig.columns + i % rig.columns;
+  }
 
   [[nodiscard]] Doubles gathered(const Doubles& dx) const {
     Doubles d_terms(terms.size());
@@ -48,8 +53,10 @@ void conform<EdgeWeights>(Rig& rig) {
   rig.run(EdgeWeights{rig.put(probe), back, kRows, rig.columns, true});
   const auto first = [&](Index i) { return i / rig.columns * rig.columns + i; };
   rig.expect(terms, tabulate(2 * rig.cells, [&](Index i) {
-    return i < rig.cells ? weight[first(i)] : weight[first(i - rig.cells) + rig.columns] - weight[first(i - rig.cells)];
-  }));
+               return i < rig.cells ? weight[first(i)]
+                                    : weight[first(i - rig.cells) + rig.columns] -
+                                          weight[first(i - rig.cells)];
+             }));
   Doubles expected(2 * rig.cells);
   for (Index i = 0; i < rig.cells; ++i) {
     expected[first(i)] = probe[i] - probe[rig.cells + i];
@@ -65,14 +72,16 @@ void conform<EdgeValues>(Rig& rig) {
   rig.run(EdgeValues{edges.rows, nullptr, y, edges.shape, 1});
   rig.expect(y, edges.x);
   rig.run(EdgeValues{edges.rows, rig.put(edges.norm.coefficients), y, edges.shape, 0.2F});
-  rig.expect(y, tabulate(std::ssize(edges.x), [&](Index i) { return leaky(edges.norm.apply(edges.x[i], i)); }));
+  rig.expect(y, tabulate(std::ssize(edges.x),
+                         [&](Index i) { return leaky(edges.norm.apply(edges.x[i], i)); }));
 }
 
 template <>
 void conform<GroupMoments<EdgeRows>>(Rig& rig) {
   const EdgeCase edges{rig};
   float* moments = rig.result(std::ssize(edges.terms));
-  rig.run(GroupMoments<EdgeRows>{edges.rows, moments, EdgeCase::kEdges, edges.shape.k, rig.columns});
+  rig.run(
+      GroupMoments<EdgeRows>{edges.rows, moments, EdgeCase::kEdges, edges.shape.k, rig.columns});
   rig.expect(moments, moments_of(edges.x, edges.shape.k, rig.columns));
 }
 
@@ -81,8 +90,13 @@ void conform<MaxRows<EdgeRows>>(Rig& rig) {
   const EdgeCase edges{rig};
   const Floats scales = mixed_scales(rig.columns);
   const Index points = 2 * edges.shape.points;
-  const MaxRows<EdgeRows> call{edges.rows, rig.put(scales), rig.result(points * rig.columns),
-                               room_for_winners(rig, points * rig.columns, edges.shape.k), points, edges.shape.k, rig.columns};
+  const MaxRows<EdgeRows> call{edges.rows,
+                               rig.put(scales),
+                               rig.result(points * rig.columns),
+                               room_for_winners(rig, points * rig.columns, edges.shape.k),
+                               points,
+                               edges.shape.k,
+                               rig.columns};
   rig.run(call);
   Extremes(edges.x, edges.shape.k, scales).check(rig, call.y, call.winners);
 }
@@ -91,8 +105,11 @@ template <>
 void conform<NormGradientSums<EdgeRows>>(Rig& rig) {
   const EdgeCase edges{rig};
   float* sums = rig.result(std::ssize(edges.terms));
-  rig.run(NormGradientSums<EdgeRows>{edges.rows, rig.put(edges.dy), rig.put(edges.norm.coefficients), sums, EdgeCase::kEdges, edges.shape.k, rig.columns, 0.2F});
-  rig.expect(sums, edges.norm.gradient_sums(edges.x, edges.norm.gated(edges.x, edges.dy), edges.shape.k));
+  rig.run(NormGradientSums<EdgeRows>{edges.rows, rig.put(edges.dy),
+                                     rig.put(edges.norm.coefficients), sums, EdgeCase::kEdges,
+                                     edges.shape.k, rig.columns, 0.2F});
+  rig.expect(sums,
+             edges.norm.gradient_sums(edges.x, edges.norm.gated(edges.x, edges.dy), edges.shape.k));
 }
 
 template <>
@@ -101,7 +118,8 @@ void conform<GatherEdges>(Rig& rig) {
   float* d_terms = rig.result(std::ssize(edges.terms));
   rig.run(GatherEdges{rig.put(edges.dy), edges.incoming, d_terms, edges.shape});
   rig.expect(d_terms, edges.gathered(widened(edges.dy)));
-  rig.run(GatherEdges{rig.put(edges.dy), edges.incoming, d_terms, edges.shape, edges.rows, rig.put(edges.norm.coefficients), 0.2F});
+  rig.run(GatherEdges{rig.put(edges.dy), edges.incoming, d_terms, edges.shape, edges.rows,
+                      rig.put(edges.norm.coefficients), 0.2F});
   rig.expect(d_terms, edges.gathered(edges.norm.gated(edges.x, edges.dy)));
 }
 
@@ -110,7 +128,8 @@ void conform<GatherWinningEdges>(Rig& rig) {
   const EdgeCase edges{rig};
   const Extremes maxima(edges.x, edges.shape.k, mixed_scales(rig.columns));
   float* d_terms = rig.result(std::ssize(edges.terms));
-  rig.run(GatherWinningEdges{rig.put(edges.dy), maxima.put_winners(rig), edges.incoming, d_terms, edges.shape});
+  rig.run(GatherWinningEdges{rig.put(edges.dy), maxima.put_winners(rig), edges.incoming, d_terms,
+                             edges.shape});
   rig.expect(d_terms, edges.gathered(maxima.scatter(edges.dy)));
 }
 
@@ -119,11 +138,13 @@ void conform<EdgeNormGradient>(Rig& rig) {
   const EdgeCase edges{rig};
   const Doubles gathered = edges.gathered(widened(edges.dy));
   float* d_terms = rig.put(Floats(gathered.begin(), gathered.end()));
-  rig.run(EdgeNormGradient{edges.rows, d_terms, edges.incoming, edges.norm.totals(rig), d_terms, edges.shape});
+  rig.run(EdgeNormGradient{edges.rows, d_terms, edges.incoming, edges.norm.totals(rig), d_terms,
+                           edges.shape});
   rig.expect(d_terms, edges.gathered(edges.norm.gradient(edges.x, widened(edges.dy))));
 
   for (const Index k : {1, 2, 3, 7, 20, 128, 1000, 65537}) {
-    for (const Index edge : {Index{0}, k - 1, k, INT32_MAX / k * k - 1, Index{INT32_MAX}}) CHECK(Divisor(k).divide(edge) == edge / k);
+    for (const Index edge : {Index{0}, k - 1, k, INT32_MAX / k * k - 1, Index{INT32_MAX}})
+      CHECK(Divisor(k).divide(edge) == edge / k);
   }
 }
 

@@ -23,8 +23,11 @@ void conform<MergeMoments>(Rig& rig) {
   float* moments = rig.result(2 * rig.columns);
   float* scratch = rig.result(tree_floats(kFull, 2 * rig.columns));
   using Leaves = GroupMoments<DenseRows>;
-  accumulate_moments(rig.launcher(), Leaves{{stored}, scratch, kFull, kFanIn, rig.columns}, moments, 0);
-  accumulate_moments(rig.launcher(), Leaves{{stored + kFull * rig.columns}, scratch, 3, kFanIn, rig.columns}, moments, kFull);
+  accumulate_moments(rig.launcher(), Leaves{{stored}, scratch, kFull, kFanIn, rig.columns}, moments,
+                     0);
+  accumulate_moments(rig.launcher(),
+                     Leaves{{stored + kFull * rig.columns}, scratch, 3, kFanIn, rig.columns},
+                     moments, kFull);
   rig.expect(moments, moments_of(widened(x), kFull + 3, rig.columns), 1e-4);
 }
 
@@ -48,9 +51,9 @@ void conform<UpdateRunningMoments>(Rig& rig) {
   float* variance = rig.put(Floats(rig.columns, 2));
   rig.run(UpdateRunningMoments{rig.put(layer.coefficients), mean, variance, rig.columns, 5, 0.1F});
   rig.expect(mean, tabulate(rig.columns, [&](Index c) { return 2.7 + 0.1 * layer.at(0, c); }));
-  rig.expect(variance, tabulate(rig.columns, [&](Index c) { return 1.8 + 0.1 * layer.at(1, c) / 4; }));
+  rig.expect(variance,
+             tabulate(rig.columns, [&](Index c) { return 1.8 + 0.1 * layer.at(1, c) / 4; }));
 }
-
 
 template <>
 void conform<Normalize>(Rig& rig) {
@@ -58,7 +61,8 @@ void conform<Normalize>(Rig& rig) {
   const NormCase other{rig.columns, 7};
   const Floats x = random_floats(rig.cells, 1);
   const Floats residual = random_floats(rig.cells, 2);
-  Normalize call{rig.put(x), rig.put(norm.coefficients), rig.result(rig.cells), kRows, rig.columns, 1};
+  Normalize call{rig.put(x), rig.put(norm.coefficients), rig.result(rig.cells), kRows, rig.columns,
+                 1};
   rig.run(call);
   rig.expect(call.y, tabulate(rig.cells, [&](Index i) { return norm.apply(x[i], i); }));
 
@@ -68,7 +72,9 @@ void conform<Normalize>(Rig& rig) {
   for (const bool normed : {false, true}) {
     call.residual_coefficients = normed ? rig.put(other.coefficients) : nullptr;
     rig.run(call);
-    const Doubles sums = tabulate(rig.cells, [&](Index i) { return norm.apply(x[i], i) + (normed ? other.apply(residual[i], i) : residual[i]); });
+    const Doubles sums = tabulate(rig.cells, [&](Index i) {
+      return norm.apply(x[i], i) + (normed ? other.apply(residual[i], i) : residual[i]);
+    });
     rig.expect(call.y, tabulate(rig.cells, [&](Index i) { return leaky(sums[i]); }));
     CHECK(rig.get(call.mask) == mask_of(sums, rig.columns));
   }
@@ -79,7 +85,9 @@ void conform<NormGradientSums<DenseRows>>(Rig& rig) {
   const NormCase norm{rig.columns};
   const Floats x = random_floats(rig.cells, 1);
   const Floats dy = random_floats(rig.cells, 2);
-  NormGradientSums<DenseRows> call{{rig.put(x)}, rig.put(dy), rig.put(norm.coefficients), rig.result(6 * rig.columns), kRows, 64, rig.columns, 0.2F};
+  NormGradientSums<DenseRows> call{
+      {rig.put(x)}, rig.put(dy), rig.put(norm.coefficients), rig.result(6 * rig.columns), kRows, 64,
+      rig.columns,  0.2F};
   rig.run(call);
   rig.expect(call.sums, norm.gradient_sums(widened(x), norm.gated(widened(x), dy), 64));
 
@@ -89,7 +97,8 @@ void conform<NormGradientSums<DenseRows>>(Rig& rig) {
   call.mask = rig.put(mask_of(widened(signs), rig.columns));
   call.more_dy = rig.put(more);
   rig.run(call);
-  const Doubles gated = tabulate(rig.cells, [&](Index i) { return (dy[i] + more[i]) * (signs[i] > 0 ? 1 : 0.2); });
+  const Doubles gated =
+      tabulate(rig.cells, [&](Index i) { return (dy[i] + more[i]) * (signs[i] > 0 ? 1 : 0.2); });
   rig.expect(call.gated, gated);
   rig.expect(call.sums, norm.gradient_sums(widened(x), gated, 64));
 }
@@ -110,7 +119,8 @@ void conform<PooledNormGradient<MaxRowsGradient>>(Rig& rig) {
   const Floats x = random_floats(3 * rig.cells, 1);
   const Floats dy = random_floats(rig.cells, 2);
   const Extremes maxima(widened(x), 3, mixed_scales(rig.columns));
-  const MaxRowsGradient pooled{rig.put(dy), maxima.put_winners(rig), rig.result(3 * rig.cells), kRows, 3, rig.columns};
+  const MaxRowsGradient pooled{
+      rig.put(dy), maxima.put_winners(rig), rig.result(3 * rig.cells), kRows, 3, rig.columns};
   rig.run(PooledNormGradient<MaxRowsGradient>{pooled, rig.put(x), norm.totals(rig)});
   rig.expect(pooled.dx, norm.gradient(widened(x), maxima.scatter(dy)));
 }

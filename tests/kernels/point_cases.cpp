@@ -42,7 +42,7 @@ void check_nearest(Rig& rig, Index points, Index channels, Index k) {
 template <>
 void conform<NearestNeighbours>(Rig& rig) {
   if (rig.columns % 2 == 0) return check_nearest(rig, 1100, 2, 37);  // Several chunks and passes.
- check_nearest(rig, kRows, 3, 20);
+  check_nearest(rig, kRows, 3, 20);
   check_nearest(rig, 45, 70, 7);
   check_nearest(rig, 5, 1, 5);
   check_nearest(rig, 130, 2, kMostNeighbours);

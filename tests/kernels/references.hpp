@@ -35,12 +35,15 @@ struct Extremes {
     }
   }
 
-  [[nodiscard]] Index source(Index i, Index row) const { return (i / columns * group + row) * columns + i % columns; }
+  [[nodiscard]] Index source(Index i, Index row) const {
+    return (i / columns * group + row) * columns + i % columns;
+  }
 
   void check(Rig& rig, const float* y, const kernels::Winners& winners) const {
     rig.expect(y, values);
-    CHECK((winners.wide ? relative_error(rig.get(static_cast<std::int32_t*>(winners.data)), places)
-                        : relative_error(rig.get(static_cast<std::uint8_t*>(winners.data)), places)) == 0);
+    CHECK((winners.wide
+               ? relative_error(rig.get(static_cast<std::int32_t*>(winners.data)), places)
+               : relative_error(rig.get(static_cast<std::uint8_t*>(winners.data)), places)) == 0);
   }
 
   [[nodiscard]] kernels::Winners put_winners(Rig& rig) const {
@@ -59,7 +62,9 @@ struct Extremes {
 inline Doubles moments_of(const Doubles& x, Index group, Index columns) {
   const Index rows = std::ssize(x) / columns;
   Doubles moments(kernels::ceil_div(rows, group) * 2 * columns);
-  const auto mean = [&](Index i) -> double& { return moments[i / (group * columns) * 2 * columns + i % columns]; };
+  const auto mean = [&](Index i) -> double& {
+    return moments[i / (group * columns) * 2 * columns + i % columns];
+  };
   for (Index i = 0; i < std::ssize(x); ++i) {
     mean(i) += x[i] / static_cast<double>(std::min(group, rows - i / (group * columns) * group));
   }
@@ -74,9 +79,13 @@ struct NormCase {
   Floats coefficients = random_floats(4 * columns, seed);
   Floats sums = random_floats(2 * columns, seed + 1);
 
-  [[nodiscard]] double at(Index row, Index i) const { return coefficients[row * columns + i % columns]; }
+  [[nodiscard]] double at(Index row, Index i) const {
+    return coefficients[row * columns + i % columns];
+  }
   [[nodiscard]] double x_hat(double x, Index i) const { return (x - at(0, i)) * at(1, i); }
-  [[nodiscard]] double apply(double x, Index i) const { return (x - at(0, i)) * at(2, i) + at(3, i); }
+  [[nodiscard]] double apply(double x, Index i) const {
+    return (x - at(0, i)) * at(2, i) + at(3, i);
+  }
 
   /// Back through a leaky ReLU after the norm.
   [[nodiscard]] Doubles gated(const Doubles& x, const Floats& dy) const {
@@ -93,11 +102,14 @@ struct NormCase {
     return parts;
   }
 
-  [[nodiscard]] kernels::NormTotals totals(Rig& rig) const { return {rig.put(coefficients), rig.put(sums), 0.25F}; }
+  [[nodiscard]] kernels::NormTotals totals(Rig& rig) const {
+    return {rig.put(coefficients), rig.put(sums), 0.25F};
+  }
 
   [[nodiscard]] Doubles gradient(const Doubles& x, const Doubles& dy) const {
     return tabulate(std::ssize(x), [&](Index i) {
-      return at(2, i) * (dy[i] - 0.25 * (sums[columns + i % columns] + x_hat(x[i], i) * sums[i % columns]));
+      return at(2, i) *
+             (dy[i] - 0.25 * (sums[columns + i % columns] + x_hat(x[i], i) * sums[i % columns]));
     });
   }
 };

@@ -22,7 +22,8 @@ class Rig {
   const Index cells = kRows * columns;
 
   explicit Rig(Index width = 19)
-      : columns(width), device_(devices::select_device({.device = test_device()}, devices::Purpose::train).device),
+      : columns(width),
+        device_(devices::select_device({.device = test_device()}, devices::Purpose::train).device),
         arenas_(device_->allocate(kBytes, kBytes)) {
     std::memset(arenas_.host, kFill, kBytes);
     device_->copy(devices::Stream::upload, 0, 0, kBytes);

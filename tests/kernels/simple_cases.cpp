@@ -24,11 +24,13 @@ void conform<Rectify>(Rig& rig) {
   rig.run(Rectify{rig.put(x), nullptr, y, nullptr, kMany, rig.columns, 0.2F});
   rig.expect(y, tabulate(kMany * rig.columns, [&](Index i) { return leaky(x[i]); }));
 
-  const Doubles sums = tabulate(kMany * rig.columns, [&](Index i) { return x[i] + bias[i % rig.columns]; });
+  const Doubles sums =
+      tabulate(kMany * rig.columns, [&](Index i) { return x[i] + bias[i % rig.columns]; });
   float* in_place = rig.put(x);
   auto* mask = rig.result<std::uint8_t>(ceil_div(kMany, 8) * rig.columns);
   rig.run(Rectify{in_place, rig.put(bias), in_place, mask, kMany, rig.columns, 0});
-  rig.expect(in_place, tabulate(kMany * rig.columns, [&](Index i) { return std::max(sums[i], 0.0); }));
+  rig.expect(in_place,
+             tabulate(kMany * rig.columns, [&](Index i) { return std::max(sums[i], 0.0); }));
   CHECK(rig.get(mask) == mask_of(sums, rig.columns));
 }
 
@@ -36,7 +38,8 @@ template <>
 void conform<RectifyGradient>(Rig& rig) {
   const Operands in{rig};
   float* dx = rig.result(rig.cells);
-  rig.run(RectifyGradient{rig.put(mask_of({in.a.begin(), in.a.end()}, rig.columns)), rig.put(in.b), dx, kRows, rig.columns, 0.2F});
+  rig.run(RectifyGradient{rig.put(mask_of({in.a.begin(), in.a.end()}, rig.columns)), rig.put(in.b),
+                          dx, kRows, rig.columns, 0.2F});
   rig.expect(dx, tabulate(rig.cells, [&](Index i) { return in.b[i] * (in.a[i] > 0 ? 1 : 0.2); }));
 }
 
@@ -53,7 +56,9 @@ void conform<AddBias>(Rig& rig) {
   const Operands in{rig};
   float* y = rig.put(in.a);
   rig.run(AddBias{rig.put(in.b), y, kRows, 50, rig.columns});
- rig.expect(y, tabulate(rig.cells, [&](Index i) { return in.a[i] + in.b[i / (50 * rig.columns) * rig.columns + i % rig.columns]; }));
+  rig.expect(y, tabulate(rig.cells, [&](Index i) {
+               return in.a[i] + in.b[i / (50 * rig.columns) * rig.columns + i % rig.columns];
+             }));
 }
 
 template <>
@@ -73,8 +78,8 @@ void conform<Dropout>(Rig& rig) {
   CHECK(draw(4, 0, false, 2) != whole);
   CHECK(draw(1, 3, false, 1) == Floats(whole.end() - rig.cells, whole.end()));
   CHECK(draw(1, 0, false, 1) != draw(1, 1, false, 1));
-  const Doubles moved =
-      tabulate(rig.cells, [&](Index i) { return whole[i % rig.columns * kRows + i / rig.columns]; });
+  const Doubles moved = tabulate(
+      rig.cells, [&](Index i) { return whole[i % rig.columns * kRows + i / rig.columns]; });
   CHECK(relative_error(draw(1, 0, true, 1), moved) == 0);
 }
 
@@ -85,9 +90,10 @@ void conform<CopyColumns>(Rig& rig) {
     float* to = rig.put(in.b);
     rig.run(CopyColumns{rig.put(in.a) + 4, 16, to + start, rig.columns, kRows, 12});
     rig.expect(to, tabulate(rig.cells, [&](Index i) {
-               const Index column = i % rig.columns - start;
-               return column >= 0 && column < 12 ? in.a[i / rig.columns * 16 + 4 + column] : in.b[i];
-             }));
+                 const Index column = i % rig.columns - start;
+                 return column >= 0 && column < 12 ? in.a[i / rig.columns * 16 + 4 + column]
+                                                   : in.b[i];
+               }));
   }
 }
 
@@ -106,9 +112,10 @@ void conform<Transpose>(Rig& rig) {
   const Floats x = random_floats(2 * rig.cells, 1);
   float* y = rig.result(2 * rig.cells);
   rig.run(Transpose{rig.put(x), y, 2, rig.columns, kRows});
-  rig.expect(y, tabulate(2 * rig.cells, [&](Index i) {
-               return x[i / rig.cells * rig.cells + i % rig.columns * kRows + i % rig.cells / rig.columns];
-             }));
+  rig.expect(
+      y, tabulate(2 * rig.cells, [&](Index i) {
+        return x[i / rig.cells * rig.cells + i % rig.columns * kRows + i % rig.cells / rig.columns];
+      }));
 }
 
 template <>
@@ -126,10 +133,13 @@ void conform<SumRows>(Rig& rig) {
   for (const Index group : {7, 257, 330}) {
     const Floats x = random_floats(2 * group * rig.columns, 1);
     Doubles expected(2 * rig.columns);
-    for (Index i = 0; i < std::ssize(x); ++i) expected[i / (group * rig.columns) * rig.columns + i % rig.columns] += 0.5 * x[i];
+    for (Index i = 0; i < std::ssize(x); ++i)
+      expected[i / (group * rig.columns) * rig.columns + i % rig.columns] += 0.5 * x[i];
     float* y = rig.result(2 * rig.columns);
-    auto* scratch = static_cast<float*>(rig.workspace(groups_workspace_bytes(std::ssize(x), group)).data);
-    sum_groups(rig.launcher(), {rig.put(x), y, 2 * group, group, rig.columns, 0.5F, false}, scratch);
+    auto* scratch =
+        static_cast<float*>(rig.workspace(groups_workspace_bytes(std::ssize(x), group)).data);
+    sum_groups(rig.launcher(), {rig.put(x), y, 2 * group, group, rig.columns, 0.5F, false},
+               scratch);
     rig.expect(y, expected);
   }
 }
@@ -141,11 +151,16 @@ void conform<MaxRows<DenseRows>>(Rig& rig) {
     Floats x = random_floats(3 * group * rig.columns, 1);
     for (float& value : x) value = std::round(value) - 9;  // Ties, and nothing above zero.
     for (const bool scaled : {false, true}) {
-      const Extremes expected({x.begin(), x.end()}, group, scaled ? scales : Floats(rig.columns, 1));
+      const Extremes expected({x.begin(), x.end()}, group,
+                              scaled ? scales : Floats(rig.columns, 1));
       float* y = rig.result(3 * rig.columns);
       const Winners winners = room_for_winners(rig, 3 * rig.columns, group);
-      auto* scratch = static_cast<float*>(rig.workspace(groups_workspace_bytes(std::ssize(x), group)).data);
-      max_groups(rig.launcher(), {{rig.put(x)}, scaled ? rig.put(scales) : nullptr, y, winners, 3, group, rig.columns}, scratch);
+      auto* scratch =
+          static_cast<float*>(rig.workspace(groups_workspace_bytes(std::ssize(x), group)).data);
+      max_groups(
+          rig.launcher(),
+          {{rig.put(x)}, scaled ? rig.put(scales) : nullptr, y, winners, 3, group, rig.columns},
+          scratch);
       expected.check(rig, y, winners);
     }
   }

@@ -13,7 +13,7 @@ namespace {
 struct MaxPoolCase {
   static constexpr Slide kDown{7, 4, 3, 2, 1};
   static constexpr Slide kAcross{5, 3, 2, 2, 0};
-    const Rig& rig;
+  const Rig& rig;
   Floats scales;
   Index inputs = rig.columns * 2 * 7 * 5;
   Index outputs = rig.columns * 2 * 4 * 3;
@@ -30,11 +30,12 @@ struct MaxPoolCase {
     return {on.put(dy), on.put(tap), on.result(inputs), 2, kDown, kAcross, rig.columns};
   }
 
-  MaxPoolCase(const Rig& sizes, bool scaled) : rig(sizes), scales(scaled ? mixed_scales(rig.columns) : Floats(rig.columns, 1)) {
+  MaxPoolCase(const Rig& sizes, bool scaled)
+      : rig(sizes), scales(scaled ? mixed_scales(rig.columns) : Floats(rig.columns, 1)) {
     for (float& value : x) value = std::round(value) - 9;  // Ties, and nothing above the padding.
     for (Index o = 0; o < outputs; ++o) {
- const float scale = scales[o % rig.columns];
- const Index pixel = o / rig.columns;
+      const float scale = scales[o % rig.columns];
+      const Index pixel = o / rig.columns;
       for (Index t = 0; t < 6; ++t) {
         const Index y = pixel / 3 % 4 * 2 - 1 + t / 2;
         const Index across = pixel % 3 * 2 + t % 2;
@@ -107,7 +108,8 @@ void conform<MaxPool>(Rig& rig) {
     const MaxPoolCase pool(rig, scaled);
     float* y = rig.result(pool.outputs);
     auto* winner = rig.result<std::uint8_t>(pool.outputs);
-    rig.run(MaxPool{rig.put(pool.x), scaled ? rig.put(pool.scales) : nullptr, y, winner, 2, MaxPoolCase::kDown, MaxPoolCase::kAcross, rig.columns});
+    rig.run(MaxPool{rig.put(pool.x), scaled ? rig.put(pool.scales) : nullptr, y, winner, 2,
+                    MaxPoolCase::kDown, MaxPoolCase::kAcross, rig.columns});
     rig.expect(y, tabulate(pool.outputs, [&](Index o) { return pool.x[pool.source[o]]; }));
     CHECK(rig.get(winner) == pool.tap);
   }
@@ -127,7 +129,8 @@ void conform<PooledNormGradient<MaxPoolGradient>>(Rig& rig) {
   const MaxPoolCase pool(rig, true);
   const NormCase norm{rig.columns};
   const Floats dy = random_floats(pool.outputs, 2);
-  const PooledNormGradient<MaxPoolGradient> call{pool.gradient(rig, dy), rig.put(pool.x), norm.totals(rig)};
+  const PooledNormGradient<MaxPoolGradient> call{pool.gradient(rig, dy), rig.put(pool.x),
+                                                 norm.totals(rig)};
   rig.run(call);
   rig.expect(call.pooled.dx, norm.gradient(widened(pool.x), pool.scatter(dy)));
 }

@@ -16,7 +16,8 @@ void check_fusion(const Shape& sample, const Body& body, bool saves_tasks = true
   const auto build = [&](const Fence& fence) {
     Model model;
     const Tensor lifted = linear(channels_first(model.input("x", sample)), "lift", {.outputs = 6});
-    model.set_output(linear(flatten(body(lifted, fence)), "head", {.outputs = 3, .init = Init::small_normal}));
+    model.set_output(
+        linear(flatten(body(lifted, fence)), "head", {.outputs = 3, .init = Init::small_normal}));
     return model;
   };
   const Model fused = build([](const Tensor& x) { return x; });
@@ -43,7 +44,8 @@ void check_fusion(const Shape& sample, const Body& body, bool saves_tasks = true
   for (const auto& entry : outcome(plain)) {
     for (std::size_t i = 0; i < entry.second.size(); ++i) {
       INFO(entry.first, "[", i, "]");
-      REQUIRE(std::abs(actual.at(entry.first)[i] - entry.second[i]) < 2e-6 + 1e-3 * std::abs(entry.second[i]));
+      REQUIRE(std::abs(actual.at(entry.first)[i] - entry.second[i]) <
+              2e-6 + 1e-3 * std::abs(entry.second[i]));
     }
   }
 }
@@ -52,7 +54,9 @@ Tensor normed(const Tensor& x, const std::string& name, const Fence& f) {
   return f(batch_norm(f(linear(x, name, {.outputs = 8, .bias = false})), name + "_norm"));
 }
 
-Tensor edges_of(const Tensor& x, const Fence& f) { return f(edge_features(x, nearest_neighbours(x, 4))); }
+Tensor edges_of(const Tensor& x, const Fence& f) {
+  return f(edge_features(x, nearest_neighbours(x, 4)));
+}
 
 }  // namespace
 
@@ -72,7 +76,8 @@ TEST_CASE("a norm fuses with residuals, activations and pooling") {
       return max_over(f(leaky_relu(normed(x, "a", f), 0.2)), axis);
     });
   }
-  check_fusion({300, 2}, [](const Tensor& x, const Fence& f) { return max_over(normed(x, "a", f), 2); });
+  check_fusion({300, 2},
+               [](const Tensor& x, const Fence& f) { return max_over(normed(x, "a", f), 2); });
 }
 
 TEST_CASE("products fuse with activations, and a norm that is used twice or shared stays apart") {
@@ -87,34 +92,48 @@ TEST_CASE("products fuse with activations, and a norm that is used twice or shar
 
 TEST_CASE("EdgeConv's first layer is computed per point") {
   const Shape cloud{13, 3};
-  check_fusion(cloud, [](const Tensor& x, const Fence& f) {
-    return max_over(f(relu(f(linear(edges_of(x, f), "a", {.outputs = 7})))), 3);
-  }, false);
+  check_fusion(
+      cloud,
+      [](const Tensor& x, const Fence& f) {
+        return max_over(f(relu(f(linear(edges_of(x, f), "a", {.outputs = 7})))), 3);
+      },
+      false);
   for (const int axis : {2, 3}) {
     for (const std::int64_t points : {4, 13}) {  // At 4, both axes have the length k.
-      check_fusion({points, 3}, [axis](const Tensor& x, const Fence& f) {
-        return max_over(f(leaky_relu(normed(edges_of(x, f), "a", f), 0.2)), axis);
-      }, false);
+      check_fusion(
+          {points, 3},
+          [axis](const Tensor& x, const Fence& f) {
+            return max_over(f(leaky_relu(normed(edges_of(x, f), "a", f), 0.2)), axis);
+          },
+          false);
     }
   }
-  check_fusion(cloud, [](const Tensor& x, const Fence& f) {
-    return max_over(f(relu(normed(f(relu(normed(edges_of(x, f), "a", f))), "b", f))), 3);
-  }, false);
+  check_fusion(
+      cloud,
+      [](const Tensor& x, const Fence& f) {
+        return max_over(f(relu(normed(f(relu(normed(edges_of(x, f), "a", f))), "b", f))), 3);
+      },
+      false);
 }
 
 TEST_CASE("a layer on a repeated feature runs once a cloud") {
-  check_fusion({13, 3}, [](const Tensor& x, const Fence& f) {
-    const Tensor most = repeat_per_point(max_over(x, 2), 13);
-    const Tensor mean = repeat_per_point(mean_over(x, 2), 13);
-    return relu(linear(f(concat({x, most, relu(x), mean})), "a", {.outputs = 5}));
-  }, false);
+  check_fusion(
+      {13, 3},
+      [](const Tensor& x, const Fence& f) {
+        const Tensor most = repeat_per_point(max_over(x, 2), 13);
+        const Tensor mean = repeat_per_point(mean_over(x, 2), 13);
+        return relu(linear(f(concat({x, most, relu(x), mean})), "a", {.outputs = 5}));
+      },
+      false);
 }
 
-TEST_CASE("a one-layer EdgeConv stores no edge, and two layers fit clouds of 50,000 points in 1 GiB") {
+TEST_CASE(
+    "a one-layer EdgeConv stores no edge, and two layers fit clouds of 50,000 points in 1 GiB") {
   const auto in_core = [](std::int64_t k) {
     return plan(builtin_model("dgcnn-cls", {{1024, 3}, 40, 0.5, k}), options_for(2)).in_core_bytes;
   };
   constexpr std::size_t kEdgeTensor = 2 * 1024 * 20 * 64 * sizeof(float);
   CHECK(in_core(40) - in_core(20) < kEdgeTensor / 4);
-  CHECK(plan(builtin_model("dgcnn-seg", {{50000, 9}, 13}), options_for(2)).minimum_device_bytes < std::size_t{1} << 30U);
+  CHECK(plan(builtin_model("dgcnn-seg", {{50000, 9}, 13}), options_for(2)).minimum_device_bytes <
+        std::size_t{1} << 30U);
 }

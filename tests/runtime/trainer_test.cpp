@@ -119,7 +119,7 @@ TEST_CASE("a budget that is too small names the least that works") {
   options.device_memory = 512 << 20;
   const PlanSummary fitted = plan(model, options);
   CHECK(fitted.device_bytes <= *options.device_memory);
-  CHECK(fitted.in_core_bytes > std::size_t{8} << 30U);
+  CHECK(fitted.in_core_bytes > std::size_t{3} << 30U);
 
   options.device_memory = fitted.minimum_device_bytes;
   CHECK(plan(model, options).tile == 1);

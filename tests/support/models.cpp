@@ -24,6 +24,7 @@ Subject small_cnn(double dropout_chance) {
 Subject small_clip_model(double dropout_chance) {
   Model model;
   Tensor x = channels_first(fold_frames(model.input("clip", {2, 5, 5, 1})));
+  x = relu(linear(x, "lift", {.outputs = 12}));
   x = batch_norm(conv2d(x, "conv", {.outputs = 4, .kernel = 2, .bias = false}), "norm");
   x = flatten(max_pool2d(x, {.kernel = 3, .ceil_mode = true}));
   x = linear(dropout(x, dropout_chance), "head", {.outputs = 3});

@@ -22,6 +22,9 @@ struct Packing {
 /// space, by orders that favour long lives.
 Packing pack(const std::vector<Lifetime>& blocks);
 
+/// Improves on valid `offsets`, and never ends higher than they do.
+Packing repack(const std::vector<Lifetime>& blocks, const std::vector<std::size_t>& offsets);
+
 /// The most bytes live at once, which no packing can go below.
 std::size_t peak_live_bytes(const std::vector<Lifetime>& blocks);
 
