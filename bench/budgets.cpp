@@ -58,25 +58,27 @@ void print_budgets(const Settings& settings) {
   const auto& only = settings.models;
   for (const Series& series : all_series()) {
     if (!only.empty() && std::count(only.begin(), only.end(), series.work.model) == 0) continue;
-    const Measurement in_core = measure(series.work, settings.options, settings.steps);
-    const auto print = [&](const std::string& title, const std::string& budget,
-                           const Measurement& run) {
-      std::cout << fmt::format(
-                       "| {} | {} | {} | {} | {} | {:.3f} s | {} | {:.2f} |", title, budget,
-                       format_bytes(run.device_bytes), format_bytes(run.host_bytes),
-                       format_bytes(run.resident_bytes), run.seconds,
-                       &run == &in_core ? "" : fmt::format("{:.3f} s", run.predicted_seconds),
-                       run.seconds / in_core.seconds)
-                << std::endl;
-    };
-    print(series.work.title(), "none", in_core);
+    std::vector<TrainerOptions> runs{settings.options};
+    std::vector<std::string> names{"none"};
     for (const Budget& budget : series.budgets) {
-      TrainerOptions options = settings.options;
+      TrainerOptions& options = runs.emplace_back(settings.options);
       options.device_memory = budget.mebibytes * kMebibyte;
       options.strategy = budget.strategy;
       if (options.device == "cpu") options.link_bandwidth = budget.link;
-      print("", describe({budget.mebibytes, options.link_bandwidth, budget.strategy}),
-            measure(series.work, options, settings.steps));
+      names.push_back(describe({budget.mebibytes, options.link_bandwidth, budget.strategy}));
+    }
+    const std::vector<Measurement> best = measure_in_turn(
+        runs.size(), settings,
+        [&](std::size_t i) { return measure(series.work, runs[i], settings.steps); });
+    for (std::size_t i = 0; i < best.size(); ++i) {
+      const Measurement& run = best[i];
+      std::cout << fmt::format("| {} | {} | {} | {} | {} | {:.3f} s | {} | {:.2f} |",
+                               i == 0 ? series.work.title() : "", names[i],
+                               format_bytes(run.device_bytes), format_bytes(run.host_bytes),
+                               format_bytes(run.resident_bytes), run.seconds,
+                               i == 0 ? "" : fmt::format("{:.3f} s", run.predicted_seconds),
+                               run.seconds / best[0].seconds)
+                << std::endl;
     }
   }
 }

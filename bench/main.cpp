@@ -18,6 +18,10 @@ int main(int argc, char** argv) try {
     command->add_option("--device", settings.options.device, "cpu, cuda or cuda:N (default cpu)");
     command->add_option("--steps", settings.steps, "Timed steps for each run (default 3)")
         ->check(CLI::PositiveNumber);
+    command
+        ->add_option("--rounds", settings.rounds,
+                     "Runs of each row, of which the fastest counts (default 1)")
+        ->check(CLI::PositiveNumber);
     command->callback([&settings, run] {
       std::filesystem::remove_all(settings.options.cost_cache);  // All figures come from this run.
       run();

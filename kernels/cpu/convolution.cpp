@@ -176,7 +176,12 @@ struct Convolutions::Cache {
   const std::optional<Recipe>& recipe_for(const Convolve& call) {
     const auto [entry, is_new] = recipes.try_emplace(call.key());
     const SerialOpenMp serial;
-    for (Index pieces = thread_count(); is_new && !entry->second && pieces > 0; pieces /= 2) {
+    const ConvShape& shape = call.shape;
+
+    // Each piece of a weight gradient writes a whole copy of it.
+    const Index least = call.pass == ConvPass::weight_gradient ? 4 * shape.filter() : 256;
+    for (Index pieces = piece_count(thread_count(), shape.pixels(), least);
+         is_new && !entry->second && pieces > 0; pieces /= 2) {
       entry->second = make_recipe(engine, call, pieces);
     }
     return entry->second;
@@ -232,6 +237,9 @@ Convolutions::Convolutions() : cache_(std::make_unique<Cache>()) {}
 Convolutions::~Convolutions() = default;
 
 bool Convolutions::try_run(const Convolve& call) {
+  // On few pixels, reordering and summing a weight gradient costs as much as computing it.
+  const ConvShape& shape = call.shape;
+  if (call.pass == ConvPass::weight_gradient && 2 * shape.pixels() < shape.filter()) return false;
   const std::optional<Recipe>& recipe = cache_->recipe_for(call);
   if (!recipe) return false;
   auto* weights = static_cast<float*>(call.workspace.data);

@@ -8,12 +8,25 @@
 
 namespace overspill::kernels::cpu {
 
+/// Each cell asks for as many lines of the next row's stripes as it uses of its own.
+OVERSPILL_SHARED void fetch_ahead(const Stripes& stripes, Index next_cell) {
+  for (const float* matrix : stripes.matrices) {
+    if (matrix == nullptr) continue;
+    const float* first = matrix + next_cell * stripes.rows;
+    for (Index line = 0; line < stripes.rows; ++line)
+      __builtin_prefetch(first + line * CacheLine::kWidth);
+  }
+}
+
 /// The kernel is a copy, so the compiler knows that stores leave its fields alone.
 template <GridKernel Kernel>
-OVERSPILL_SHARED void run_cells(const Kernel kernel, Range rows, Range columns) {
+OVERSPILL_SHARED void run_cells(const Kernel kernel, Grid grid, Range rows, Range columns) {
   for (Index row = rows.begin; row < rows.end; ++row) {
     Index column = columns.begin;
     for (; column + CacheLine::kWidth <= columns.end; column += CacheLine::kWidth) {
+      if constexpr (requires { kernel.stripes(); }) {
+        if (row + 1 < grid.rows) fetch_ahead(kernel.stripes(), (row + 1) * grid.columns + column);
+      }
       kernel.template at<CacheLine>(row, column);
     }
     if (column + EightLanes::kWidth <= columns.end) {
@@ -42,7 +55,7 @@ void run_grid(const Kernel& kernel) {
       for (Index unit = units.begin(); unit < units.end(); ++unit) {
         const Index row = unit / units_across * unit_rows;
         const Index column = unit % units_across * unit_columns;
-        run_cells(kernel, {row, lesser(row + unit_rows, grid.rows)},
+        run_cells(kernel, grid, {row, lesser(row + unit_rows, grid.rows)},
                   {column, lesser(column + unit_columns, grid.columns)});
       }
     });

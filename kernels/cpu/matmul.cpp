@@ -43,14 +43,17 @@ void run(const MatMul& call) {
   if (threads > 1 && call.k > threads * longest &&
       threads * size * kFloatBytes <= call.workspace.bytes) {
     auto* parts = static_cast<float*>(call.workspace.data);
-    for_each_piece(threads, [&](Index piece) {
-      multiply_block(call, rows, columns, share(call.k, threads, piece), parts + piece * size,
+    const Index pieces = lesser(piece_count(threads, call.k, 8 * longest),
+                                call.workspace.bytes / (threads * size * kFloatBytes) * threads);
+    for_each_piece(pieces, [&](Index piece) {
+      multiply_block(call, rows, columns, share(call.k, pieces, piece), parts + piece * size,
                      false);
     });
-    run_grid(SumRows{parts, call.c, threads, threads, size, 1.0F, call.accumulate});
+    run_grid(SumRows{parts, call.c, pieces, pieces, size, 1.0F, call.accumulate});
     return;
   }
-  const Index pieces = lesser(threads, longest);
+  constexpr Index kLeastRows = 768;  // Each piece packs the other operand again.
+  const Index pieces = lesser(piece_count(threads, longest, kLeastRows), longest);
   for_each_piece(pieces, [&](Index piece) {
     const Range part = share(longest, pieces, piece);
     const bool by_rows = call.m == longest;

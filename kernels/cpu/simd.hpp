@@ -22,8 +22,11 @@ struct EightLanes {
   OVERSPILL_SHARED static void store(float* to, Float value) { std::memcpy(to, &value, 32); }
   OVERSPILL_SHARED static void store(std::int32_t* to, Int value) { std::memcpy(to, &value, 32); }
   OVERSPILL_SHARED static void store(std::uint8_t* to, Int value) {
-    using Bytes = std::uint8_t __attribute__((vector_size(8)));
-    const auto bytes = __builtin_convertvector(value, Bytes);
+    // Compilers narrow a vector lane by lane, so fold it in halves by hand.
+    using Words = std::uint64_t __attribute__((vector_size(32)));
+    auto words = read<Words>(&value);
+    words = ((words | words >> 24U) & 0xffffU) << Words{0, 16, 32, 48};
+    const std::uint64_t bytes = words[0] | words[1] | words[2] | words[3];
     std::memcpy(to, &bytes, sizeof bytes);
   }
   OVERSPILL_SHARED static Float gather(const float* from, Index stride) {

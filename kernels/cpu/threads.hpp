@@ -24,6 +24,13 @@ class SerialOpenMp {
 
 inline Index thread_count() { return tbb::this_task_arena::max_concurrency(); }
 
+/// Some pieces a thread, of which none gets under `least` of `size` for that. A thread that shares
+/// its core with a copy then hands work to the others, and does not hold them up.
+inline Index piece_count(Index threads, Index size, Index least) {
+  constexpr Index kMostEach = 4;
+  return threads * (threads > 1 ? greater(lesser(size / (threads * least), kMostEach), 1) : 1);
+}
+
 /// Runs `piece(0)` to `piece(count - 1)` in parallel. Each may call oneDNN.
 template <class Piece>
 void for_each_piece(Index count, const Piece& piece) {

@@ -48,14 +48,42 @@ void fill(devices::Device& device, std::size_t offset, std::size_t bytes, bool z
   }
 }
 
+/// Fills a task's operands from `offset` on, and returns what launches it there.
+auto stage(devices::Device& device, const CompiledStep& step, std::size_t id, std::byte* arena,
+           std::size_t offset) {
+  const graph::Instance& instance = step.tiled.instances[id];
+  const graph::Node& node = step.program.nodes[instance.node];
+  const scheduler::Task& task = step.tiled.graph.tasks[id];
+  std::map<scheduler::ValueId, std::size_t> offsets;
+  std::vector<std::byte*> addresses;
+  for (const scheduler::ValueId value : task.operands()) {
+    const std::size_t place = addresses.size();
+    const auto [at, first] = offsets.emplace(value, offset);
+    addresses.push_back(arena + at->second);
+    if (!first) continue;
+    const std::size_t bytes = step.tiled.graph.values[value].bytes;
+    const bool is_read = place < node.reads.size();
+    if (is_read || place >= task.reads.size() + task.writes.size()) {
+      fill(device, offset, bytes, is_read && step.program.slots[node.reads[place]].holds_indices);
+    }
+    offset += aligned(bytes);
+  }
+  const kernels::Workspace workspace{arena + offset, static_cast<Index>(task.workspace_bytes)};
+  return [&device, &node, instance, addresses, workspace] {
+    node.run({device, {}, node, addresses, workspace, instance.first_sample, instance.samples});
+  };
+}
+
 }  // namespace
 
 void measure_tasks(devices::Device& device, const CompiledStep& step, double launch_seconds,
                    std::map<std::string, double>& seconds) {
   // A first run also chooses algorithms and compiles kernels, which matters only to a short task.
   constexpr double kLongSeconds = 0.1;
+  constexpr std::size_t kRuns = 4;
   const scheduler::TaskGraph& graph = step.tiled.graph;
-  const std::size_t arena_bytes = scheduler::bottleneck(graph).bytes;
+  const std::size_t arena_bytes =
+      std::min(step.plan.device_bytes, kRuns * scheduler::bottleneck(graph).bytes);
   const devices::Arenas arenas = device.allocate(arena_bytes, 2 * kPatternBytes);
   write_patterns(arenas.host);
   fill(device, 0, arena_bytes, false);
@@ -64,39 +92,24 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
     device.launch(kernels::Add{cell, cell, cell, 1});
   });
 
-  const graph::StepInputs inputs;
   for (std::size_t id = 0; id < graph.tasks.size(); ++id) {
-    const graph::Instance& instance = step.tiled.instances[id];
-    const auto [entry, is_new] = seconds.try_emplace(signature(step.program, instance));
+    const auto [entry, is_new] =
+        seconds.try_emplace(signature(step.program, step.tiled.instances[id]));
     if (!is_new) continue;
-    const graph::Node& node = step.program.nodes[instance.node];
-    const scheduler::Task& task = graph.tasks[id];
-    std::map<scheduler::ValueId, std::size_t> offsets;
-    std::vector<std::byte*> addresses;
-    std::size_t end = 0;
-    for (const scheduler::ValueId value : task.operands()) {
-      const std::size_t place = addresses.size();
-      const auto [at, first] = offsets.emplace(value, end);
-      addresses.push_back(arenas.device + at->second);
-      if (!first) continue;
-      const std::size_t bytes = graph.values[value].bytes;
-      fill(device, end, bytes,
-           place < node.reads.size() && step.program.slots[node.reads[place]].holds_indices);
-      end += aligned(bytes);
+    // Each run has operands of its own, since in a step they are seldom still in a cache.
+    const std::size_t bytes = scheduler::footprint(graph, graph.tasks[id]);
+    const std::size_t places = std::min(kRuns, arena_bytes / bytes);
+    std::vector<std::function<void()>> launches;
+    for (std::size_t i = 0; i < places; ++i) {
+      launches.emplace_back(
+          stage(device, step, id, arenas.device,
+                arena_bytes / places / scheduler::kAlignment * scheduler::kAlignment * i));
     }
-    const auto launch = [&] {
-      node.run({device,
-                inputs,
-                node,
-                addresses,
-                {arenas.device + end, static_cast<Index>(task.workspace_bytes)},
-                instance.first_sample,
-                instance.samples});
-    };
-    double taken = time_once(device, launch);
-    if (taken < kLongSeconds)
-      taken =
-          taken < kLongSeconds / 10 ? median_of_three(device, launch) : time_once(device, launch);
+    double taken = time_once(device, launches[0]);
+    if (taken < kLongSeconds) {
+      std::size_t run = 0;
+      taken = median_of_three(device, [&] { launches[++run % places](); });
+    }
     entry->second = std::max(taken - round_trip, 0.0) + launch_seconds;
   }
 }

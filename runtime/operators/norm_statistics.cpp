@@ -32,7 +32,7 @@ std::function<Index(Index)> NormStatistics::workspace(Index rows, Index group) c
 }
 
 void NormStatistics::measure(Tape& tape, SlotId x) const {
-  measure(tape, {.name = "batch_norm moments", .reads = {x}}, kernels::kFanIn,
+  measure(tape, {.name = "batch_norm moments", .reads = {x}}, kernels::kLeafRows,
           [x](const Binding& b) { return kernels::DenseRows{b[x]}; });
 }
 
@@ -78,13 +78,13 @@ SlotId NormStatistics::sum_gradient(Tape& tape, const Upstream& up) const {
   const graph::Node node{.name = "batch_norm gradient sums",
                          .reads = present({up.x, up.dy, coefficients_, up.mask, up.more_dy}),
                          .writes = present({up.gated})};
-  return sum_gradient(tape, node, rows, kernels::kFanIn, [=, *this](const Binding& b) {
+  return sum_gradient(tape, node, rows, kernels::kLeafRows, [=, *this](const Binding& b) {
     return kernels::NormGradientSums<kernels::DenseRows>{{b[up.x]},
                                                          b[up.dy],
                                                          b[coefficients_],
                                                          b.scratch(),
                                                          b.samples * rows,
-                                                         kernels::kFanIn,
+                                                         kernels::kLeafRows,
                                                          layer_.channels,
                                                          up.slope,
                                                          address_or_null(b, up.gated),

@@ -49,6 +49,7 @@ struct Rectify {
   float slope;
 
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, kMaskRows), columns, kMaskRows}; }
+  [[nodiscard]] Stripes stripes() const { return {kMaskRows, {x}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index group, Index column) const {
     const auto shift = bias != nullptr ? L::load(bias + column) : typename L::Float{};

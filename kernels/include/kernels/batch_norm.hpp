@@ -22,6 +22,7 @@ struct GroupMoments {
   Index channels;
 
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), channels, 2 * group}; }
+  [[nodiscard]] Stripes stripes() const { return {group, {x.stored()}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {
     const Index count = lesser(group, rows - row * group);
@@ -153,6 +154,7 @@ struct Normalize {
   std::uint8_t* mask = nullptr;  ///< Only with a residual.
 
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, kMaskRows), channels, kMaskRows}; }
+  [[nodiscard]] Stripes stripes() const { return {kMaskRows, {x, residual, y}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index group, Index c) const {
     const Affine<L> norm(coefficients, channels, c);
@@ -182,6 +184,7 @@ struct NormGradientSums {
   const float* more_dy = nullptr;      ///< If given, a second term of `dy`.
 
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), channels, 2 * group}; }
+  [[nodiscard]] Stripes stripes() const { return {group, {x.stored(), dy, more_dy, gated}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index part, Index c) const {
     const Affine<L> norm(coefficients, channels, c);

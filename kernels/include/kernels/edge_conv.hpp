@@ -50,6 +50,7 @@ struct EdgeValues {
   float slope;
 
   [[nodiscard]] Grid grid() const { return shape.grid(1); }
+  [[nodiscard]] Stripes stripes() const { return {shape.k, {y}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index point, Index c) const {
     const Affine<L> norm(coefficients, shape.channels, c);
@@ -93,6 +94,7 @@ struct GatherEdges {
   float slope = 1;
 
   [[nodiscard]] Grid grid() const { return shape.grid(4); }
+  [[nodiscard]] Stripes stripes() const { return {shape.k, {dy}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index point, Index c) const {
     const Index channels = shape.channels;

@@ -6,6 +6,7 @@
 // lanes follow from the grid alone, so the bits never depend on how the work is divided.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 
@@ -25,6 +26,13 @@ struct Grid {
   Index depth = 1;  ///< Roughly how many elements one cell visits, to size units of work.
   /// Whether four lanes lie on a 16-byte boundary, given that `columns` is a multiple of four.
   bool aligned = true;
+};
+
+/// A kernel whose cells walk down `rows` rows names its matrices in a member `stripes()`. The CPU
+/// then fetches them in order of address, which its own prefetcher would not work out.
+struct Stripes {
+  Index rows;
+  std::array<const float*, 4> matrices;  ///< Any may be null.
 };
 
 struct OneLane {

@@ -46,6 +46,8 @@ struct ConvShape {
   }
   [[nodiscard]] OVERSPILL_SHARED Index filter() const { return down.size * across.size * inputs; }
 
+  [[nodiscard]] Index pixels() const { return images * down.output * across.output; }
+
   /// Room for three copies of the weights with their channels padded as libraries block them, and
   /// to change the layout of a few images. It follows from shapes alone, so plans need no device.
   [[nodiscard]] Index workspace_bytes() const {

@@ -17,6 +17,7 @@ struct SumRows {
   bool accumulate;  ///< Adds to `y`. Otherwise `y` is not read.
 
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), columns, group}; }
+  [[nodiscard]] Stripes stripes() const { return {group, {x}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
     typename L::Float sum{};
@@ -43,6 +44,7 @@ struct MaxRows {
   std::int32_t inner_group = 1;
 
   [[nodiscard]] Grid grid() const { return {groups, columns, group}; }
+  [[nodiscard]] Stripes stripes() const { return {group, {x.stored()}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
     const auto rows = x.template read<L>(row, group, columns, column);

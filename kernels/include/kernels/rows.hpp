@@ -9,6 +9,8 @@ namespace overspill::kernels {
 struct DenseRows {
   const float* x;
 
+  [[nodiscard]] const float* stored() const { return x; }
+
   template <class L>
   struct Reader {
     const float* first;
@@ -32,6 +34,8 @@ struct EdgeRows {
   const float* terms;  ///< [clouds * points, 2, channels]: U, then V.
   const std::int32_t* neighbours;
   Index points;
+
+  [[nodiscard]] static const float* stored() { return nullptr; }
 
   template <class L>
   struct Reader {

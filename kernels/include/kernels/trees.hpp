@@ -9,6 +9,9 @@ namespace overspill::kernels {
 /// The rows that one node of a tree reduces.
 inline constexpr Index kFanIn = 64;
 
+/// The rows of a leaf that reads a whole activation. Few, so that it stays within the first cache.
+inline constexpr Index kLeafRows = 16;
+
 /// The floats of scratch space for a tree over `rows` rows, each node of which is `width` floats.
 constexpr Index tree_floats(Index rows, Index width) {
   Index nodes = 0;

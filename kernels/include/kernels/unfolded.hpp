@@ -14,7 +14,7 @@ inline void convolve_by_products(Launcher& launcher, const Convolve& call) {
   float* windows = static_cast<float*>(library.data) + library.bytes / kFloatBytes;
   // A multiple of four pixels keeps every operand on a 16-byte boundary.
   const Index most = (call.workspace.bytes - library.bytes) / (4 * filter * kFloatBytes) * 4;
-  const Index all = shape.images * shape.down.output * shape.across.output;
+  const Index all = shape.pixels();
   for (Index first = 0; first < all; first += most) {
     const Index count = lesser(most, all - first);
     const Range pixels{first, first + count};
