@@ -237,9 +237,6 @@ Convolutions::Convolutions() : cache_(std::make_unique<Cache>()) {}
 Convolutions::~Convolutions() = default;
 
 bool Convolutions::try_run(const Convolve& call) {
-  // On few pixels, reordering and summing a weight gradient costs as much as computing it.
-  const ConvShape& shape = call.shape;
-  if (call.pass == ConvPass::weight_gradient && 2 * shape.pixels() < shape.filter()) return false;
   const std::optional<Recipe>& recipe = cache_->recipe_for(call);
   if (!recipe) return false;
   auto* weights = static_cast<float*>(call.workspace.data);

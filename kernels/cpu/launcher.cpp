@@ -19,7 +19,10 @@ class CpuLauncher final : public Launcher {
     }
   }
   void operator()(const Convolve& call) {
-    if (!convolutions_.try_run(call)) convolve_by_products(*this, call);
+    // On few pixels, reordering and summing oneDNN's weight gradient costs as much as computing it.
+    const bool few_pixels =
+        call.pass == ConvPass::weight_gradient && 2 * call.shape.pixels() < call.shape.filter();
+    if (few_pixels || !convolutions_.try_run(call)) convolve_by_products(*this, call);
   }
 
  private:

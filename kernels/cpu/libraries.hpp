@@ -20,7 +20,7 @@ class Convolutions {
   Convolutions(const Convolutions&) = delete;
   Convolutions& operator=(const Convolutions&) = delete;
 
-  /// False, with nothing done, if oneDNN would be slower than products or needs more workspace.
+  /// False, with nothing done, if oneDNN has only reference code or needs more workspace.
   bool try_run(const Convolve& call);
 
  private:

@@ -71,12 +71,13 @@ Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request,
 
 template <class Start>
 void Search::explore(const Start& from) {
-  constexpr std::size_t kMostRounds = 200;
   constexpr double kNothingToGain = 1.01;
   std::mt19937
       random;  // Its numbers, unlike those of the standard distributions, are the same everywhere.
   const auto factor = [&] { return std::exp2(static_cast<double>(random() % 401) / 100 - 2); };
-  for (std::size_t round = 0; round < std::min(kMostRounds, graph_.tasks.size() / 8); ++round) {
+  // A short step has little to gain: one round for each 5 ms of it.
+  const auto rounds = static_cast<std::size_t>(std::min(uses_.start_seconds.back() / 5e-3, 200.0));
+  for (std::size_t round = 0; round < std::min(rounds, graph_.tasks.size() / 8); ++round) {
     if (from()->cost < kNothingToGain * uses_.start_seconds.back()) return;
     std::vector<Tuning> starts(2, from()->tuning);
     for (Tuning& start : starts) {

@@ -25,7 +25,7 @@ TEST_CASE("the tile size changes rounding only, with dropout on and over several
 }
 
 TEST_CASE("the weights are bit-identical under every budget, strategy and link") {
-  std::vector<Subject> subjects = small_models(0.3);
+  std::vector<Subject> subjects = small_models(0.3, 10);  // Large enough to be worth recomputing.
   subjects.push_back({"dgcnn-seg", builtin_model("dgcnn-seg", {{24, 9}, 3, 0.5, 4})});
   for (const Subject& subject : subjects) {
     TrainerOptions options = options_for(7);

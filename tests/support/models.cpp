@@ -6,9 +6,9 @@ namespace overspill::test {
 
 using graph::Access;
 
-Subject small_cnn(double dropout_chance) {
+Subject small_cnn(double dropout_chance, std::int64_t stretch) {
   Model model;
-  Tensor x = channels_first(model.input("image", {9, 7, 2}));
+  Tensor x = channels_first(model.input("image", {9 * stretch, 7, 2}));
   x = conv2d(x, "stem", {.outputs = 9, .kernel = 3, .padding = 1, .bias = false});
   x = relu(batch_norm(x, "stem_norm"));
   const auto twice_used = [](const Tensor& in) {
@@ -21,9 +21,9 @@ Subject small_cnn(double dropout_chance) {
   return {"cnn", model};
 }
 
-Subject small_clip_model(double dropout_chance) {
+Subject small_clip_model(double dropout_chance, std::int64_t stretch) {
   Model model;
-  Tensor x = channels_first(fold_frames(model.input("clip", {2, 5, 5, 1})));
+  Tensor x = channels_first(fold_frames(model.input("clip", {2, 5 * stretch, 5, 1})));
   x = relu(linear(x, "lift", {.outputs = 12}));
   x = batch_norm(conv2d(x, "conv", {.outputs = 4, .kernel = 2, .bias = false}), "norm");
   x = flatten(max_pool2d(x, {.kernel = 3, .ceil_mode = true}));
@@ -32,22 +32,23 @@ Subject small_clip_model(double dropout_chance) {
   return {"clips", model};
 }
 
-Subject small_dgcnn(double dropout_chance) {
+Subject small_dgcnn(double dropout_chance, std::int64_t stretch) {
   Model model;
-  const Tensor points = channels_first(model.input("cloud", {11, 4}));
+  const Tensor points = channels_first(model.input("cloud", {11 * stretch, 4}));
   // The graph depends on no weight, so the loss is continuous in them.
   const Tensor neighbours = nearest_neighbours(points, 3, 1, 3);
   Tensor x = edge_features(linear(points, "lift", {.outputs = 9}), neighbours);
   x = batch_norm(linear(x, "edge", {.outputs = 10, .bias = false}), "edge_norm");
   x = max_over(leaky_relu(x, 0.2), 3);
   const Tensor scene = batch_norm(concat({max_over(x, 2), mean_over(x, 2)}), "scene_norm");
-  x = dropout(concat({repeat_per_point(scene, 11), x}), dropout_chance);
+  x = dropout(concat({repeat_per_point(scene, 11 * stretch), x}), dropout_chance);
   model.set_output(linear(x, "head", {.outputs = 5}));
   return {"dgcnn", model};
 }
 
-std::vector<Subject> small_models(double dropout_chance) {
-  return {small_cnn(dropout_chance), small_clip_model(dropout_chance), small_dgcnn(dropout_chance)};
+std::vector<Subject> small_models(double dropout_chance, std::int64_t stretch) {
+  return {small_cnn(dropout_chance, stretch), small_clip_model(dropout_chance, stretch),
+          small_dgcnn(dropout_chance, stretch)};
 }
 
 Batch random_batch(const Model& model, std::int64_t samples, unsigned seed) {

@@ -15,10 +15,11 @@ struct Subject {
   Model model;
 };
 
-Subject small_cnn(double dropout_chance);
-Subject small_clip_model(double dropout_chance);
-Subject small_dgcnn(double dropout_chance);
-std::vector<Subject> small_models(double dropout_chance);
+/// `stretch` multiplies the size of a sample.
+Subject small_cnn(double dropout_chance, std::int64_t stretch = 1);
+Subject small_clip_model(double dropout_chance, std::int64_t stretch = 1);
+Subject small_dgcnn(double dropout_chance, std::int64_t stretch = 1);
+std::vector<Subject> small_models(double dropout_chance, std::int64_t stretch = 1);
 
 struct Batch {
   Floats data;
