@@ -51,7 +51,8 @@ Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request,
   try_values(&Tuning::resident_share, {0.05, 0.9});
   try_values(&Tuning::lookahead, {0.7, 8.0});
   if (!shun_copies) {
-    try_values(&Tuning::uploads_from_top, {true});
+    try_values(&Tuning::return_chance, {0.05, 1.0});
+ try_values(&Tuning::uploads_from_top, {true});
     refine(8);
     try_values(&Tuning::idling_weight, {0.3, 3.0});
     try_values(&Tuning::least_clearing_share, {0.02, 0.4});
@@ -84,7 +85,7 @@ void Search::explore(const Start& from) {
       const std::size_t first = random() % Uses::kPeriods;
       const std::size_t end = std::min(first + 1 + random() % (Uses::kPeriods / 3), Uses::kPeriods);
       const std::array coordinates{&start.transfer_room, &start.lookahead, &start.resident_share,
-                                   &start.idling_weight, &start.least_clearing_share};
+                                   &start.idling_weight, &start.least_clearing_share, &start.return_chance};
       if (const std::size_t move = random() % 16; move < coordinates.size()) {
         *coordinates[move] *= std::sqrt(factor());
       } else {
@@ -212,7 +213,7 @@ std::optional<Schedule> Search::schedule(const Tuning& tuning) const {
       {std::min(request_.device_bytes - room, arena), arena, share(spare, tuning.resident_share),
        share(spare, kCarriedShare), tuning.lookahead * request_.link.seconds(largest_task_),
        tuning.recompute, tuning.prices, tuning.host_price, tuning.idling_weight,
-       tuning.least_clearing_share, tuning.uploads_from_top});
+       tuning.least_clearing_share, tuning.return_chance, tuning.uploads_from_top});
   if (swept && tuning.compact) compact_stays(*swept, graph_);
   return swept;
 }

@@ -35,7 +35,8 @@ class Search {
     double resident_share = 0.5;  ///< Of what the largest task leaves, the most for state.
     double idling_weight = 1;
     double least_clearing_share = 0.1;
-    bool uploads_from_top = false;
+    double return_chance = 0.5;
+ bool uploads_from_top = false;
     std::size_t returned_bytes = 0;  ///< Of the budget, left out of the arena.
     bool compact = false;
   };

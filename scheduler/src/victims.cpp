@@ -10,6 +10,7 @@ namespace {
 constexpr std::size_t kLongestChain = 24;
 /// Two uses this few tasks apart are taken to share one upload or recomputation.
 constexpr TaskId kNearby = 8;
+constexpr double kMostReturns = 4;
 
 }  // namespace
 
@@ -73,6 +74,11 @@ double Victims::remake_cost(ValueId value, TaskId when) {  // NOLINT(misc-no-rec
 Victims::Eviction Victims::cheapest(ValueId value) {
   const Place& place = places_[value];
   const TaskId next = places_.next_need(value);
+  // A value that is needed in several places may have to come back for each of them.
+  double returns = 1;
+  for (auto need = std::upper_bound(place.needs.begin(), place.needs.end(), next); need != place.needs.end() && returns < kMostReturns; ++need) {
+    if (need != place.needs.begin() && *need > need[-1] + kNearby) returns += policy_.return_chance;
+  }
   Eviction by_copy{copy_cost(value, price(Queue::upload, next)), false};
   if (place.host_copy != kNone) return by_copy;
   const bool spills = graph_.values[value].role == Role::transient;
@@ -84,7 +90,8 @@ Victims::Eviction Victims::cheapest(ValueId value) {
   anchors_.clear();
   chain_tasks_ = 0;
   const double remake = remake_cost(value, places_.horizon(value));
-  return remake < by_copy.cost ? Eviction{remake, true} : by_copy;
+  const double later = returns - 1;
+  return remake * returns < by_copy.cost + later * copy_cost(value, price(Queue::upload, place.needs.back())) ? Eviction{remake, true} : by_copy;
 }
 
 /// Pricing a chain is the costly part, so a value is nominated with the least that it could score.
