@@ -52,7 +52,7 @@ Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request,
   try_values(&Tuning::lookahead, {0.7, 8.0});
   if (!shun_copies) {
     try_values(&Tuning::return_chance, {0.05, 1.0});
- try_values(&Tuning::uploads_from_top, {true});
+    try_values(&Tuning::uploads_from_top, {true});
     refine(8);
     try_values(&Tuning::idling_weight, {0.3, 3.0});
     try_values(&Tuning::least_clearing_share, {0.02, 0.4});
@@ -84,8 +84,9 @@ void Search::explore(const Start& from) {
     for (Tuning& start : starts) {
       const std::size_t first = random() % Uses::kPeriods;
       const std::size_t end = std::min(first + 1 + random() % (Uses::kPeriods / 3), Uses::kPeriods);
-      const std::array coordinates{&start.transfer_room, &start.lookahead, &start.resident_share,
-                                   &start.idling_weight, &start.least_clearing_share, &start.return_chance};
+      const std::array coordinates{&start.transfer_room,        &start.lookahead,
+                                   &start.resident_share,       &start.idling_weight,
+                                   &start.least_clearing_share, &start.return_chance};
       if (const std::size_t move = random() % 16; move < coordinates.size()) {
         *coordinates[move] *= std::sqrt(factor());
       } else {

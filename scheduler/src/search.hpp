@@ -36,7 +36,7 @@ class Search {
     double idling_weight = 1;
     double least_clearing_share = 0.1;
     double return_chance = 0.5;
- bool uploads_from_top = false;
+    bool uploads_from_top = false;
     std::size_t returned_bytes = 0;  ///< Of the budget, left out of the arena.
     bool compact = false;
   };

@@ -24,8 +24,8 @@ struct SweepPolicy {
       0;  ///< The share of its price that the link costs while it waits for room.
   /// However much memory an eviction frees, this share of its cost counts against an address.
   double least_clearing_share = 0;
-  double return_chance = 0;  ///< That a value is evicted again between two of its later needs.
- bool uploads_from_top = false;  ///< Keeps them apart from results, which come from the bottom.
+  double return_chance = 0;       ///< That a value is evicted again between two of its later needs.
+  bool uploads_from_top = false;  ///< Keeps them apart from results, which come from the bottom.
 };
 
 /// Walks the tasks in order and decides, for each gap between two uses of a value, whether it is

@@ -76,7 +76,8 @@ Victims::Eviction Victims::cheapest(ValueId value) {
   const TaskId next = places_.next_need(value);
   // A value that is needed in several places may have to come back for each of them.
   double returns = 1;
-  for (auto need = std::upper_bound(place.needs.begin(), place.needs.end(), next); need != place.needs.end() && returns < kMostReturns; ++need) {
+  for (auto need = std::upper_bound(place.needs.begin(), place.needs.end(), next);
+       need != place.needs.end() && returns < kMostReturns; ++need) {
     if (need != place.needs.begin() && *need > need[-1] + kNearby) returns += policy_.return_chance;
   }
   Eviction by_copy{copy_cost(value, price(Queue::upload, next)), false};
@@ -91,7 +92,10 @@ Victims::Eviction Victims::cheapest(ValueId value) {
   chain_tasks_ = 0;
   const double remake = remake_cost(value, places_.horizon(value));
   const double later = returns - 1;
-  return remake * returns < by_copy.cost + later * copy_cost(value, price(Queue::upload, place.needs.back())) ? Eviction{remake, true} : by_copy;
+  return remake * returns <
+                 by_copy.cost + later * copy_cost(value, price(Queue::upload, place.needs.back()))
+             ? Eviction{remake, true}
+             : by_copy;
 }
 
 /// Pricing a chain is the costly part, so a value is nominated with the least that it could score.
