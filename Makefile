@@ -2,7 +2,7 @@
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
-.PHONY: build test test-long demo bench lint format bundle clean
+.PHONY: build test test-reports test-long demo bench lint format bundle clean
 
 build:
 	@scripts/install-packages build
@@ -11,6 +11,11 @@ build:
 
 test: build
 	ctest --test-dir build --output-on-failure
+
+# The report in headless Chromium, and the trace in Holistic Trace Analysis.
+test-reports: build
+	@scripts/install-packages browser
+	python=$$(scripts/python-env test) && "$$python" -m pytest -q -p no:cacheprovider tests/reports
 
 # Many more orders of the stand-in's streams, then everything under sanitizers.
 test-long: build
@@ -30,6 +35,7 @@ bench: build
 	build/bin/overspill-bench predictions
 	build/bin/overspill-bench budgets
 	build/bin/overspill-bench scaling
+	build/bin/overspill-bench profiling
 	python=$$(scripts/python-env bench) && "$$python" bench/versus --out build/bench
 
 lint: build

@@ -8,6 +8,7 @@ dependencies:
   - cuda-version=12.9
   - cuda-nvcc
   - cuda-cudart-dev
+  - cuda-nvtx-dev
   - libcublas-dev
   - cudnn=9.10.2
   - gcc=13

@@ -1,4 +1,4 @@
-add_executable(overspill-bench budgets.cpp main.cpp packing.cpp predictions.cpp scaling.cpp workload.cpp
+add_executable(overspill-bench budgets.cpp main.cpp packing.cpp predictions.cpp profiling.cpp scaling.cpp workload.cpp
   ${PROJECT_SOURCE_DIR}/cli/units.cpp)
 target_include_directories(overspill-bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(overspill-bench PRIVATE -O1)  # It only calls the library, and compiles sooner.

@@ -34,6 +34,8 @@ int main(int argc, char** argv) try {
   measuring("scaling", "Ten times the batch in one budget, and very large clouds",
             [&] { print_scaling(settings); });
 
+  measuring("profiling", "What profiling adds to a step", [&] { print_profiling(settings); });
+
   Workload work{};
   CLI::App* time = measuring("time", "One workload, as JSON", [&] { print_time(work, settings); });
   time->add_option("model", work.model)->required();

@@ -36,6 +36,8 @@ std::vector<Measurement> measure_in_turn(std::size_t count, const Settings& sett
 void print_budgets(const Settings& settings);
 /// How step time grows with the batch under one budget, and a step on clouds of 50,000 points.
 void print_scaling(const Settings& settings);
+/// What profiling adds to a step.
+void print_profiling(const Settings& settings);
 /// One measurement as a JSON object, for the comparison in versus/.
 void print_time(const Workload& work, const Settings& settings);
 /// Predicted slowdowns on named cards, and how long planning takes.

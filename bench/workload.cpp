@@ -9,38 +9,13 @@
 #include <algorithm>
 #include <array>
 #include <iostream>
-#include <random>
 
 namespace overspill::bench {
 namespace {
 
-class Noise final : public Samples {
- public:
-  explicit Noise(const Workload& work) : work_(work) {}
-
-  [[nodiscard]] std::int64_t size() const override { return work_.batch; }
-  [[nodiscard]] Shape sample_shape() const override { return work_.shape; }
-  [[nodiscard]] std::int64_t labels_per_sample() const override {
-    return work_.model == "dgcnn-seg" ? work_.shape[0] : 1;
-  }
-  /// A long period of random values, repeated, so that loading costs next to nothing.
-  void read(std::span<const std::int64_t> /*indices*/, std::span<float> data,
-            std::span<std::int32_t> labels) override {
-    const std::size_t period = std::min<std::size_t>(data.size(), 100'003);
-    std::generate_n(data.begin(), period, [&] { return normal_(random_); });
-    for (std::size_t i = period; i < data.size(); ++i) data[i] = data[i - period];
-    for (std::int32_t& label : labels) label = static_cast<std::int32_t>(random_() % work_.classes);
-  }
-
- private:
-  const Workload& work_;
-  std::mt19937 random_;
-  std::normal_distribution<float> normal_;
-};
-
 Measurement train(const Workload& work, const TrainerOptions& options, int steps) {
   Trainer trainer(work.build(), options);
-  Noise samples(work);
+  cli::RandomSamples samples = work.samples();
   std::vector<double> seconds;
   trainer.fit(samples, {.steps = steps + 1, .learning_rate = 1e-3}, [&](const StepReport& report) {
     if (report.step > 1) seconds.push_back(report.seconds);

@@ -4,6 +4,8 @@
 #include <overspill/overspill.hpp>
 #include <string>
 
+#include "cli/random_samples.hpp"
+
 namespace overspill::bench {
 
 inline constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
@@ -15,6 +17,9 @@ struct Workload {
   std::int64_t classes;
 
   [[nodiscard]] Model build() const { return builtin_model(model, {shape, classes}); }
+  [[nodiscard]] cli::RandomSamples samples() const {
+    return {batch, shape, model == "dgcnn-seg" ? shape[0] : 1, classes};
+  }
   /// Such as "resnet50, 32 x 224 x 224 x 3".
   [[nodiscard]] std::string title() const;
 };

@@ -5,6 +5,7 @@ add_library(overspill_commands OBJECT
   job.cpp
   main.cpp
   plan_report.cpp
+  profile_report.cpp
   progress.cpp
   report.cpp
   run_folder.cpp

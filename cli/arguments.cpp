@@ -119,7 +119,7 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   const Group data{command, "Data"};
   CLI::Option* path = data.value("--data", "PATH", a.data, some_text,
                                  "A data set's folder, a list of shards, or one .h5 file");
-  if (command.get_name() == "plan") {
+  if (command.get_name() != "train") {
     data.value("--input-shape", "SHAPE", a.input_shape, parse_shape,
                "One sample, such as 4096x9, in place of --data")
         ->excludes(path);
@@ -134,7 +134,11 @@ void add_training_flags(CLI::App& command, Arguments& a) {
 
   const Group recipe{command, "Recipe (defaults are the model's)"};
   CLI::Option* epochs = recipe.value("--epochs", "N", a.epochs, count, "Passes over the data");
-  recipe.value("--steps", "N", a.steps, count, "The whole run's length, instead")->excludes(epochs);
+  recipe
+      .value("--steps", "N", a.steps, count,
+             command.get_name() == "profile" ? "Steps to profile, after one to warm up (default 3)"
+                                             : "The whole run's length, instead")
+      ->excludes(epochs);
   recipe.choice("--optimizer", a.trainer.optimizer, "Optimiser");
   recipe.value("--lr", "RATE", a.learning_rate, amount, "Learning rate");
   recipe.value("--momentum", "X", a.momentum, fraction, "SGD's momentum (default 0.9)");
@@ -169,10 +173,25 @@ void add_training_flags(CLI::App& command, Arguments& a) {
     what_if.value("--machine", "NAME", a.trainer.machine, some_text,
                   "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
     what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
+    what_if
+        .value(
+            "--report", "[FILE]", a.report, [](const std::string& text) { return text; },
+            "Write a predicted timeline as HTML (default report.html, in --out if that is given)")
+        ->expected(0, 1);
   }
 
   const Group run{command, "Run"};
   run.value("--out", "DIR", a.out, some_text, "The run's folder (default runs/MODEL-N)");
+  const auto window = [count](const std::string& text) {
+    const std::size_t dash = text.find_first_of("-:", 1);
+    if (dash == std::string::npos) return Window{2, count(text) + 1};
+    const Window steps{count(text.substr(0, dash)), count(text.substr(dash + 1))};
+    if (steps.last < steps.first)
+      throw std::invalid_argument("expected FIRST-LAST, not '" + text + "'");
+    return steps;
+  };
+  run.value("--profile", "STEPS", a.profile, window,
+            "Profile N steps after the first, or the steps FIRST-LAST");
   run.flag("--overwrite", a.overwrite, "Replace a run that is there already");
   run.flag("--json", a.json, "Print one JSON object on stdout");
 }
@@ -213,6 +232,13 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
       "Example:\n  overspill plan --model resnet50 --input-shape 224x224x3 --batch-size 256 "
       "--device-memory 3GiB");
 
+  CLI::App* profile =
+      app.add_subcommand("profile", "Run a few steps, and show where their time goes");
+  add_training_flags(*profile, arguments);
+  profile->footer(
+      "Example:\n  overspill profile --model resnet50 --input-shape 224x224x3 --batch-size 64 "
+      "--device-memory 1GiB");
+
   CLI::App* prepare = app.add_subcommand("prepare", "Turn raw files into HDF5 shards");
   CLI::App* images =
       prepare->add_subcommand("images", "From a folder of IDX files, as MNIST's are");
@@ -224,9 +250,10 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
 
   respell_flags(words);
   const std::string first = words.empty() ? "" : words.front();
-  if (!first.starts_with('-') && first != "train" && first != "plan" && first != "prepare") {
+  if (!first.starts_with('-') && first != "train" && first != "plan" && first != "profile" &&
+      first != "prepare") {
     throw std::invalid_argument(
-        fmt::format("expected a command: train, plan or prepare{}. See overspill --help",
+        fmt::format("expected a command: train, plan, profile or prepare{}. See overspill --help",
                     first.empty() ? "" : ", not '" + first + "'"));
   }
   std::reverse(words.begin(), words.end());  // CLI11 takes them from the back.
@@ -241,6 +268,8 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   }
   if (*plan) {
     arguments.command = Command::plan;
+  } else if (*profile) {
+    arguments.command = Command::profile;
   } else if (*images) {
     arguments.command = Command::prepare_images;
   } else if (!*train) {

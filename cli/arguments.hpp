@@ -8,7 +8,13 @@
 
 namespace overspill::cli {
 
-enum class Command : std::uint8_t { train, plan, prepare_images };
+enum class Command : std::uint8_t { train, plan, profile, prepare_images };
+
+/// Steps, counted from 1.
+struct Window {
+  std::int64_t first = 0;
+  std::int64_t last = 0;
+};
 
 /// The command line as it was given. What is empty here takes the model's default.
 struct Arguments {
@@ -40,6 +46,8 @@ struct Arguments {
   bool overwrite = false;
   bool sweep = false;
   bool no_measure = false;
+  std::optional<Window> profile;
+  std::optional<std::string> report;  ///< Empty text if no file was named.
 
   /// The members of these two whose defaults do not depend on the model.
   TrainerOptions trainer;

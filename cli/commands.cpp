@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "plan_report.hpp"
+#include "profile_report.hpp"
 #include "progress.hpp"
 #include "report.hpp"
 #include "run_folder.hpp"
@@ -44,7 +45,31 @@ std::optional<double> median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-void fit(Trainer& trainer, const Job& job, RunFolder& folder, Outcome& outcome) {
+/// Keeps a window inside the run, and starts its profile.
+Window start_profile(Trainer& trainer, const Job& job, Window window, const char* flag) {
+  if (job.fit.steps == 1 && window.first == 2) window.first = 1;
+  window.last = std::min(window.last, job.fit.steps);
+  try {
+    if (window.first > window.last)
+      throw std::invalid_argument(fmt::format("the run has only {} steps", job.fit.steps));
+    trainer.start_profile(window.last - window.first + 1, window.first - 1);
+  } catch (const std::invalid_argument& problem) {
+    throw std::invalid_argument(fmt::format("{}: {}", flag, problem.what()));
+  }
+  return window;
+}
+
+/// Writes the files, and returns the text.
+std::string finish_profile(Trainer& trainer, const Job& job, Outcome& outcome) {
+  const Profile profile = trainer.finish_profile();
+  outcome.profile = profile.summary();
+  return profile_text(profile.summary(), trainer.plan(),
+                      outcome.device == "cpu" ? "the CPU" : printable(outcome.hardware)) +
+         write_profile(profile, job, outcome.folder);
+}
+
+void fit(Trainer& trainer, const Job& job, std::optional<Window> window, RunFolder& folder,
+         Outcome& outcome) {
   Progress progress(job.fit.steps, "steps");
   std::vector<double> seconds;
   trainer.fit(*job.data.train, job.fit, [&](const StepReport& report) {
@@ -54,7 +79,11 @@ void fit(Trainer& trainer, const Job& job, RunFolder& folder, Outcome& outcome) 
     folder.log_step(as_json(report));
     progress.update(report.step, fmt::format("epoch {}/{}  loss {:.4f}  lr {:.2g}", report.epoch,
                                              job.epochs, report.loss, report.learning_rate));
-    return caught_signal == 0;
+    const bool going_on = caught_signal == 0;
+    if (window && !outcome.profile && report.step >= (going_on ? window->last : window->first)) {
+      std::cerr << '\n' << finish_profile(trainer, job, outcome);
+    }
+    return going_on;
   });
   outcome.step_seconds = median(std::move(seconds));
 }
@@ -87,6 +116,8 @@ int run_train(const Arguments& arguments) {
   Trainer trainer(job.model, job.trainer);
   tell(trainer.plan().notes);
   std::cerr << overview_text(job, trainer.plan());
+  std::optional<Window> window = arguments.profile;
+  if (window) window = start_profile(trainer, job, *window, "--profile");
   catch_signals();
   folder.begin(settings_json(arguments, job, trainer));
 
@@ -95,7 +126,7 @@ int run_train(const Arguments& arguments) {
                   .plan = trainer.plan(),
                   .folder = folder.path()};
   try {
-    fit(trainer, job, folder, outcome);
+    fit(trainer, job, window, folder, outcome);
   } catch (...) {
     salvage(trainer, folder, outcome.steps);
     throw;
@@ -110,12 +141,59 @@ int run_train(const Arguments& arguments) {
   return caught_signal != 0 ? 128 + caught_signal : 0;
 }
 
+int run_profile(Arguments arguments) {
+  constexpr std::int64_t kUsualSteps = 3;
+  const Window asked =
+      arguments.profile.value_or(Window{2, arguments.steps.value_or(kUsualSteps) + 1});
+  arguments.steps = asked.last;
+  arguments.learning_rate =
+      0;  // It costs the same, and no weights are kept, so nothing need diverge.
+  arguments.min_learning_rate.reset();
+  RunFolder folder(arguments);
+  const Job job = make_job(arguments);
+  tell(job.warnings);
+  Trainer trainer(job.model, job.trainer);
+  tell(trainer.plan().notes);
+  std::cerr << overview_text(job, trainer.plan());
+  start_profile(trainer, job, asked, arguments.profile ? "--profile" : "--steps");
+  folder.create();
+  {
+    Progress progress(job.fit.steps, "steps");
+    trainer.fit(*job.data.train, job.fit, [&](const StepReport& report) {
+      progress.update(report.step, "profiling");
+      return true;
+    });
+  }
+  Outcome outcome{.device = trainer.device(),
+                  .hardware = trainer.hardware(),
+                  .plan = trainer.plan(),
+                  .folder = folder.path()};
+  const std::string text = finish_profile(trainer, job, outcome);
+  print(arguments.json ? profile_json(outcome) : text);
+  return 0;
+}
+
+/// A host budget that is too small may do with more of the device, which a sweep still shows.
+PlanSummary plan_or_sweep(const Arguments& arguments, const Job& job) {
+  try {
+    return plan(job.model, job.trainer);
+  } catch (const BudgetError& refusal) {
+    if (!arguments.sweep || arguments.json || refusal.memory() != BudgetError::Memory::host) throw;
+    TrainerOptions roomy = job.trainer;
+    roomy.host_memory = refusal.least_bytes();
+    print(sweep_text(sweep_budgets(job.model, job.trainer, plan(job.model, roomy))));
+    throw;
+  }
+}
+
 int run_plan(const Arguments& arguments) {
   const Job job = make_job(arguments);
   tell(job.warnings);
-  const PlanSummary summary = plan(job.model, job.trainer);
+  const PlanSummary summary = plan_or_sweep(arguments, job);
   tell(summary.notes);
   if (!arguments.json) print(overview_text(job, summary) + layers_text(summary));
+  if (arguments.report)
+    tell({"the predicted report is in " + write_predicted_report(arguments, job).string()});
   std::vector<SweepPoint> sweep;
   if (arguments.sweep) sweep = sweep_budgets(job.model, job.trainer, summary);
   if (arguments.json) print(as_json(summary, sweep));
@@ -137,6 +215,7 @@ int run_prepare_images(const Arguments& arguments) {
 int run(const Arguments& arguments) {
   if (arguments.command == Command::train) return run_train(arguments);
   if (arguments.command == Command::plan) return run_plan(arguments);
+  if (arguments.command == Command::profile) return run_profile(arguments);
   return run_prepare_images(arguments);
 }
 

@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "random_samples.hpp"
+
 namespace overspill::cli {
 namespace {
 
@@ -64,6 +66,11 @@ void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
     }
     shape[0] = options.points.value_or(shape[0]);
     job.data.classes = options.classes.value_or(recipe.usual_classes);
+    if (arguments.command == Command::profile) {
+      job.data.train =
+          std::make_unique<RandomSamples>(arguments.batch_size.value_or(recipe.batch_size), shape,
+                                          recipe.labels_points ? shape[0] : 1, job.data.classes);
+    }
     return;
   }
   if (arguments.data.empty()) throw std::invalid_argument("--data or --input-shape is required");
@@ -147,7 +154,7 @@ void set_batches(Job& job, const Arguments& arguments, const Recipe& recipe) {
   std::int64_t& batch = job.trainer.batch_size;
   batch = arguments.batch_size.value_or(recipe.batch_size);
   job.fit.shuffle = !arguments.no_shuffle;
-  if (recipe.takes_clouds && !arguments.no_augment) {
+  if (recipe.takes_clouds && !arguments.no_augment && !arguments.input_shape) {
     job.fit.augmentation =
         recipe.labels_points ? Augmentation::shuffle_points : Augmentation::deform_points;
   }

@@ -61,20 +61,25 @@ std::string size_or_dash(std::size_t bytes) { return bytes > 0 ? format_bytes(by
 
 }  // namespace
 
+std::string job_title(const Job& job) {
+  return fmt::format("{}, batch {} x {}, {} classes", printable(job.model_name),
+                     job.trainer.batch_size, fmt::join(job.model_options.sample_shape, " x "),
+                     job.data.classes);
+}
+
 std::string overview_text(const Job& job, const PlanSummary& plan) {
   const std::int64_t batch = job.trainer.batch_size;
   const std::int64_t tiles = (batch + plan.tile - 1) / plan.tile;
   const bool in_core = plan.device_bytes >= plan.in_core_bytes;
   return fmt::format(
-      "{}, batch {} x {}, {} classes: fits{}\n"
+      "{}: fits{}\n"
       "  device     {}, {:.1f}% of the {} it takes in core; the least that works is {}\n"
       "  host       {}\n"
       "  each step  {} tile{} of {}, {} tasks and {} recomputed; uploads {} and downloads {}\n"
       "  predicted  {} a step, {:.2f} times in core; no schedule of these tasks beats {:.2f}\n"
       "  limited by {}\n"
       "  costs      {}\n",
-      printable(job.model_name), batch, fmt::join(job.model_options.sample_shape, " x "),
-      job.data.classes, in_core ? " in core" : "", format_bytes(plan.device_bytes),
+      job_title(job), in_core ? " in core" : "", format_bytes(plan.device_bytes),
       100 * share(plan.device_bytes, plan.in_core_bytes), format_bytes(plan.in_core_bytes),
       format_bytes(plan.minimum_device_bytes), format_bytes(plan.host_bytes), tiles,
       tiles > 1 ? "s" : "", plan.tile, plan.tasks, plan.recomputed_tasks,

@@ -9,6 +9,9 @@
 
 namespace overspill::cli {
 
+/// Such as "resnet50, batch 32 x 224 x 224 x 3, 10 classes".
+std::string job_title(const Job& job);
+
 /// A few lines: memory with and without Overspill, the slowdown, and what causes it.
 std::string overview_text(const Job& job, const PlanSummary& plan);
 

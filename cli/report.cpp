@@ -45,6 +45,30 @@ Json plan_object(const PlanSummary& plan) {
           {"planning_seconds", plan.planning_seconds}};
 }
 
+Json profile_object(const ProfileSummary& profile) {
+  Json stalls = Json::array();
+  for (const Stall& stall : profile.worst_stalls) {
+    stalls.push_back({{"layer", stall.layer},
+                      {"tensor", stall.tensor},
+                      {"direction", stall.for_room ? "download" : "upload"},
+                      {"seconds", stall.seconds}});
+  }
+  return {{"steps", profile.steps},
+          {"step_seconds", profile.step_seconds},
+          {"compute_seconds", profile.compute_seconds},
+          {"recompute_seconds", profile.recompute_seconds},
+          {"stall_seconds", profile.stall_seconds},
+          {"link_stall_seconds", profile.link_stall_seconds},
+          {"data_stall_seconds", profile.data_stall_seconds},
+          {"copy_seconds", profile.copy_seconds},
+          {"hidden_copy_fraction", profile.hidden_copy_fraction},
+          {"upload_bytes_per_second", profile.upload_bytes_per_second},
+          {"download_bytes_per_second", profile.download_bytes_per_second},
+          {"verdict", profile.verdict},
+          {"advice", profile.advice},
+          {"worst_stalls", stalls}};
+}
+
 std::string percent(double fraction) { return fmt::format("{:.2f}%", 100 * fraction); }
 
 }  // namespace
@@ -80,7 +104,17 @@ std::string as_json(const Outcome& outcome) {
                {"step_seconds", or_null(outcome.step_seconds)},
                {"plan", plan_object(outcome.plan)},
                {"eval", metrics},
+               {"profile", outcome.profile ? profile_object(*outcome.profile) : Json()},
                {"out", outcome.folder}});
+}
+
+std::string profile_json(const Outcome& outcome) {
+  Json json = profile_object(outcome.profile.value());
+  json.update({{"device", outcome.device},
+               {"hardware", outcome.hardware},
+               {"plan", plan_object(outcome.plan)},
+               {"out", outcome.folder}});
+  return dump(json);
 }
 
 std::string as_json(const PreparedData& prepared) {

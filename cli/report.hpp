@@ -17,12 +17,15 @@ struct Outcome {
   std::optional<double> step_seconds;
   PlanSummary plan;
   std::optional<Metrics> metrics;
+  std::optional<ProfileSummary> profile;
   std::string folder;
 };
 
 // Each JSON result is one object on one line.
 std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& sweep);
 std::string as_json(const Outcome& outcome);
+/// For `profile`, whose figures are at the top.
+std::string profile_json(const Outcome& outcome);
 std::string as_json(const PreparedData& prepared);
 std::string as_json(const StepReport& step);
 std::string error_json(const std::string& message);

@@ -1,9 +1,12 @@
 #include "run_folder.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
+
+#include "profile_report.hpp"
 
 namespace overspill::cli {
 namespace {
@@ -16,6 +19,12 @@ constexpr const char* kReplacedWeights = "replaced.safetensors";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kSettings = "settings.json";
 
+void require_written(const fs::path& folder, std::error_code failure) {
+  if (!failure) return;
+  throw std::invalid_argument(
+      fmt::format("--out: cannot write to {}: {}", folder.string(), failure.message()));
+}
+
 }  // namespace
 
 RunFolder::RunFolder(const Arguments& arguments) : path_(arguments.out), model_(arguments.model) {
@@ -24,7 +33,11 @@ RunFolder::RunFolder(const Arguments& arguments) : path_(arguments.out), model_(
   if (!fs::is_directory(path_)) {
     throw std::invalid_argument(fmt::format("--out: {} is not a folder", path_.string()));
   }
-  for (const char* name : {kWeights, kMetrics, kSettings}) {
+  std::vector<const char*> names;
+  if (arguments.command == Command::train) names = {kWeights, kMetrics, kSettings};
+  if (arguments.command == Command::profile || arguments.profile)
+    names.insert(names.end(), {kTraceFile, kReportFile});
+  for (const char* name : names) {
     if (!arguments.overwrite && fs::exists(path_ / name, unreachable)) {
       throw std::invalid_argument(
           fmt::format("--out: {} holds {} already; choose another folder, or add --overwrite",
@@ -33,7 +46,7 @@ RunFolder::RunFolder(const Arguments& arguments) : path_(arguments.out), model_(
   }
 }
 
-void RunFolder::begin(const std::string& settings) {
+void RunFolder::create() {
   std::error_code failure;
   if (path_.empty()) {
     // Creating the folder is the test, so two runs that start together get different ones.
@@ -44,7 +57,14 @@ void RunFolder::begin(const std::string& settings) {
   } else {
     fs::create_directories(path_, failure);
   }
-  if (!failure && fs::exists(path_ / kWeights, failure)) {
+  if (!failure && access(path_.c_str(), W_OK) != 0) failure.assign(errno, std::generic_category());
+  require_written(path_, failure);
+}
+
+void RunFolder::begin(const std::string& settings) {
+  create();
+  std::error_code failure;
+  if (fs::exists(path_ / kWeights, failure)) {
     fs::rename(path_ / kWeights, path_ / kReplacedWeights, failure);
   }
   if (!failure) {
@@ -53,10 +73,7 @@ void RunFolder::begin(const std::string& settings) {
     if (file) metrics_.open(path_ / kMetrics);
     if (!file || !metrics_) failure.assign(errno, std::generic_category());
   }
-  if (failure) {
-    throw std::invalid_argument(
-        fmt::format("--out: cannot write to {}: {}", path_.string(), failure.message()));
-  }
+  require_written(path_, failure);
 }
 
 void RunFolder::log_step(const std::string& line) {

@@ -14,6 +14,8 @@ class RunFolder {
   /// Checks the place, and creates nothing yet.
   explicit RunFolder(const Arguments& arguments);
 
+  /// Makes the folder, and checks that it can be written to.
+  void create();
   /// Creates the folder and writes the settings.
   void begin(const std::string& settings);
   void log_step(const std::string& line);

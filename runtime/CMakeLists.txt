@@ -33,6 +33,13 @@ add_library(overspill_runtime STATIC
   operators/reduction.cpp
   operators/reshape.cpp
   operators/update.cpp
+  profiling/analysis.cpp
+  profiling/memory_use.cpp
+  profiling/profile.cpp
+  profiling/report.cpp
+  profiling/timeline.cpp
+  profiling/trace.cpp
+  profiling/what_if.cpp
   training/cost_cache.cpp
   training/data.cpp
   training/engine.cpp
@@ -52,17 +59,31 @@ target_link_libraries(overspill_runtime PRIVATE
   overspill_io overspill_kernels_cpu overspill_scheduler
   fmt::fmt nlohmann_json::nlohmann_json TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
 
+# The report's page is built into the library, with its style and scripts inlined.
+function(embed_report_page)
+  foreach(part report.css charts.js timeline.js report.js report.html)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profiling/page/${part})
+    file(READ profiling/page/${part} ${part})
+  endforeach()
+  string(CONFIGURE "${report.html}" page @ONLY)
+  file(CONFIGURE OUTPUT generated/report_page.hpp @ONLY
+    CONTENT "#pragma once\n#include <string_view>\nconstexpr std::string_view kReportPage = R\"page(@page@)page\";\n")
+endfunction()
+embed_report_page()
+target_include_directories(overspill_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 if(OVERSPILL_HAS_CUDA)
   add_library(overspill_cuda_device OBJECT
     devices/cuda/device.cpp
     devices/cuda/staging_ring.cpp
-    devices/cuda/startup.cpp)
+    devices/cuda/startup.cpp
+    devices/cuda/stopwatch.cpp)
   target_include_directories(overspill_cuda_device PRIVATE .)
   target_link_libraries(overspill_cuda_device PRIVATE overspill_cuda_headers)
 
   add_library(overspill_cuda MODULE)
   target_link_libraries(overspill_cuda PRIVATE
     overspill_cuda_device overspill_cuda_host overspill_cuda_kernels
-    CUDA::cudart_static CUDA::cublas cuDNN::cuDNN)
+    CUDA::cudart_static CUDA::cublas cuDNN::cuDNN ${CMAKE_DL_LIBS})
   target_link_options(overspill_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 endif()

@@ -3,6 +3,7 @@ find_package(doctest REQUIRED)
 add_library(overspill_test_cases OBJECT
   cli/command_test.cpp
   cli/plan_test.cpp
+  cli/profile_test.cpp
   cli/units_test.cpp
   io/data_set_test.cpp
   io/prepare_test.cpp
@@ -20,6 +21,7 @@ add_library(overspill_test_cases OBJECT
   runtime/gradient_test.cpp
   runtime/invariants_test.cpp
   runtime/model_test.cpp
+  runtime/profile_test.cpp
   runtime/trainer_test.cpp
   scheduler/bound_test.cpp
   scheduler/packer_test.cpp
@@ -41,6 +43,9 @@ target_link_libraries(overspill_test_cases PUBLIC
 add_executable(overspill-tests)
 target_link_libraries(overspill-tests PRIVATE overspill_test_cases)
 add_dependencies(overspill-tests overspill)
+
+add_executable(overspill-odd-names reports/odd_names.cpp)
+target_link_libraries(overspill-odd-names PRIVATE Overspill::overspill)
 
 foreach(folder scheduler kernels io runtime cli)
   add_test(NAME ${folder} COMMAND overspill-tests "--source-file=*tests/${folder}/*")

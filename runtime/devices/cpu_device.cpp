@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <deque>
 #include <fstream>
 #include <vector>
 
@@ -83,6 +84,20 @@ class CpuDevice final : public Device {
     for (WorkQueue& stream : queues_) stream.rethrow_failure();
   }
 
+  void begin_span(Stream stream, const std::string& /*label*/) override {
+    queue(stream).push([span = &spans_.emplace_back()] { span->begin = clock_seconds(); });
+  }
+
+  void end_span(Stream stream) override {
+    queue(stream).push([span = &spans_.back()] { span->end = clock_seconds(); });
+  }
+
+  std::vector<Span> take_spans() override {
+    std::vector<Span> spans(spans_.begin(), spans_.end());
+    spans_.clear();
+    return spans;
+  }
+
  private:
   struct Mark {
     WorkQueue* queue = nullptr;
@@ -100,6 +115,7 @@ class CpuDevice final : public Device {
   std::optional<Pages> device_;
   std::optional<Pages> host_;
   std::vector<Mark> events_;
+  std::deque<Span> spans_;  ///< Jobs point into it while it grows.
   std::array<WorkQueue, 3> queues_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -14,6 +15,17 @@ enum class Stream : std::uint8_t { compute, upload, download };
 struct Arenas {
   std::byte* device = nullptr;  ///< Only kernels and copies may touch it.
   std::byte* host = nullptr;
+};
+
+/// Seconds on the host's steady clock.
+inline double clock_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+/// In `clock_seconds`.
+struct Span {
+  double begin = 0;
+  double end = 0;
 };
 
 struct Description {
@@ -46,6 +58,13 @@ class Device : public kernels::Launcher {
 
   /// Returns when all streams are idle. Throws if any of their work failed.
   virtual void synchronize() = 0;
+
+  /// Times the work that is queued on a stream between these two. Spans do not nest. `label` is for
+  /// outside tools.
+  virtual void begin_span(Stream stream, const std::string& label) = 0;
+  virtual void end_span(Stream stream) = 0;
+  /// Hands over the spans in the order that they were begun. The streams must be idle.
+  virtual std::vector<Span> take_spans() = 0;
 };
 
 /// What the CUDA module exports under the name kCudaEntry. The caller owns the result. It throws

@@ -110,8 +110,12 @@ Index choose_tile(const Program& program, const Target& target) {
   while (tile > least && tile > graph::largest_tile(program)) tile = smaller_tile(program, tile);
   if (scheduler::fits_in_core(tile_with_costs(program, tile, machine).graph, request)) return tile;
 
-  // A task that fills most of the budget leaves no room for copies to overlap it.
-  while (tile > least && floor_at(program, tile).bytes > target.device_budget / 3) {
+  // A task that fills most of the budget leaves no room for copies to overlap it. But where
+  // weights set its size, smaller tiles would not help.
+  const std::size_t least_floor = floor_at(program, least).bytes;
+  const std::size_t roomy =
+      std::clamp(least_floor + least_floor / 2, target.device_budget / 3, target.device_budget);
+  while (tile > least && floor_at(program, tile).bytes > roomy) {
     tile = smaller_tile(program, tile);
   }
   const auto seconds_at = [&](Index size) {

@@ -1,6 +1,7 @@
 #include "execution/executor.hpp"
 
 #include <stdexcept>
+#include <utility>
 
 namespace overspill::execution {
 namespace {
@@ -49,47 +50,63 @@ class EventPool {
 Executor::Executor(devices::Device& device, std::size_t device_bytes, std::size_t host_bytes)
     : device_(device), arenas_(device.allocate(device_bytes, host_bytes)) {}
 
-void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed) {
+template <class Issue>
+void Executor::issue(const Happening& happening, const Issue& work) {
+  if (recorder_ == nullptr) return work();
+  recorder_->time(stream_of(happening.queue), happening, work);
+}
+
+void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed,
+                   Recorder* recorder) {
   require_whole_state();
-  if (active_ != &step) {
-    bring_state_home();
-    active_ = &step;
-    move_residents(Stream::upload);
-  }
+  if (recorder != nullptr) recorder->begin_step(step, inputs.number);
+  if (active_ != &step) bring_state_home();
   broken_ = true;
+  recorder_ = recorder;
+  if (std::exchange(active_, &step) != &step) move_residents(Queue::upload);
   if (!step.plan.carried.empty() && !(carried_ready_ && feed.announced)) {
     upload_carried(feed.shift, carried_in_spare_);
     device_.synchronize();
   }
   EventPool events(step.plan);
-  for (std::size_t id = 0; id < step.plan.instructions.size(); ++id) {
+  for (std::uint32_t id = 0; id < step.plan.instructions.size(); ++id) {
     const scheduler::Instruction& instruction = step.plan.instructions[id];
     const Stream stream = stream_of(instruction.queue);
     for (const std::uint32_t earlier : instruction.waits)
       device_.wait(stream, events.for_wait(earlier));
-    if (stream == Stream::compute) {
-      launch(step, instruction, inputs);
-    } else {
+    issue({instruction.queue, instruction.subject, id}, [&] {
+      if (stream == Stream::compute) return launch(step, instruction, inputs);
       const scheduler::Value& value = step.tiled.graph.values[instruction.subject];
       const std::size_t shift = value.role == scheduler::Role::input ? feed.shift : 0;
       device_.copy(stream, instruction.device_offsets[0], instruction.host_offset + shift,
                    value.bytes);
-    }
+    });
     if (events.is_awaited(id)) device_.record(stream, events.for_record(id));
   }
+  const double issued = recorder != nullptr ? devices::clock_seconds() : 0;
   const std::optional<std::size_t> next =
       feed.next && !step.plan.carried.empty() ? feed.next() : std::nullopt;
+  if (recorder != nullptr) recorder->waited_for_data(issued);
   carried_ready_ = next.has_value();
   if (next) upload_carried(*next, carried_in_spare_ = !carried_in_spare_);
   device_.synchronize();
+  if (recorder != nullptr) recorder->end_step();
+  recorder_ = nullptr;
   broken_ = false;
+}
+
+void Executor::copy_home(Queue queue, scheduler::ValueId id, std::size_t device_offset,
+                         std::size_t shift) {
+  const scheduler::Value& value = active_->tiled.graph.values[id];
+  issue({queue, id}, [&] {
+    device_.copy(stream_of(queue), device_offset, value.host_offset + shift, value.bytes);
+  });
 }
 
 void Executor::upload_carried(std::size_t shift, bool into_spare) {
   for (const scheduler::Carried& carried : active_->plan.carried) {
-    const scheduler::Value& value = active_->tiled.graph.values[carried.value];
-    device_.copy(Stream::upload, into_spare ? carried.spare_offset : carried.device_offset,
-                 value.host_offset + shift, value.bytes);
+    copy_home(Queue::upload, carried.value,
+              into_spare ? carried.spare_offset : carried.device_offset, shift);
   }
 }
 
@@ -99,16 +116,14 @@ void Executor::require_whole_state() const {
 
 void Executor::bring_state_home() {
   require_whole_state();
-  if (active_ != nullptr) move_residents(Stream::download);
+  if (active_ != nullptr) move_residents(Queue::download);
   active_ = nullptr;
   carried_ready_ = false;
 }
 
-void Executor::move_residents(Stream direction) {
-  for (const scheduler::Resident& resident : active_->plan.residents) {
-    const scheduler::Value& value = active_->tiled.graph.values[resident.value];
-    device_.copy(direction, resident.device_offset, value.host_offset, value.bytes);
-  }
+void Executor::move_residents(Queue direction) {
+  for (const scheduler::Resident& resident : active_->plan.residents)
+    copy_home(direction, resident.value, resident.device_offset);
   device_.synchronize();
 }
 

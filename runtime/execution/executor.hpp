@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "devices/device.hpp"
-#include "execution/compiler.hpp"
+#include "execution/recorder.hpp"
 
 namespace overspill::execution {
 
@@ -27,15 +27,21 @@ class Executor {
   };
 
   /// Runs one step to its end. `step` must outlive the next call of `run` or `bring_state_home`.
-  void run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed);
+  void run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed,
+           Recorder* recorder = nullptr);
 
   /// Makes the host slots the only home of all state, so that it can be read or changed there.
   void bring_state_home();
 
  private:
   void require_whole_state() const;
+  template <class Issue>
+  void issue(const Happening& happening, const Issue& work);
+  /// A copy between a value's host slot and its lasting place on the device.
+  void copy_home(scheduler::Queue queue, scheduler::ValueId id, std::size_t device_offset,
+                 std::size_t shift = 0);
   void upload_carried(std::size_t shift, bool into_spare);
-  void move_residents(devices::Stream direction);
+  void move_residents(scheduler::Queue direction);
   void launch(const CompiledStep& step, const scheduler::Instruction& instruction,
               const graph::StepInputs& inputs);
 
@@ -46,6 +52,7 @@ class Executor {
   bool carried_ready_ = false;     ///< The active step's carried inputs hold the announced batch.
   bool carried_in_spare_ = false;  ///< Which of their two blocks is the current one.
   std::vector<std::byte*> addresses_;
+  Recorder* recorder_ = nullptr;  ///< Of the step that is running.
 };
 
 }  // namespace overspill::execution

@@ -31,26 +31,39 @@ double median_of_three(devices::Device& device, const Queue& queue) {
   return seconds[1];
 }
 
-/// Writes random floats, since kNN's time depends on its data, and then as many zeros, which are
-/// valid as any kind of index.
-void write_patterns(std::byte* host) {
+/// Random floats, since kNN's time depends on its data. Indices are staged after them.
+void write_pattern(std::byte* host) {
   auto* floats = reinterpret_cast<float*>(host);
   for (std::size_t i = 0; i < kPatternBytes / sizeof(float); ++i) {
     floats[i] = static_cast<float>(kernels::derive_key(0, i) >> 40U) * 0x1p-23F - 0.9F;
   }
-  std::memset(host + kPatternBytes, 0, kPatternBytes);
 }
 
-void fill(devices::Device& device, std::size_t offset, std::size_t bytes, bool zeros) {
+void fill_floats(devices::Device& device, std::size_t offset, std::size_t bytes) {
   for (std::size_t done = 0; done < bytes; done += kPatternBytes) {
-    device.copy(Stream::upload, offset + done, zeros ? kPatternBytes : 0,
-                std::min(kPatternBytes, bytes - done));
+    device.copy(Stream::upload, offset + done, 0, std::min(kPatternBytes, bytes - done));
+  }
+}
+
+/// Spread evenly, since a point that every edge led to would take far longer than a real graph.
+void fill_indices(devices::Device& device, std::byte* host, std::size_t offset, std::size_t bytes,
+                  const graph::IndexRange& range) {
+  auto* words = reinterpret_cast<std::int32_t*>(host + kPatternBytes);
+  for (std::size_t done = 0; done < bytes; done += kPatternBytes) {
+    const std::size_t chunk = std::min(kPatternBytes, bytes - done);
+    for (std::size_t i = 0; i * sizeof *words < chunk; ++i) {
+      const std::size_t place = done / sizeof *words + i;
+      words[i] = static_cast<std::int32_t>((range.rising ? place : kernels::derive_key(1, place)) %
+                                           range.count * range.stride);
+    }
+    device.copy(Stream::upload, offset + done, kPatternBytes, chunk);
+    device.synchronize();
   }
 }
 
 /// Fills a task's operands from `offset` on, and returns what launches it there.
-auto stage(devices::Device& device, const CompiledStep& step, std::size_t id, std::byte* arena,
-           std::size_t offset) {
+auto stage(devices::Device& device, const CompiledStep& step, std::size_t id,
+           const devices::Arenas& arenas, std::size_t offset) {
   const graph::Instance& instance = step.tiled.instances[id];
   const graph::Node& node = step.program.nodes[instance.node];
   const scheduler::Task& task = step.tiled.graph.tasks[id];
@@ -59,16 +72,20 @@ auto stage(devices::Device& device, const CompiledStep& step, std::size_t id, st
   for (const scheduler::ValueId value : task.operands()) {
     const std::size_t place = addresses.size();
     const auto [at, first] = offsets.emplace(value, offset);
-    addresses.push_back(arena + at->second);
+    addresses.push_back(arenas.device + at->second);
     if (!first) continue;
     const std::size_t bytes = step.tiled.graph.values[value].bytes;
     const bool is_read = place < node.reads.size();
-    if (is_read || place >= task.reads.size() + task.writes.size()) {
-      fill(device, offset, bytes, is_read && step.program.slots[node.reads[place]].holds_indices);
+    if (is_read && step.program.slots[node.reads[place]].indices) {
+      fill_indices(device, arenas.host, offset, bytes,
+                   *step.program.slots[node.reads[place]].indices);
+    } else if (is_read || place >= task.reads.size() + task.writes.size()) {
+      fill_floats(device, offset, bytes);
     }
     offset += aligned(bytes);
   }
-  const kernels::Workspace workspace{arena + offset, static_cast<Index>(task.workspace_bytes)};
+  const kernels::Workspace workspace{arenas.device + offset,
+                                     static_cast<Index>(task.workspace_bytes)};
   return [&device, &node, instance, addresses, workspace] {
     node.run({device, {}, node, addresses, workspace, instance.first_sample, instance.samples});
   };
@@ -85,8 +102,8 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
   const std::size_t arena_bytes =
       std::min(step.plan.device_bytes, kRuns * scheduler::bottleneck(graph).bytes);
   const devices::Arenas arenas = device.allocate(arena_bytes, 2 * kPatternBytes);
-  write_patterns(arenas.host);
-  fill(device, 0, arena_bytes, false);
+  write_pattern(arenas.host);
+  fill_floats(device, 0, arena_bytes);
   auto* cell = reinterpret_cast<float*>(arenas.device);
   const double round_trip = median_of_three(device, [&] {
     device.launch(kernels::Add{cell, cell, cell, 1});
@@ -102,7 +119,7 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
     std::vector<std::function<void()>> launches;
     for (std::size_t i = 0; i < places; ++i) {
       launches.emplace_back(
-          stage(device, step, id, arenas.device,
+          stage(device, step, id, arenas,
                 arena_bytes / places / scheduler::kAlignment * scheduler::kAlignment * i));
     }
     double taken = time_once(device, launches[0]);

@@ -14,7 +14,7 @@ namespace overspill {
 
 std::string format_bytes(std::size_t bytes) {
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  if (bytes < 1024) return fmt::format("{} byte{}", bytes, bytes == 1 ? "" : "s");
   std::size_t unit = 0;
   double size = static_cast<double>(bytes) / 1024;
   for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
@@ -88,18 +88,14 @@ std::vector<LayerPlan> layers_of(const CompiledStep& step) {
 /// tiled tasks' time, in the ratio that the roofline gives the two.
 double in_core_seconds(const CompiledStep& step, graph::TiledProgram& whole,
                        const scheduler::Plan& in_core, const Machine& machine) {
-  const auto total = [](const scheduler::TaskGraph& graph) {
-    double seconds = 0;
-    for (const scheduler::Task& task : graph.tasks) seconds += task.seconds;
-    return seconds;
-  };
   if (!assign_costs(whole, step.program, machine) && !machine.measured.empty()) {
     Machine roofline = machine;
     roofline.measured.clear();
     graph::TiledProgram tiled = step.tiled;
     assign_costs(tiled, step.program, roofline);
     assign_costs(whole, step.program, roofline);
-    const double scale = total(step.tiled.graph) / total(tiled.graph);
+    const double scale =
+        scheduler::total_seconds(step.tiled.graph) / scheduler::total_seconds(tiled.graph);
     for (scheduler::Task& task : whole.graph.tasks) task.seconds *= scale;
   }
   return scheduler::simulate(whole.graph, in_core, machine.link).seconds;
@@ -117,8 +113,7 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
   const scheduler::Plan in_core = scheduler::plan_in_core(whole.graph, machine.link);
   double flops = 0;
   for (const auto& instance : step.tiled.instances) flops += task_flops(step.program, instance);
-  double compute_seconds = prediction.recompute_seconds;
-  for (const scheduler::Task& task : tasks.tasks) compute_seconds += task.seconds;
+  const double compute_seconds = prediction.recompute_seconds + scheduler::total_seconds(tasks);
   return {.device_bytes = step.plan.device_bytes,
           .host_bytes = step.plan.host_bytes,
           .peak_live_bytes = step.plan.peak_live_bytes,

@@ -17,11 +17,18 @@
 
 namespace overspill::graph {
 
+/// What a slot of indices may hold, so that its readers can be timed on made-up ones.
+struct IndexRange {
+  Index count = 1;  ///< They are the first `count` multiples of `stride`.
+  Index stride = 1;
+  bool rising = false;  ///< Otherwise they come in any order.
+};
+
 struct Slot {
   Index elements = 0;  ///< For each sample if tiled, and so are the bytes.
   Index element_bytes = kernels::kFloatBytes;
   bool tiled = false;
-  bool holds_indices = false;
+  std::optional<IndexRange> indices;
   scheduler::Role role = scheduler::Role::transient;
   std::size_t host_offset = 0;
 

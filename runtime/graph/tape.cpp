@@ -34,7 +34,7 @@ Program Tape::training(const Graph& graph, const HostLayout& layout, Index batch
   const TensorType& output = graph.tensors[graph.output.value()].type;
   const SlotId labels = tape.add_slot({.elements = output.rows(),
                                        .tiled = true,
-                                       .holds_indices = true,
+                                       .indices = IndexRange{output.channels()},
                                        .role = Role::input,
                                        .host_offset = layout.labels});
   const SlotId loss =
@@ -63,8 +63,8 @@ SlotId Tape::tiled(Index elements_per_sample) {
   return add_slot({.elements = elements_per_sample, .tiled = true});
 }
 
-SlotId Tape::tiled_indices(Index elements_per_sample, Index element_bytes) {
-  return add_slot({elements_per_sample, element_bytes, true, true});
+SlotId Tape::tiled_indices(Index elements_per_sample, Index element_bytes, IndexRange range) {
+  return add_slot({elements_per_sample, element_bytes, true, range});
 }
 
 SlotId Tape::shared(Index elements) { return add_slot({.elements = elements}); }
@@ -137,10 +137,13 @@ SlotId Tape::run_forward() {
   const std::vector<int> uses = graph_.count_uses();
   std::vector<SlotId> slot_of(graph_.tensors.size());
   for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
-    const TensorType& type = graph_.tensors[graph_.inputs[i]].type;
+    const TensorNode& input = graph_.tensors[graph_.inputs[i]];
+    const TensorType& type = input.type;
+    std::optional<IndexRange> indices;
+    if (type.data_type == DataType::int32) indices = {input.index_limit.value_or(1)};
     slot_of[graph_.inputs[i]] = add_slot({.elements = type.elements(),
                                           .tiled = true,
-                                          .holds_indices = type.data_type == DataType::int32,
+                                          .indices = indices,
                                           .role = Role::input,
                                           .host_offset = layout_.inputs[i]});
   }

@@ -28,7 +28,7 @@ class Tape {
   [[nodiscard]] bool is_tiled(SlotId slot) const { return program_.slots[slot].tiled; }
 
   SlotId tiled(Index elements_per_sample);
-  SlotId tiled_indices(Index elements_per_sample, Index element_bytes);
+  SlotId tiled_indices(Index elements_per_sample, Index element_bytes, IndexRange range = {});
   SlotId shared(Index elements);
   /// A new slot of the same size and kind.
   SlotId like(SlotId slot);

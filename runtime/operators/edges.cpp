@@ -8,9 +8,10 @@ using std::int32_t;
 
 Incoming operators::emit_reverse_index(Tape& tape, SlotId neighbours,
                                        const kernels::EdgeShape& shape) {
-  const Incoming incoming{
-      tape.tiled_indices(shape.clouds * (shape.points + 1), sizeof(int32_t)),
-      tape.tiled_indices(shape.clouds * shape.points * shape.k, sizeof(int32_t))};
+  const Incoming incoming{tape.tiled_indices(shape.clouds * (shape.points + 1), sizeof(int32_t),
+                                             {shape.points + 1, shape.k, true}),
+                          tape.tiled_indices(shape.clouds * shape.points * shape.k, sizeof(int32_t),
+                                             {shape.points * shape.k})};
   const auto workspace = [=](Index samples) {
     return kernels::ReverseNeighbours::workspace_bytes(samples * shape.clouds, shape.points,
                                                        shape.k);
@@ -64,7 +65,7 @@ Tensor nearest_neighbours(const Tensor& x, std::int64_t k, std::int64_t first_ch
                   "does not have the channels that it is to compare");
   const TensorType indices{{clouds, points, k}, Layout::contiguous, DataType::int32};
   return Access::apply({x}, indices, [=](Tape& tape, const Operands& in) -> Forward {
-    const SlotId y = tape.tiled_indices(indices.elements(), sizeof(int32_t));
+    const SlotId y = tape.tiled_indices(indices.elements(), sizeof(int32_t), {points});
     tape.emit({.name = "nearest_neighbours",
                .reads = in,
                .writes = {y},

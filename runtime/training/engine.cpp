@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "profiling/profile.hpp"
+
 namespace overspill::training {
 namespace {
 
@@ -69,10 +71,13 @@ double Engine::train(const Batch& batch, double learning_rate,
     if (!following || following->samples != batch.samples) return std::nullopt;
     return following->bank * bank_bytes;
   };
+  const bool recorded = recorder_ && steps_done_ >= recorded_after_ && !recorder_->is_full();
   executor_.run(plans_.training(batch.samples),
                 {steps_done_ + 1, options_.seed, learning_rate, options_.momentum,
                  options_.weight_decay, options_.label_smoothing},
-                {batch.bank * bank_bytes, batch.announced, next_shift});
+                {batch.bank * bank_bytes, batch.announced, next_shift},
+                recorded ? &*recorder_ : nullptr);
+  if (recorder_ && !recorded) recorder_->skip();
   ++steps_done_;
   state_.count_step();
   return *reinterpret_cast<const float*>(executor_.host() + plans_.layout().loss);
@@ -85,6 +90,7 @@ std::span<const float> Engine::infer(int bank, Index samples) {
     std::fill(padding.begin(), padding.end(), std::byte{0});
   }
   executor_.run(plans_.evaluation(), {}, {bank * plans_.layout().bank_bytes});
+  if (recorder_) recorder_->skip();
   return {reinterpret_cast<const float*>(executor_.host() + plans_.layout().logits),
           static_cast<std::size_t>(samples * output().elements())};
 }
@@ -92,6 +98,26 @@ std::span<const float> Engine::infer(int bank, Index samples) {
 StateDict& Engine::state() {
   executor_.bring_state_home();
   return state_;
+}
+
+void Engine::start_profile(std::int64_t steps, std::int64_t skipped) {
+  constexpr std::int64_t kMostInstructions = 2'000'000;
+  const std::int64_t most =
+      std::max<std::int64_t>(kMostInstructions / std::ssize(plans_.full().plan.instructions), 1);
+  if (steps < 1 || steps > most) {
+    throw std::invalid_argument(
+        fmt::format("a profile of this plan can hold 1 to {} steps, not {}", most, steps));
+  }
+  recorder_.emplace(*device_, steps);
+  recorded_after_ = steps_done_ + skipped;
+}
+
+Profile Engine::finish_profile() {
+  if (!recorder_ || recorder_->steps().empty())
+    throw std::invalid_argument("no step has been profiled");
+  const execution::Recorder recorder = std::move(*recorder_);
+  recorder_.reset();
+  return profiling::make_profile(recorder.steps(), plans_, device().hardware, false);
 }
 
 void check_range(const std::string& what, std::span<const std::int32_t> values, Index per_sample,

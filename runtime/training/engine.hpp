@@ -44,6 +44,9 @@ class Engine {
   /// Valid until the next run.
   StateDict& state();
 
+  void start_profile(std::int64_t steps, std::int64_t skipped);
+  Profile finish_profile();
+
  private:
   TrainerOptions options_;
   StepPlans plans_;
@@ -52,6 +55,8 @@ class Engine {
   StateDict state_;
   PlanSummary summary_;
   std::int64_t steps_done_ = 0;
+  std::optional<execution::Recorder> recorder_;
+  std::int64_t recorded_after_ = 0;  ///< A count of steps.
 };
 
 /// Throws unless all `values`, of which each sample has `per_sample`, lie in [0, limit).

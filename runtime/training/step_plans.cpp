@@ -84,9 +84,9 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
   if (!options.cost_cache.empty() && selection.device) {
     use_measured_costs(options, selection, purpose);
   }
-  execution::Target asked = target_;
-  asked.tile = options.tile;
-  summary_ = execution::summarize(full(), asked);
+  asked_ = target_;
+  asked_.tile = options.tile;
+  summary_ = execution::summarize(full(), asked_);
   for (const execution::CompiledStep* step : all_steps()) {
     summary_.device_bytes = std::max(summary_.device_bytes, step->plan.device_bytes);
     summary_.host_bytes = std::max(summary_.host_bytes, step->plan.host_bytes);
@@ -183,15 +183,19 @@ const execution::CompiledStep& StepPlans::training(Index samples) {
   return found->second;
 }
 
-}  // namespace training
-
-PlanSummary plan(const Model& model, const TrainerOptions& options) {
+StepPlans plans_without_training(const Model& model, const TrainerOptions& options) {
   const devices::Selection selection =
       options.machine.empty()
           ? devices::select_device(options, devices::Purpose::plan)
           : devices::select_absent_card(options,
                                         execution::named_machine(options.machine).memory_bytes);
-  return training::StepPlans(model, options, selection, devices::Purpose::plan).summary();
+  return {model, options, selection, devices::Purpose::plan};
+}
+
+}  // namespace training
+
+PlanSummary plan(const Model& model, const TrainerOptions& options) {
+  return training::plans_without_training(model, options).summary();
 }
 
 }  // namespace overspill

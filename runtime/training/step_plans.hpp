@@ -21,6 +21,10 @@ class StepPlans {
   [[nodiscard]] const graph::HostLayout& layout() const { return layout_; }
   [[nodiscard]] const PlanSummary& summary() const { return summary_; }
 
+  /// The user's budgets and tile, with the costs that the full batch was scheduled on.
+  [[nodiscard]] const execution::Target& asked() const { return asked_; }
+  [[nodiscard]] const execution::CompiledStep& full() const { return training_.rbegin()->second; }
+
   /// The result stays valid as long as this object.
   const execution::CompiledStep& training(Index samples);
   /// Always a full batch: samples do not affect each other here, so a short one is padded.
@@ -34,15 +38,18 @@ class StepPlans {
                           devices::Purpose purpose);
   [[nodiscard]] std::vector<const execution::CompiledStep*> all_steps() const;
   [[noreturn]] void refuse_host(std::size_t least) const;
-  [[nodiscard]] const execution::CompiledStep& full() const { return training_.rbegin()->second; }
 
   graph::Graph graph_;
   Optimizer optimizer_;
   graph::HostLayout layout_;
   execution::Target target_;
+  execution::Target asked_;
   std::map<Index, execution::CompiledStep> training_;
   execution::CompiledStep evaluation_;
   PlanSummary summary_;
 };
+
+/// For the device that the options select, or the machine that they name.
+StepPlans plans_without_training(const Model& model, const TrainerOptions& options);
 
 }  // namespace overspill::training

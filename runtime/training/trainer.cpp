@@ -76,6 +76,12 @@ std::vector<float> Trainer::predict(const std::vector<Input>& inputs) {
   return {logits.begin(), logits.end()};
 }
 
+void Trainer::start_profile(std::int64_t steps, std::int64_t skipped) {
+  engine_->start_profile(steps, skipped);
+}
+
+Profile Trainer::finish_profile() { return engine_->finish_profile(); }
+
 std::vector<float> Trainer::tensor(const std::string& name) { return engine_->state().get(name); }
 
 void Trainer::set_tensor(const std::string& name, std::span<const float> values) {

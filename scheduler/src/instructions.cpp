@@ -212,8 +212,11 @@ void compact_stays(Schedule& schedule, const TaskGraph& graph) {
   std::vector<std::size_t> offsets;
   offsets.reserve(schedule.stays.size());
   for (const Stay& stay : schedule.stays) offsets.push_back(stay.offset);
-  offsets = repack(emitter.lifetimes(), offsets).offsets;
-  for (std::size_t id = 0; id < offsets.size(); ++id) schedule.stays[id].offset = offsets[id];
+  const Packing packing = repack(emitter.lifetimes(), offsets);
+  for (std::size_t id = 0; id < offsets.size(); ++id)
+    schedule.stays[id].offset = packing.offsets[id];
+  constexpr std::size_t kSpansPerStep = 100;
+  schedule.work += 2 * offsets.size() + packing.work / kSpansPerStep;
 }
 
 Plan draft_plan(const Schedule& schedule, const TaskGraph& graph) {

@@ -93,7 +93,9 @@ Packing first_fit(const std::vector<Lifetime>& blocks, const std::vector<double>
     const Lifetime& block = blocks[id];
     if (block.bytes == 0) continue;
     std::size_t offset = 0;
-    for (const Span& taken : occupancy.taken(block)) {
+    const std::vector<Span> spans = occupancy.taken(block);
+    packing.work += spans.size();
+    for (const Span& taken : spans) {
       if (taken.first >= offset + block.bytes) break;
       offset = std::max(offset, taken.second);
     }
@@ -130,7 +132,9 @@ Packing settled(const std::vector<Lifetime>& blocks, const std::vector<std::size
   Packing packing = first_fit(blocks, highest_first(blocks, offsets));
   for (int turn = 1; turn < kMostTurns; ++turn) {
     const std::size_t before = packing.bytes;
+    const std::size_t work = packing.work;
     packing = first_fit(blocks, highest_first(blocks, packing.offsets));
+    packing.work += work;
     if (packing.bytes > before - before / 1000) break;
   }
   return packing;
@@ -150,8 +154,9 @@ Packing pack(const std::vector<Lifetime>& blocks) {
 }
 
 Packing repack(const std::vector<Lifetime>& blocks, const std::vector<std::size_t>& offsets) {
-  const Packing old = settled(blocks, offsets);
-  const Packing fresh = first_fit(blocks, by_size(blocks, 0.3));
+  Packing old = settled(blocks, offsets);
+  Packing fresh = first_fit(blocks, by_size(blocks, 0.3));
+  old.work = fresh.work = old.work + fresh.work;
   return fresh.bytes < old.bytes ? fresh : old;
 }
 

@@ -46,14 +46,20 @@ bool fits_in_core(const TaskGraph& graph, const Request& request) {
 Plan make_plan(const TaskGraph& graph, const Request& request) {
   if (fits_in_core(graph, request)) return plan_in_core(graph, request.link);
   const Uses uses(graph);
-  Plan plan = Search(graph, uses, request, Effort::full).best_plan();
-  if (plan.host_bytes > request.host_bytes) {
-    // The same whatever the host budget was, so that its size is a budget that surely works.
-    Request frugal = request;
-    frugal.host_bytes = 0;
-    plan = Search(graph, uses, frugal, Effort::quick).best_plan();
+  const auto search = [&](std::size_t host_bytes, Effort effort) {
+    Request changed = request;
+    changed.host_bytes = host_bytes;
+    return Search(graph, uses, changed, effort).best_plan();
+  };
+  // The last search is the same whatever the host budget, so its size surely works as one.
+  if (request.host_bytes >= graph.slot_bytes) {
+    for (const std::size_t host_bytes :
+         {request.host_bytes, std::numeric_limits<std::size_t>::max()}) {
+      Plan plan = search(host_bytes, Effort::full);
+      if (plan.host_bytes <= request.host_bytes) return verified(graph, std::move(plan));
+    }
   }
-  return verified(graph, std::move(plan));
+  return verified(graph, search(0, Effort::quick));
 }
 
 double estimate_seconds(const TaskGraph& graph, const Request& request) {

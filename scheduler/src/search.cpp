@@ -20,7 +20,6 @@ constexpr double kLinkDerating = 0.9;
 
 /// In steps of a sweep. It keeps a search within seconds, and its time linear in the tasks.
 std::size_t full_work(const TaskGraph& graph) { return 450'000 + 30 * graph.tasks.size(); }
-constexpr std::size_t kCompactionWork = 5;  // Times that of the sweep.
 
 std::size_t share(std::size_t bytes, double fraction) {
   return static_cast<std::size_t>(static_cast<double>(bytes) * fraction);
@@ -79,7 +78,8 @@ void Search::explore(const Start& from) {
   // A short step has little to gain: one round for each 5 ms of it.
   const auto rounds = static_cast<std::size_t>(std::min(uses_.start_seconds.back() / 5e-3, 200.0));
   for (std::size_t round = 0; round < std::min(rounds, graph_.tasks.size() / 8); ++round) {
-    if (from()->cost < kNothingToGain * uses_.start_seconds.back()) return;
+    if (from()->host_excess > 0 || from()->cost < kNothingToGain * uses_.start_seconds.back())
+      return;
     std::vector<Tuning> starts(2, from()->tuning);
     for (Tuning& start : starts) {
       const std::size_t first = random() % Uses::kPeriods;
@@ -99,6 +99,7 @@ void Search::explore(const Start& from) {
 }
 
 void Search::tighten() {
+  if (trials_.front().host_excess > 0) return;
   constexpr std::size_t kMostRounds = 12;
   const double good_enough = 1.005 * trials_.front().cost;
   for (Trial& trial : trials_) trial.cost *= trial.loose_factor();
@@ -191,7 +192,7 @@ Search::Trial Search::assess(Tuning& tuning, double learning_rate) const {
   trial.device_bytes = plan.device_bytes;
   trial.peak_live_bytes = plan.peak_live_bytes;
   if (tightening_) trial.cost *= trial.loose_factor();
-  trial.work = drafted->work * (tuning.compact ? kCompactionWork : 1);
+  trial.work = drafted->work;
 
   tuning.prices.learn(graph_, uses_, link, plan, prediction, learning_rate);
   tuning.host_price = trial.host_excess > 0 ? (tuning.host_price + 0.05) * (1 + 6 * learning_rate)

@@ -24,7 +24,7 @@ Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) 
     return engine_free[std::min(static_cast<int>(queue), link.engines)];
   };
   std::vector<Mark> starts;
-  std::vector<double> ends;
+  std::vector<double>& ends = prediction.ends;
   TaskId next_task = 0;
   double interference = 0;  // Owed by the next task.
   for (const Instruction& instruction : plan.instructions) {
@@ -50,6 +50,7 @@ Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) 
     }
     engine(instruction.queue) = {start.seconds + seconds, std::ssize(ends)};
     starts.push_back(start);
+    prediction.starts.push_back(start.seconds);
     ends.push_back(start.seconds + seconds);
   }
   for (const Carried& carried : plan.carried) {

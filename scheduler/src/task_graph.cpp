@@ -20,6 +20,12 @@ std::size_t footprint(const TaskGraph& graph, const Task& task) {
   return bytes;
 }
 
+double total_seconds(const TaskGraph& graph) {
+  double seconds = 0;
+  for (const Task& task : graph.tasks) seconds += task.seconds;
+  return seconds;
+}
+
 Bottleneck bottleneck(const TaskGraph& graph) {
   Bottleneck largest;
   for (TaskId task = 0; task < graph.tasks.size(); ++task) {

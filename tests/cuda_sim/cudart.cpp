@@ -127,8 +127,12 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return call([&] { synchronize(stream); });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  return call([&] { *event = create_event(); });
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return call([&] { *event = create_event((flags & cudaEventDisableTiming) == 0); });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t first, cudaEvent_t second) {
+  return call([&] { *milliseconds = elapsed_milliseconds(first, second); });
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {

@@ -1,7 +1,9 @@
 #include "cuda_sim/streams.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <random>
 #include <vector>
@@ -33,6 +35,7 @@ struct CUstream_st {
 
 struct CUevent_st {
   std::optional<overspill::sim::Clock> recorded;
+  std::shared_ptr<std::chrono::steady_clock::time_point> moment;  ///< Null if it is not timed.
 };
 
 namespace overspill::sim {
@@ -113,13 +116,27 @@ void enqueue(cudaStream_t stream, const char* name, std::function<void()> work) 
   stream->queued.push_back({{name, index, stream->clock}, std::move(work)});
 }
 
-cudaEvent_t create_event() { return new CUevent_st; }
+cudaEvent_t create_event(bool timed) {
+  return new CUevent_st{
+      {}, timed ? std::make_shared<std::chrono::steady_clock::time_point>() : nullptr};
+}
 
 void destroy_event(cudaEvent_t event) { delete event; }
 
 void record(cudaEvent_t event, cudaStream_t stream) {
   check_stream(stream);
+  if (event->moment)
+    enqueue(stream, "timing event",
+            [moment = event->moment] { *moment = std::chrono::steady_clock::now(); });
   event->recorded = stream->clock;
+}
+
+float elapsed_milliseconds(cudaEvent_t first, cudaEvent_t second) {
+  for (cudaEvent_t event : {first, second}) {
+    require(event->moment && event->recorded, "a time is read from an untimed or unrecorded event");
+    require(reached(*event->recorded), "a time is read from an event that has not finished");
+  }
+  return std::chrono::duration<float, std::milli>(*second->moment - *first->moment).count();
 }
 
 void wait(cudaStream_t stream, cudaEvent_t event) {

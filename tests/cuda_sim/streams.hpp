@@ -17,10 +17,13 @@ void check_stream(cudaStream_t stream);
 /// `work` must report the memory that it uses with `touch`.
 void enqueue(cudaStream_t stream, const char* name, std::function<void()> work);
 
-cudaEvent_t create_event();
+cudaEvent_t create_event(bool timed);
 void destroy_event(cudaEvent_t event);
 void record(cudaEvent_t event, cudaStream_t stream);
 void wait(cudaStream_t stream, cudaEvent_t event);
+
+/// On the host's clock, since that is where the work runs. Both must be timed, and finished.
+float elapsed_milliseconds(cudaEvent_t first, cudaEvent_t second);
 
 void synchronize(cudaStream_t stream);
 void synchronize_all();

@@ -138,3 +138,12 @@ TEST_CASE("a budget that is too small names the least that works") {
     CHECK(plan(model, options).host_bytes <= error.least_bytes());
   }
 }
+
+TEST_CASE("the tile stays large where weights set the least budget") {
+  const Model model = builtin_model("resnet18", {{64, 64, 3}, 1000});
+  const PlanSummary tight =
+      plan(model,
+           {.batch_size = 16, .momentum = 0.9, .device_memory = 100 << 20, .machine = "gtx1050ti"});
+  CHECK(tight.tile >= 8);
+  CHECK(tight.predicted_seconds < 1.5 * tight.in_core_seconds);
+}

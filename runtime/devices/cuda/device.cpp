@@ -8,6 +8,7 @@
 
 #include "devices/cuda/staging_ring.hpp"
 #include "devices/cuda/startup.hpp"
+#include "devices/cuda/stopwatch.hpp"
 #include "devices/pages.hpp"
 
 namespace overspill::devices::cuda {
@@ -105,6 +106,13 @@ class CudaDevice final : public Device {
     download_ring_->forget_finished();
   }
 
+  void begin_span(Stream stream, const std::string& label) override {
+    select();
+    stopwatch_.begin(handle(stream), label);
+  }
+  void end_span(Stream stream) override { stopwatch_.end(handle(stream)); }
+  std::vector<Span> take_spans() override { return stopwatch_.take(handle(Stream::compute)); }
+
  private:
   /// WSL2 pins about a gibibyte at most, and other systems can refuse too.
   std::byte* allocate_pageable(std::size_t host_bytes) {
@@ -139,6 +147,7 @@ class CudaDevice final : public Device {
   Description description_;
   std::array<OwnedStream, 3> streams_;
   std::vector<OwnedEvent> events_;
+  Stopwatch stopwatch_;
   DeviceMemory device_;
   PinnedMemory pinned_;  ///< The host arena, or the rings' slots if that is pageable.
   std::optional<Pages> pageable_;

@@ -24,9 +24,9 @@ inline OwnedStream make_stream() {
   return OwnedStream(stream);
 }
 
-inline OwnedEvent make_event() {
+inline OwnedEvent make_event(unsigned flags = cudaEventDisableTiming) {
   cudaEvent_t event = nullptr;
-  check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  check_cuda(cudaEventCreateWithFlags(&event, flags), "making an event");
   return OwnedEvent(event);
 }
 

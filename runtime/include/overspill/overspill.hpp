@@ -9,4 +9,5 @@
 #include "overspill/layers.hpp"
 #include "overspill/model.hpp"
 #include "overspill/plan.hpp"
+#include "overspill/profile.hpp"
 #include "overspill/trainer.hpp"

@@ -12,6 +12,7 @@
 
 #include "overspill/data.hpp"
 #include "overspill/plan.hpp"
+#include "overspill/profile.hpp"
 
 namespace overspill {
 
@@ -89,6 +90,14 @@ class Trainer {
 
   /// Covers every sample, unless `on_batch`, which is told how many are done, returns false.
   Metrics evaluate(Samples& samples, const std::function<bool(std::int64_t)>& on_batch = {});
+
+  /// Times every task and copy of `steps` steps, after leaving out the next `skipped`, by events on
+  /// their streams. Time between steps counts as waiting for data. A profile holds at most two
+  /// million tasks and copies; more are refused here.
+  void start_profile(std::int64_t steps, std::int64_t skipped = 0);
+  /// Ends the profile, which needs one step at least. Its advice takes some seconds of planning.
+  /// Both can be called from `on_step`.
+  Profile finish_profile();
 
   /// A parameter or running statistic, by its state_dict name and in PyTorch's order of elements.
   [[nodiscard]] std::vector<float> tensor(const std::string& name);

@@ -16,6 +16,7 @@ struct Lifetime {
 struct Packing {
   std::vector<std::size_t> offsets;
   std::size_t bytes = 0;
+  std::size_t work = 0;  ///< The taken spans that were looked at, which is what costs time.
 };
 
 /// Places blocks so that no two live ones overlap: first fit by falling size, and if that wastes

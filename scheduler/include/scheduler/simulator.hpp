@@ -14,6 +14,8 @@ struct Prediction {
   /// By queue, its part of the critical path, which together make `seconds`.
   std::array<double, kQueueCount> critical_seconds{};
   std::vector<bool> critical;  ///< By instruction, whether it lies on that path.
+  std::vector<double> starts;  ///< By instruction, as are the ends.
+  std::vector<double> ends;
   std::size_t upload_bytes = 0;
   std::size_t download_bytes = 0;
   std::size_t recomputed_tasks = 0;

@@ -68,6 +68,9 @@ struct Link {
 /// The device bytes that `task` needs at once: its distinct operands and its workspace.
 std::size_t footprint(const TaskGraph& graph, const Task& task);
 
+/// Of every task, run once.
+double total_seconds(const TaskGraph& graph);
+
 struct Bottleneck {
   TaskId task = 0;
   std::size_t bytes = 0;

@@ -1,0 +1,137 @@
+#include "profiling/timeline.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace overspill::profiling {
+namespace {
+
+using execution::CompiledStep;
+using execution::Happening;
+using scheduler::Role;
+
+class Builder {
+ public:
+  explicit Builder(double origin) : origin_(origin) {}
+
+  void add(const execution::RecordedStep& recorded) {
+    if (std::exchange(step_, recorded.step) != recorded.step) name_values();
+    timeline_.steps.push_back({recorded.number, shifted(recorded.span), timeline_.slices.size()});
+    slice_of_.assign(step_->plan.instructions.size(), 0);
+    next_task_ = 0;
+    for (const Happening& happening : recorded.happenings) {
+      if (happening.instruction) slice_of_[*happening.instruction] = timeline_.slices.size();
+      Slice slice = happening.queue == Queue::compute ? task(happening) : copy(happening);
+      slice.ran = shifted(happening.ran);
+      slice.issued = shifted(happening.issued);
+      timeline_.slices.push_back(slice);
+    }
+    timeline_.steps.back().end_slice = timeline_.slices.size();
+    for (const Span& wait : recorded.data_waits) timeline_.data_waits.push_back(shifted(wait));
+    add_memory_use(timeline_.memory, recorded, origin_);
+  }
+
+  Timeline finish() && { return std::move(timeline_); }
+
+ private:
+  struct Tensor {
+    std::optional<std::size_t> label;
+    std::int64_t first_sample = 0;
+    std::optional<std::size_t> download;  ///< One that no upload has brought back yet.
+  };
+
+  [[nodiscard]] Span shifted(Span span) const { return {span.begin - origin_, span.end - origin_}; }
+
+  std::size_t label(const std::string& name, const std::string& layer) {
+    const auto [entry, is_new] = labels_.try_emplace({name, layer}, labels_.size());
+    if (is_new) timeline_.labels.push_back({name, layer});
+    return entry->second;
+  }
+
+  /// A value is named after the first task that touches it.
+  void name_values() {
+    const scheduler::TaskGraph& graph = step_->tiled.graph;
+    tensors_.assign(graph.values.size(), {});
+ unread_.clear();
+    for (std::size_t id = 0; id < graph.tasks.size(); ++id) {
+      const graph::Instance& instance = step_->tiled.instances[id];
+      const graph::Node& node = step_->program.nodes[instance.node];
+      for (const scheduler::ValueId value : graph.tasks[id].operands()) {
+        if (tensors_[value].label) continue;
+        const Role role = graph.values[value].role;
+        std::string name = "result of " + node.name;
+        if (role == Role::input) name = "batch";
+        if (role == Role::output) name = "loss";
+        if (role == Role::state) name = node.name == "update" ? "optimiser state" : "weights";
+        tensors_[value] = {label(name, node.layer), instance.first_sample};
+      }
+    }
+  }
+
+  Slice task(const Happening& happening) {
+    const graph::Instance& instance = step_->tiled.instances[happening.subject];
+    const graph::Node& node = step_->program.nodes[instance.node];
+    Slice slice{.label = label(node.name, node.layer),
+                .recomputed = happening.subject != next_task_,
+                .first_sample = instance.first_sample};
+    if (!slice.recomputed) ++next_task_;
+    const auto await = [&](std::size_t copy) {
+      if (!slice.partner ||
+          timeline_.slices[copy].ran.end > timeline_.slices[*slice.partner].ran.end)
+        slice.partner = copy;
+    };
+    const scheduler::Instruction& instruction = step_->plan.instructions[happening.instruction.value()];
+ for (const std::uint32_t earlier : instruction.waits)
+      await(slice_of_[earlier]);
+    for (const std::size_t offset : instruction.device_offsets) {
+      const auto upload = unread_.extract(offset);
+      if (upload.empty()) continue;
+      await(upload.mapped());
+      timeline_.slices[upload.mapped()].partner = timeline_.slices.size();
+    }
+    return slice;
+  }
+
+  /// Where instructions look for a value that has been uploaded.
+  [[nodiscard]] std::size_t offset_of(const Happening& upload) const {
+    const scheduler::Plan& plan = step_->plan;
+    if (upload.instruction) return plan.instructions[*upload.instruction].device_offsets[0];
+    const auto is_it = [&](const auto& lasting) { return lasting.value == upload.subject; };
+    const auto carried = std::find_if(plan.carried.begin(), plan.carried.end(), is_it);
+    if (carried != plan.carried.end()) return carried->device_offset;
+    return std::find_if(plan.residents.begin(), plan.residents.end(), is_it)->device_offset;
+  }
+
+  Slice copy(const Happening& happening) {
+    Tensor& tensor = tensors_[happening.subject];
+    const std::size_t own = timeline_.slices.size();
+    if (happening.queue == Queue::download) {
+      tensor.download = own;
+    } else {
+      unread_[offset_of(happening)] = own;
+      if (tensor.download) timeline_.slices[*std::exchange(tensor.download, std::nullopt)].partner = own;
+    }
+    return {.queue = happening.queue, .label = tensor.label.value(), .bytes = step_->tiled.graph.values[happening.subject].bytes,
+            .first_sample = tensor.first_sample};
+  }
+
+  double origin_;
+  Timeline timeline_;
+  std::map<std::pair<std::string, std::string>, std::size_t> labels_;
+  const CompiledStep* step_ = nullptr;
+  std::vector<Tensor> tensors_;        ///< By value.
+  std::vector<std::size_t> slice_of_;  ///< By instruction.
+  std::map<std::size_t, std::size_t> unread_;  ///< The slices of uploads, by device offset.
+ scheduler::TaskId next_task_ = 0;
+};
+
+}  // namespace
+
+Timeline make_timeline(const std::vector<execution::RecordedStep>& steps) {
+  Builder builder(steps.front().span.begin);
+  for (const execution::RecordedStep& step : steps) builder.add(step);
+  return std::move(builder).finish();
+}
+
+}  // namespace overspill::profiling
