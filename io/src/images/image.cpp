@@ -1,0 +1,158 @@
+#include "image.hpp"
+
+#include <fmt/format.h>
+#include <libexif/exif-data.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <stdexcept>
+#include <system_error>
+
+#include "../files.hpp"
+#include "decoders.hpp"
+
+namespace overspill::io {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::int64_t kMostPixels = 100'000'000;
+
+struct Signature {
+  std::size_t offset;
+  std::string_view bytes;
+  std::string_view what;
+};
+
+constexpr std::array kOtherFormats{
+    Signature{0, "GIF8", "a GIF image"},
+    Signature{8, "WEBP", "a WebP image"},
+    Signature{0, "BM", "a BMP image"},
+    Signature{0, "II*\0"sv, "a TIFF image"},
+    Signature{0, "MM\0*"sv, "a TIFF image"},
+    Signature{4, "ftypavif", "an AVIF image"},
+    Signature{4, "ftyphei", "a HEIC image"},
+    Signature{0, "version https://git-lfs", "a Git LFS pointer"},
+};
+
+/// Why a file that starts with `head` cannot be read.
+std::string describe_other(std::string head) {
+  if (head.empty()) return "it is empty";
+  for (const auto& [offset, bytes, what] : kOtherFormats) {
+    if (head.size() > offset && head.compare(offset, bytes.size(), bytes) == 0) {
+      return fmt::format("this is {}, but only JPEG and PNG are read", what);
+    }
+  }
+  for (char& letter : head) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (head.find("<html") != std::string::npos || head.find("<!doctype html") != std::string::npos) {
+    return "this is an HTML page, perhaps from a failed download";
+  }
+  return "this is neither a JPEG nor a PNG image";
+}
+
+/// EXIF's 1 to 8, and 1, which is upright, for anything else.
+int orientation_in(const std::string& exif) {
+  if (exif.empty()) return 1;
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
+  if (!data) throw std::bad_alloc();
+  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(exif.data()), exif.size());
+  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr) return 1;
+  const ExifByteOrder order = exif_data_get_byte_order(data.get());
+  std::int64_t value = 1;
+  if (entry->format == EXIF_FORMAT_SHORT && entry->size >= 2) {
+    value = exif_get_short(entry->data, order);
+  } else if (entry->format == EXIF_FORMAT_LONG && entry->size >= 4) {
+    value = exif_get_long(entry->data, order);
+  }
+  return value >= 1 && value <= 8 ? static_cast<int>(value) : 1;
+}
+
+Image turn_upright(const Image& stored, int orientation) {
+  // The steps through `stored`, in bytes, for one pixel to the right and one down in the result.
+  const std::int64_t row = stored.width * 3;
+  const bool transposed = orientation >= 5;
+  std::int64_t right = transposed ? row : 3;
+  std::int64_t down = transposed ? 3 : row;
+  Image image{transposed ? stored.width : stored.height, transposed ? stored.height : stored.width,
+              std::vector<std::uint8_t>(stored.pixels.size())};
+  const std::uint8_t* corner = stored.pixels.data();
+  if (orientation % 4 == 2 || orientation % 4 == 3) {
+    corner += (image.width - 1) * right;
+    right = -right;
+  }
+  if (orientation % 4 == 3 || orientation % 4 == 0) {
+    corner += (image.height - 1) * down;
+    down = -down;
+  }
+  std::uint8_t* pixel = image.pixels.data();
+  for (std::int64_t y = 0; y < image.height; ++y) {
+    for (std::int64_t x = 0; x < image.width; ++x, pixel += 3) {
+      std::memcpy(pixel, corner + (y * down + x * right), 3);
+    }
+  }
+  return image;
+}
+
+}  // namespace
+
+Image reserve_image(const ImageFile& file, std::int64_t height, std::int64_t width,
+                    double least_bytes) {
+  if (height * width > kMostPixels) {
+    refuse(file.path, fmt::format("it is {} x {} pixels, past the limit of {} million", width,
+                                  height, kMostPixels / 1'000'000));
+  }
+  if (static_cast<double>(file.bytes) < least_bytes) {
+    refuse(file.path, fmt::format("it is cut short or damaged: its header claims {} x {} pixels, "
+                                  "which its {} bytes cannot hold",
+                                  width, height, file.bytes));
+  }
+  Image image{height, width, {}};
+  image.pixels.reserve(height * width * 3);
+  return image;
+}
+
+void require_whole(const Image& image) {
+  if (image.height < 1 || image.width < 1 ||
+      std::ssize(image.pixels) != image.height * image.width * 3) {
+    throw std::invalid_argument(fmt::format("{} bytes are not an RGB image of {} x {} pixels",
+                                            image.pixels.size(), image.width, image.height));
+  }
+}
+
+bool is_image_file(const std::filesystem::path& path) {
+  constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv, ".jfif"sv, ".png"sv};
+  const std::string name = lower_case_name(path);
+  return std::any_of(kExtensions.begin(), kExtensions.end(),
+                     [&](std::string_view extension) { return name.ends_with(extension); });
+}
+
+DecodedImage read_image(const std::filesystem::path& path) {
+  require_file(path);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rbe"),
+                                                               std::fclose);
+  if (!stream) refuse(path, std::generic_category().message(errno));
+  std::string head(256, '\0');
+  head.resize(std::fread(head.data(), 1, head.size(), stream.get()));
+  if (std::ferror(stream.get()) != 0) refuse(path, std::generic_category().message(errno));
+  const bool jpeg = head.starts_with("\xFF\xD8");
+  if (!jpeg && !head.starts_with("\x89PNG")) refuse(path, describe_other(head));
+
+  std::fseek(stream.get(), 0, SEEK_END);
+  const ImageFile file{path, stream.get(), std::ftell(stream.get())};
+  std::rewind(stream.get());
+  StoredImage stored = jpeg ? decode_jpeg(file) : decode_png(file);
+  if (const int orientation = orientation_in(stored.exif); orientation != 1) {
+    stored.decoded.image = turn_upright(stored.decoded.image, orientation);
+  }
+  return std::move(stored.decoded);
+}
+
+}  // namespace overspill::io
