@@ -1,0 +1,1 @@
+"""Times `overspill prepare` beside plain NumPy scripts, on synthetic raw data."""
