@@ -1,0 +1,283 @@
+#include "fields.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "text_cursor.hpp"
+
+namespace overspill::io::geometry {
+namespace {
+
+/// Up to one point in this many may have a damaged colour without changing how the rest are read.
+constexpr std::size_t kPointsPerMisfit = 20;
+
+double from_half(std::uint16_t bits) {
+  const int exponent = (bits >> 10) & 0x1F;
+  const int fraction = bits & 0x3FF;
+  double size =
+      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 0x1F) size = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+/// Lower-case letters and digits, without units or the prefix that CloudCompare adds.
+std::string plain_name(std::string_view name) {
+  std::string plain;
+  for (const char letter : name.substr(0, name.find_first_of("(["))) {
+    if (letter >= 'A' && letter <= 'Z') plain += static_cast<char>(letter - 'A' + 'a');
+    if (is_digit(letter) || (letter >= 'a' && letter <= 'z')) plain += letter;
+  }
+  return plain.starts_with("scalar") ? plain.substr(6) : plain;
+}
+
+std::string listed(const std::vector<std::string>& names) {
+  constexpr std::size_t kMostListed = 20;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(names.size(), kMostListed); ++i) {
+    list += (i > 0 ? ", " : "") + excerpt(names[i]);
+  }
+  return names.size() > kMostListed ? list + ", ..." : list;
+}
+
+int find_label(const std::string& wanted, const std::vector<std::string>& names) {
+  const auto width = static_cast<int>(names.size());
+  const char* end = wanted.data() + wanted.size();
+  int index = 0;
+  if (const auto [next, error] = std::from_chars(wanted.data(), end, index);
+      error == std::errc() && next == end) {
+    if (index < -width || index >= width) {
+      fail("it has no column {} for labels: its {} columns count from 0", index, width);
+    }
+    return index < 0 ? index + width : index;
+  }
+  if (std::all_of(names.begin(), names.end(), [](const auto& name) { return name.empty(); })) {
+    fail("its columns have no names, so give the labels' column as a number, not '{}'", wanted);
+  }
+  auto found = std::find(names.begin(), names.end(), wanted);
+  if (const std::string plain = plain_name(wanted); found == names.end() && !plain.empty()) {
+    found = std::find_if(names.begin(), names.end(),
+                         [&](const auto& name) { return plain_name(name) == plain; });
+  }
+  if (found == names.end()) fail("it has no field '{}' for labels, only {}", wanted, listed(names));
+  return static_cast<int>(found - names.begin());
+}
+
+/// What some triples of values are like.
+class ColourSurvey {
+ public:
+  void add(const std::array<float, 3>& colour) {
+    const auto [red, green, blue] = colour;
+    ++count_;
+    const float largest = std::max(red, std::max(green, blue));
+    past_one_ += largest > 1.001F ? 1 : 0;
+    past_byte_ += largest > 255 ? 1 : 0;
+    misfits_ += is_byte(red) && is_byte(green) && is_byte(blue) ? 0 : 1;
+    axes_ += red + green + blue == 1 ? 1 : 0;
+  }
+
+  [[nodiscard]] std::size_t misfits() const { return misfits_; }
+  [[nodiscard]] bool are_bytes() const { return misfits_ * kPointsPerMisfit <= count_; }
+  [[nodiscard]] bool are_16_bit() const { return past_byte_ * kPointsPerMisfit > count_; }
+  [[nodiscard]] bool are_fractions() const { return past_one_ == 0; }
+  /// The normals of a flat surface, such as (0, 0, 1), are bytes too.
+  [[nodiscard]] bool are_normals() const {
+    return are_fractions() && (misfits_ > 0 || axes_ == count_);
+  }
+
+ private:
+  static bool is_byte(float value) {
+    return value >= 0 && value <= 255 && static_cast<float>(static_cast<int>(value)) == value;
+  }
+
+  std::size_t count_ = 0;
+  std::size_t past_one_ = 0;
+  std::size_t past_byte_ = 0;
+  std::size_t misfits_ = 0;
+  std::size_t axes_ = 0;
+};
+
+}  // namespace
+
+bool Scalar::is_known() const {
+  if (bytes > 8 || !std::has_single_bit(bytes)) return false;
+  return kind == 'i' || kind == 'u' || (kind == 'f' && bytes > 1);
+}
+
+double Scalar::load(const char* at) const {
+  const auto integer = [&](auto bits) {
+    return kind == 'u'
+               ? static_cast<double>(bits)
+               : static_cast<double>(std::bit_cast<std::make_signed_t<decltype(bits)>>(bits));
+  };
+  switch (bytes) {
+    case 1:
+      return integer(load_as<std::uint8_t>(at));
+    case 2: {
+      const auto bits = load_as<std::uint16_t>(at, big_endian);
+      return kind == 'f' ? from_half(bits) : integer(bits);
+    }
+    case 4: {
+      const auto bits = load_as<std::uint32_t>(at, big_endian);
+      return kind == 'f' ? std::bit_cast<float>(bits) : integer(bits);
+    }
+    default: {
+      const auto bits = load_as<std::uint64_t>(at, big_endian);
+      return kind == 'f' ? std::bit_cast<double>(bits) : integer(bits);
+    }
+  }
+}
+
+std::vector<int> Roles::used() const {
+  std::vector<int> fields{position[0], position[1], position[2], colour[0],
+                          colour[1],   colour[2],   label};
+  std::erase(fields, kAbsent);
+  return fields;
+}
+
+Roles roles_by_name(const std::vector<std::string>& names) {
+  std::vector<std::string> plain(names.size());
+  std::transform(names.begin(), names.end(), plain.begin(), plain_name);
+  const auto find = [&](std::initializer_list<std::string_view> usual) {
+    for (const std::string_view name : usual) {
+      const auto found = std::find(plain.begin(), plain.end(), name);
+      if (found != plain.end()) return static_cast<int>(found - plain.begin());
+    }
+    return kAbsent;
+  };
+  Roles roles;
+  roles.position = {find({"x", "posx", "positionx", "points0", "easting"}),
+                    find({"y", "posy", "positiony", "points1", "northing"}),
+                    find({"z", "posz", "positionz", "points2", "elevation", "height"})};
+  const std::array colour{find({"red", "r", "diffusered", "rf"}),
+                          find({"green", "g", "diffusegreen", "gf"}),
+                          find({"blue", "b", "diffuseblue", "bf"})};
+  if (std::find(colour.begin(), colour.end(), kAbsent) == colour.end()) roles.colour = colour;
+  roles.label = find({"label", "labels", "class", "classification", "classid", "semantic",
+                      "semanticlabel", "semclass"});
+  return roles;
+}
+
+void choose_label(Roles& roles, const std::vector<std::string>& names,
+                  const GeometryOptions& options) {
+  if (!options.label_column) return;
+  roles.label = find_label(*options.label_column, names);
+  roles.label_was_asked_for = true;
+  if (std::find(roles.position.begin(), roles.position.end(), roles.label) !=
+      roles.position.end()) {
+    fail("column {} of its {} is a coordinate, so it cannot hold labels", *options.label_column,
+         names.size());
+  }
+}
+
+Roles roles_of(const std::vector<Field>& fields, const GeometryOptions& options) {
+  std::vector<std::string> names;
+  names.reserve(fields.size());
+  for (const Field& field : fields) names.push_back(field.name);
+  Roles roles = roles_by_name(names);
+  if (!roles.has_position()) fail("its points need x, y and z, but have [{}]", listed(names));
+  choose_label(roles, names, options);
+  if (roles.colour[0] != kAbsent && fields[roles.colour[0]].type.kind != 'f') {
+    roles.range = ColourRange::whole;
+  }
+  return roles;
+}
+
+void guess_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
+                   bool intensity_comes_first) {
+  roles.range = ColourRange::guessed;
+  if (rows.empty()) return;
+  const auto survey_from = [&](int red) -> std::optional<ColourSurvey> {
+    if (red + 3 > static_cast<int>(rows.front().size())) return {};
+    if (roles.label >= red && roles.label < red + 3) return {};
+    ColourSurvey survey;
+    for (const std::vector<double>& row : rows) {
+      survey.add({static_cast<float>(row[red]), static_cast<float>(row[red + 1]),
+                  static_cast<float>(row[red + 2])});
+    }
+    return survey;
+  };
+  // Colours follow the position at once, or after an intensity, or after a normal.
+  const int next = roles.position[2] + 1;
+  const std::optional<ColourSurvey> adjacent = survey_from(next);
+  std::vector<int> starts{next, next + 1};
+  if (intensity_comes_first) starts = {next + 1, next};
+  if (adjacent && adjacent->are_normals()) starts = {next + 3, next};
+  for (const int red : starts) {
+    if (const auto survey = survey_from(red); survey && 2 * survey->misfits() < rows.size()) {
+      roles.colour = {red, red + 1, red + 2};
+      return;
+    }
+  }
+}
+
+CloudBuilder::CloudBuilder(const Roles& roles, std::size_t expected_points) : roles_(roles) {
+  cloud_.points.reserve(expected_points);
+  if (roles.colour[0] != kAbsent) colours_.reserve(expected_points);
+  if (roles.label != kAbsent) cloud_.labels.reserve(expected_points);
+}
+
+void CloudBuilder::add_label(double label) {
+  if (is_whole(label)) {
+    cloud_.labels.push_back(static_cast<std::int64_t>(label));
+    return;
+  }
+  if (const auto [x, y, z] = cloud_.points.back(); !std::isfinite(x + y + z)) {
+    cloud_.labels.push_back(0);  // A gap in a scan has NaN in every field.
+    return;
+  }
+  const std::string problem = fmt::format("point {} has the label {}, which is not a whole number",
+                                          cloud_.points.size(), label);
+  if (roles_.label_was_asked_for) throw Malformed(problem);
+  cloud_.warnings.push_back("its labels are left out: " + problem);
+  cloud_.labels = {};
+  roles_.label = kAbsent;
+}
+
+void CloudBuilder::add_binary(const char* data, std::size_t count,
+                              const std::vector<Field>& fields) {
+  const std::vector<int> used = roles_.used();
+  std::vector<double> values(fields.size());
+  for (std::size_t point = 0; point < count; ++point) {
+    for (const int index : used) {
+      const Field& field = fields[index];
+      values[index] = field.type.load(data + field.offset + point * field.stride);
+    }
+    add(values.data());
+  }
+}
+
+void CloudBuilder::finish(Geometry& geometry) {
+  geometry.points = std::move(cloud_.points);
+  geometry.labels = std::move(cloud_.labels);
+  geometry.warnings.insert(geometry.warnings.end(), cloud_.warnings.begin(), cloud_.warnings.end());
+  set_colours(geometry, colours_, roles_.range);
+}
+
+void set_colours(Geometry& geometry, std::span<const std::array<float, 3>> colours,
+                 ColourRange range) {
+  ColourSurvey survey;
+  for (const std::array<float, 3>& colour : colours) survey.add(colour);
+  float scale = 1;
+  if (range == ColourRange::guessed) {
+    if (!survey.are_bytes() || survey.are_normals()) return;
+    if (survey.misfits() > 0) {
+      geometry.warnings.push_back(fmt::format(
+          "{} of its colours had to be rounded to whole numbers from 0 to 255", survey.misfits()));
+    }
+  } else if (range == ColourRange::any && survey.are_fractions()) {
+    scale = 255;
+  } else if (survey.are_16_bit()) {
+    scale = 1.0F / 256;
+  }
+  // Writers widen a byte by 256 or by 257, and rounding down undoes both.
+  const float rounding = scale < 1 ? 0 : 0.5F;
+  geometry.colours.resize(colours.size());
+  std::transform(colours.begin(), colours.end(), geometry.colours.begin(), [=](const auto& colour) {
+    const auto byte = [=](float value) {  // In this order, NaN becomes 0.
+      return static_cast<std::uint8_t>(std::min(std::max(0.0F, value * scale + rounding), 255.0F));
+    };
+    return std::array{byte(colour[0]), byte(colour[1]), byte(colour[2])};
+  });
+}
+
+}  // namespace overspill::io::geometry
