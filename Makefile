@@ -10,7 +10,7 @@ build:
 	cmake --build build --parallel $(JOBS) $(if $(TARGET),--target $(TARGET))
 
 test: build
-	ctest --test-dir build --output-on-failure
+	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 
 # The report in headless Chromium, and the trace in Holistic Trace Analysis.
 test-reports: build
@@ -36,7 +36,8 @@ bench: build
 	build/bin/overspill-bench budgets
 	build/bin/overspill-bench scaling
 	build/bin/overspill-bench profiling
-	python=$$(scripts/python-env bench) && "$$python" bench/versus --out build/bench
+	python=$$(scripts/python-env bench) && "$$python" bench/versus --out build/bench && \
+	  "$$python" bench/preparation --overspill build/bin/overspill
 
 lint: build
 	@scripts/install-packages lint

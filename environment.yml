@@ -20,8 +20,13 @@ dependencies:
   - doctest
   - fmt
   - hdf5=*=nompi*
+  - libexif
   - libhwy
+  - libjpeg-turbo
+  - liblzf
+  - libpng
   - nlohmann_json
   - onednn=*=omp*
   - tbb-devel
+  - tomlplusplus
   - zlib

@@ -2,6 +2,10 @@ add_library(overspill_commands OBJECT
   arguments.cpp
   budget_sweep.cpp
   commands.cpp
+  config_file.cpp
+  console.cpp
+  data_commands.cpp
+  flags.cpp
   job.cpp
   main.cpp
   plan_report.cpp
@@ -13,7 +17,9 @@ add_library(overspill_commands OBJECT
 target_compile_definitions(overspill_commands PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(overspill_commands
   PUBLIC Overspill::overspill fmt::fmt
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE overspill_io CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+# It only parses and prints, and so builds for a quick compile.
+target_compile_options(overspill_commands PRIVATE -O1)
 
 add_executable(overspill)
 target_link_libraries(overspill PRIVATE overspill_commands)

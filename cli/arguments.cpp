@@ -1,200 +1,8 @@
-#include "arguments.hpp"
-
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include <CLI/CLI.hpp>
-#include <algorithm>
-#include <charconv>
-#include <limits>
-
-#include "units.hpp"
+#include "config_file.hpp"
+#include "flags.hpp"
 
 namespace overspill::cli {
 namespace {
-
-/// Each enumeration's words, in the order of its values.
-using Words = std::vector<std::string>;
-Words words_for(Optimizer /*unused*/) { return {"sgd", "adam", "adamw"}; }
-Words words_for(Schedule /*unused*/) { return {"constant", "cosine", "step"}; }
-Words words_for(Strategy /*unused*/) { return {"auto", "offload", "recompute"}; }
-Words words_for(Precision /*unused*/) { return {"fp32", "tf32"}; }
-
-/// A parser of numbers from `low` to `high`, which `expected` describes.
-template <class Number>
-auto number(Number low, Number high, const char* expected) {
-  return [=](const std::string& text) {
-    Number value{};
-    const char* end = text.data() + text.size();
-    const auto parsed = std::from_chars(text.data(), end, value);
-    if (parsed.ec != std::errc() || parsed.ptr != end || !(value >= low && value <= high)) {
-      throw std::invalid_argument(fmt::format("expected {}, not '{}'", expected, text));
-    }
-    return value;
-  };
-}
-
-std::string some_text(const std::string& text) {
-  if (text.empty()) throw std::invalid_argument("expected a value, but it is empty");
-  return text;
-}
-
-/// Adds the flags of one group of a command.
-struct Group {
-  CLI::App& command;
-  const char* title;
-
-  template <class Target, class Parse>
-  CLI::Option* value(const std::string& name, const std::string& kind, Target& target, Parse parse,
-                     const std::string& help) const {
-    return add(
-        name, kind, [&target, parse](const std::string& text) { target = parse(text); }, help);
-  }
-
-  template <class Enumeration>
-  void choice(const std::string& name, Enumeration& target, const std::string& help) const {
-    const Words words = words_for(target);
-    const auto parse = [words](const std::string& text) {
-      const auto found = std::find(words.begin(), words.end(), text);
-      if (found == words.end()) {
-        throw std::invalid_argument(
-            fmt::format("expected {}, not '{}'", fmt::join(words, " or "), text));
-      }
-      return static_cast<Enumeration>(found - words.begin());
-    };
-    value(name, "NAME", target, parse,
-          fmt::format("{}: {} (default {})", help, fmt::join(words, ", "), name_of(target)));
-  }
-
-  void flag(const std::string& name, bool& target, const std::string& help) const {
-    command.add_flag(name, target, help)->group(title);
-  }
-
-  CLI::Option* add(const std::string& name, const std::string& kind,
-                   const std::function<void(const std::string&)>& store,
-                   const std::string& help) const {
-    const auto store_or_blame = [=](const std::string& text) {
-      try {
-        store(text);
-      } catch (const std::invalid_argument& problem) {
-        throw std::invalid_argument(name + ": " + problem.what());
-      }
-    };
-    return command.add_option_function<std::string>(name, store_or_blame, help)
-        ->type_name(kind)
-        ->take_last()
-        ->group(title);
-  }
-};
-
-void add_training_flags(CLI::App& command, Arguments& a) {
-  const auto count = number<std::int64_t>(1, 1'000'000'000, "a whole number from 1 to 1000000000");
-  const auto batch = number<std::int64_t>(1, 1 << 20, "a whole number from 1 to 1048576");
-  const auto amount = number<double>(0, 1e30, "a number from 0 to 1e30");
-  const auto fraction = number<double>(0, 1, "a number from 0 to 1");
-  const auto seed = number<std::uint64_t>(0, UINT64_MAX, "a whole number of 0 or more");
-  const auto rate = [](const std::string& text) {
-    const std::size_t bytes =
-        parse_size(text.ends_with("/s") ? text.substr(0, text.size() - 2) : text);
-    if (bytes == 0) throw std::invalid_argument("expected a rate above 0");
-    return static_cast<double>(bytes);
-  };
-
-  const Group model{command, "Model"};
-  model
-      .value("--model", "NAME", a.model, some_text,
-             "convnet, resnet18, resnet50, tsn-resnet50, vgg16, dgcnn-cls or dgcnn-seg")
-      ->required();
-  model.value("--classes", "N", a.data_options.classes,
-              number<std::int64_t>(1, 1'000'000, "a whole number from 1 to 1000000"),
-              "Number of classes (default: from the data)");
-  model.value("--k", "N", a.k, number<std::int64_t>(1, 128, "a whole number from 1 to 128"),
-              "DGCNN's neighbours (default 20)");
-  model.value("--dropout", "P", a.dropout,
-              number<double>(0, 0.9999, "a number of 0 or more, below 1"),
-              "For vgg16 and DGCNN (default 0.5)");
-  model.value("--init", "FILE", a.trainer.initial_weights, some_text,
-              "Starting weights, as safetensors");
-
-  const Group data{command, "Data"};
-  CLI::Option* path = data.value("--data", "PATH", a.data, some_text,
-                                 "A data set's folder, a list of shards, or one .h5 file");
-  if (command.get_name() != "train") {
-    data.value("--input-shape", "SHAPE", a.input_shape, parse_shape,
-               "One sample, such as 4096x9, in place of --data")
-        ->excludes(path);
-  } else {
-    path->required();
-  }
-  data.value("--batch-size", "N", a.batch_size, batch, "Samples a step (default: the model's)");
-  data.value("--points", "N", a.data_options.points, count, "Use each cloud's first N points");
-  data.value("--test-area", "N", a.data_options.test_area, count, "Test on this S3DIS area");
-  data.flag("--no-shuffle", a.no_shuffle, "Keep the samples' order");
-  data.flag("--no-augment", a.no_augment, "Leave clouds as they are stored");
-
-  const Group recipe{command, "Recipe (defaults are the model's)"};
-  CLI::Option* epochs = recipe.value("--epochs", "N", a.epochs, count, "Passes over the data");
-  recipe
-      .value("--steps", "N", a.steps, count,
-             command.get_name() == "profile" ? "Steps to profile, after one to warm up (default 3)"
-                                             : "The whole run's length, instead")
-      ->excludes(epochs);
-  recipe.choice("--optimizer", a.trainer.optimizer, "Optimiser");
-  recipe.value("--lr", "RATE", a.learning_rate, amount, "Learning rate");
-  recipe.value("--momentum", "X", a.momentum, fraction, "SGD's momentum (default 0.9)");
-  recipe.value("--weight-decay", "X", a.weight_decay, amount, "Weight decay");
-  recipe.choice("--schedule", a.fit.schedule, "Schedule");
-  recipe.value("--min-lr", "RATE", a.min_learning_rate, amount,
-               "Where the cosine ends (default --lr / 100)");
-  recipe.value("--step-size", "N", a.step_epochs, count,
-               "Epochs between the step schedule's decays (default 30)");
-  recipe.value("--gamma", "X", a.gamma, amount, "The step schedule's factor (default 0.1)");
-  recipe.value("--label-smoothing", "X", a.label_smoothing, fraction, "As in PyTorch");
-  recipe.value("--seed", "N", a.trainer.seed, seed,
-               "For weights, order, augmentation and dropout (default 0)");
-  recipe.choice("--precision", a.trainer.precision, "Products on a card");
-
-  const Group memory{command, "Memory"};
-  memory.value("--device", "NAME", a.trainer.device, some_text,
-               "auto, cpu, cuda or cuda:N (default auto)");
-  memory.value("--device-memory", "SIZE", a.trainer.device_memory, parse_size,
-               "Such as 3.5GiB (default: what is free, less a reserve)");
-  memory.value("--host-memory", "SIZE", a.trainer.host_memory, parse_size,
-               "The same, for the host");
-  memory.value("--tile", "N", a.trainer.tile, count, "Samples a tile (default: chosen)");
-  memory.choice("--strategy", a.trainer.strategy, "How to free memory");
-  memory.value("--link-bandwidth", "SIZE", a.trainer.link_bandwidth, rate,
-               "Bytes a second: slows the CPU back end's copies to a card's link");
-
-  memory.flag("--no-measure", a.no_measure,
-              "Schedule on estimates, without timing the device first");
-  if (command.get_name() == "plan") {
-    const Group what_if{command, "What-if"};
-    what_if.value("--machine", "NAME", a.trainer.machine, some_text,
-                  "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
-    what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
-    what_if
-        .value(
-            "--report", "[FILE]", a.report, [](const std::string& text) { return text; },
-            "Write a predicted timeline as HTML (default report.html, in --out if that is given)")
-        ->expected(0, 1);
-  }
-
-  const Group run{command, "Run"};
-  run.value("--out", "DIR", a.out, some_text, "The run's folder (default runs/MODEL-N)");
-  const auto window = [count](const std::string& text) {
-    const std::size_t dash = text.find_first_of("-:", 1);
-    if (dash == std::string::npos) return Window{2, count(text) + 1};
-    const Window steps{count(text.substr(0, dash)), count(text.substr(dash + 1))};
-    if (steps.last < steps.first)
-      throw std::invalid_argument("expected FIRST-LAST, not '" + text + "'");
-    return steps;
-  };
-  run.value("--profile", "STEPS", a.profile, window,
-            "Profile N steps after the first, or the steps FIRST-LAST");
-  run.flag("--overwrite", a.overwrite, "Replace a run that is there already");
-  run.flag("--json", a.json, "Print one JSON object on stdout");
-}
 
 /// `--batch_size` is `--batch-size`. Values are left alone.
 void respell_flags(std::vector<std::string>& words) {
@@ -240,21 +48,47 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
       "--device-memory 1GiB");
 
   CLI::App* prepare = app.add_subcommand("prepare", "Turn raw files into HDF5 shards");
-  CLI::App* images =
-      prepare->add_subcommand("images", "From a folder of IDX files, as MNIST's are");
-  const Group options{*images, "Options"};
-  options.value("SOURCE", "DIR", arguments.source, some_text, "The folder of raw files")
-      ->required();
-  options.value("--out", "DIR", arguments.out, some_text, "The new data set's folder")->required();
-  options.flag("--json", arguments.json, "Print one JSON object on stdout");
+  const auto add_kind = [&](RawData kind, const char* name, const char* help, const char* example) {
+    CLI::App* command = prepare->add_subcommand(name, help);
+    add_prepare_flags(*command, kind, arguments);
+    command->footer(fmt::format("Example:\n  overspill prepare {} {}", name, example));
+    command->callback([&arguments, kind] {
+      arguments.command = Command::prepare;
+      arguments.raw_data = kind;
+    });
+  };
+  add_kind(RawData::images, "images",
+           "From folders of JPEG and PNG files or of video frames, or from IDX files",
+           "flowers --size 224 --out flowers_h5");
+  add_kind(RawData::shapes, "shapes", "From meshes or clouds, one a sample",
+           "ModelNet40 --points 1024 --out modelnet_h5");
+  add_kind(RawData::scenes, "scenes", "From S3DIS rooms or labelled scans, cut into blocks",
+           "Stanford3dDataset_v1.2 --test-area 5 --out s3dis_h5");
+  CLI::App* inspect =
+      app.add_subcommand("inspect", "Describe a data set, raw file, weights file or run");
+  add_inspect_flags(*inspect, arguments);
+  inspect->footer("Example:\n  overspill inspect modelnet_h5 --preview samples.png");
 
   respell_flags(words);
   const std::string first = words.empty() ? "" : words.front();
-  if (!first.starts_with('-') && first != "train" && first != "plan" && first != "profile" &&
-      first != "prepare") {
-    throw std::invalid_argument(
-        fmt::format("expected a command: train, plan, profile or prepare{}. See overspill --help",
-                    first.empty() ? "" : ", not '" + first + "'"));
+  if (!first.starts_with('-') &&
+      app.get_subcommands([&](CLI::App* command) { return command->get_name() == first; })
+          .empty()) {
+    throw std::invalid_argument(fmt::format(
+        "expected a command: train, plan, profile, prepare or inspect{}. See overspill --help",
+        first.empty() ? "" : ", not '" + first + "'"));
+  }
+  const bool has_kind =
+      first == "prepare" && words.size() > 1 &&
+      !prepare->get_subcommands([&](CLI::App* command) { return command->get_name() == words[1]; })
+           .empty();
+  if (has_kind || (first != "prepare" && !first.starts_with('-'))) {
+    const CLI::App* command =
+        has_kind ? prepare->get_subcommand(words[1]) : app.get_subcommand(first);
+    add_config_flags(words, has_kind ? 2 : 1, [&](const std::string& flag) -> std::optional<bool> {
+      const CLI::Option* option = command->get_option_no_throw(flag);
+      return option != nullptr ? std::optional(option->get_expected_min() == 0) : std::nullopt;
+    });
   }
   std::reverse(words.begin(), words.end());  // CLI11 takes them from the back.
   try {
@@ -270,10 +104,11 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
     arguments.command = Command::plan;
   } else if (*profile) {
     arguments.command = Command::profile;
-  } else if (*images) {
-    arguments.command = Command::prepare_images;
-  } else if (!*train) {
-    throw std::invalid_argument("expected: overspill prepare images SOURCE --out DIR");
+  } else if (*inspect) {
+    arguments.command = Command::inspect;
+  } else if (!*train && !has_kind) {
+    throw std::invalid_argument(
+        "expected: overspill prepare images|shapes|scenes SOURCE --out DIR");
   }
   return arguments;
 }

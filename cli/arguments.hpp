@@ -8,7 +8,7 @@
 
 namespace overspill::cli {
 
-enum class Command : std::uint8_t { train, plan, profile, prepare_images };
+enum class Command : std::uint8_t { train, plan, profile, prepare, inspect };
 
 /// Steps, counted from 1.
 struct Window {
@@ -21,7 +21,10 @@ struct Arguments {
   Command command = Command::train;
   bool json = false;
   std::string out;
-  std::string source;
+  std::string source;  ///< For `prepare` and `inspect`.
+  RawData raw_data = RawData::images;
+  PrepareOptions preparation;
+  InspectOptions inspection;
 
   std::string model;
   std::optional<std::int64_t> k;

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
-#include <csignal>
 #include <iostream>
 
+#include "console.hpp"
+#include "data_commands.hpp"
 #include "plan_report.hpp"
 #include "profile_report.hpp"
 #include "progress.hpp"
@@ -16,28 +16,6 @@
 
 namespace overspill::cli {
 namespace {
-
-std::atomic<int> caught_signal = 0;
-
-/// The first signal to stop is noted, and acts between steps. A second one ends the process.
-void catch_signals() {
-  struct sigaction action {};
-  action.sa_handler = [](int number) { caught_signal = number; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
-  struct sigaction hangup {};
-  sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup means it.
-}
-
-void tell(const std::vector<std::string>& notes) {
-  for (const std::string& note : notes) std::cerr << "overspill: " << printable(note) << '\n';
-}
-
-void print(const std::string& result) {
-  if (!(std::cout << result << std::flush)) throw std::runtime_error("cannot write to stdout");
-}
 
 std::optional<double> median(std::vector<double> values) {
   if (values.empty()) return std::nullopt;
@@ -79,7 +57,7 @@ void fit(Trainer& trainer, const Job& job, std::optional<Window> window, RunFold
     folder.log_step(as_json(report));
     progress.update(report.step, fmt::format("epoch {}/{}  loss {:.4f}  lr {:.2g}", report.epoch,
                                              job.epochs, report.loss, report.learning_rate));
-    const bool going_on = caught_signal == 0;
+    const bool going_on = caught_signal() == 0;
     if (window && !outcome.profile && report.step >= (going_on ? window->last : window->first)) {
       std::cerr << '\n' << finish_profile(trainer, job, outcome);
     }
@@ -100,11 +78,11 @@ void salvage(Trainer& trainer, const RunFolder& folder, std::int64_t steps) {
 }
 
 std::optional<Metrics> evaluate(Trainer& trainer, const Job& job) {
-  if (!job.data.test || caught_signal != 0) return std::nullopt;
+  if (!job.data.test || caught_signal() != 0) return std::nullopt;
   Progress progress(job.data.test->size(), "samples");
   const Metrics metrics = trainer.evaluate(*job.data.test, [&](std::int64_t done) {
     progress.update(done, "testing");
-    return caught_signal == 0;
+    return caught_signal() == 0;
   });
   return metrics.samples == job.data.test->size() ? std::optional(metrics) : std::nullopt;
 }
@@ -134,11 +112,11 @@ int run_train(const Arguments& arguments) {
   folder.save_weights(trainer);
   if (!job.data.test) tell({"there are no test samples, so nothing is evaluated"});
   outcome.metrics = evaluate(trainer, job);
-  if (caught_signal != 0) {
+  if (caught_signal() != 0) {
     tell({fmt::format("stopped by a signal after step {}; its weights are saved", outcome.steps)});
   }
   print(arguments.json ? as_json(outcome) : as_text(job, outcome));
-  return caught_signal != 0 ? 128 + caught_signal : 0;
+  return caught_signal() != 0 ? 128 + caught_signal() : 0;
 }
 
 int run_profile(Arguments arguments) {
@@ -201,22 +179,13 @@ int run_plan(const Arguments& arguments) {
   return 0;
 }
 
-int run_prepare_images(const Arguments& arguments) {
-  const PreparedData prepared = prepare_images(arguments.source, arguments.out);
-  print(arguments.json ? as_json(prepared)
-                       : fmt::format("wrote {} training and {} test images of {} classes to {}\n",
-                                     prepared.train_samples, prepared.test_samples,
-                                     prepared.classes.size(), printable(arguments.out)));
-  return 0;
-}
-
 }  // namespace
 
 int run(const Arguments& arguments) {
   if (arguments.command == Command::train) return run_train(arguments);
   if (arguments.command == Command::plan) return run_plan(arguments);
   if (arguments.command == Command::profile) return run_profile(arguments);
-  return run_prepare_images(arguments);
+  return arguments.command == Command::prepare ? run_prepare(arguments) : run_inspect(arguments);
 }
 
 }  // namespace overspill::cli

@@ -24,6 +24,13 @@ struct Recipe {
   bool has_dropout = false;
   bool takes_clouds = false;
   bool labels_points = false;
+
+  /// Text and digits must not be mirrored.
+  [[nodiscard]] Augmentation augmentation() const {
+    if (takes_clouds)
+      return labels_points ? Augmentation::shuffle_points : Augmentation::deform_points;
+    return std::string_view(model) == "convnet" ? Augmentation::none : Augmentation::crop_and_flip;
+  }
 };
 
 constexpr std::array kRecipes{
@@ -154,10 +161,7 @@ void set_batches(Job& job, const Arguments& arguments, const Recipe& recipe) {
   std::int64_t& batch = job.trainer.batch_size;
   batch = arguments.batch_size.value_or(recipe.batch_size);
   job.fit.shuffle = !arguments.no_shuffle;
-  if (recipe.takes_clouds && !arguments.no_augment && !arguments.input_shape) {
-    job.fit.augmentation =
-        recipe.labels_points ? Augmentation::shuffle_points : Augmentation::deform_points;
-  }
+  if (!arguments.no_augment && !arguments.input_shape) job.fit.augmentation = recipe.augmentation();
   if (!job.data.train) return;
 
   const std::int64_t samples = job.data.train->size();

@@ -118,9 +118,13 @@ std::string profile_json(const Outcome& outcome) {
 }
 
 std::string as_json(const PreparedData& prepared) {
+  Json skipped = Json::array();
+  for (const SkippedFile& file : prepared.skipped)
+    skipped.push_back({{"path", file.path}, {"reason", file.reason}});
   return dump({{"samples", {{"train", prepared.train_samples}, {"test", prepared.test_samples}}},
                {"classes", prepared.classes},
-               {"skipped", Json::array()}});
+               {"skipped", skipped},
+               {"warnings", prepared.warnings}});
 }
 
 std::string as_json(const StepReport& step) {

@@ -13,6 +13,7 @@ find_package(fmt REQUIRED)
 find_package(hwy 1 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(CLI11 2 REQUIRED)
+find_package(tomlplusplus 3 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(Iconv REQUIRED)
 

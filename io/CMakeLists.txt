@@ -3,13 +3,30 @@ add_library(overspill_io STATIC
   src/files.cpp
   src/hdf5.cpp
   src/idx.cpp
+  src/image_augmentation.cpp
+  src/inspect/inspect.cpp
+  src/inspect/preview.cpp
   src/listing.cpp
-  src/prepare.cpp
+  src/prepare/blocks.cpp
+  src/prepare/class_table.cpp
+  src/prepare/idx_images.cpp
+  src/prepare/images.cpp
+  src/prepare/labelled_points.cpp
+  src/prepare/pipeline.cpp
+  src/prepare/point_sampling.cpp
+  src/prepare/scenes.cpp
+  src/prepare/set_writer.cpp
+  src/prepare/shapes.cpp
+  src/prepare/sources.cpp
   src/safetensors.cpp
   src/sampling.cpp
   src/shard.cpp
   src/split.cpp
-  src/text.cpp)
-target_include_directories(overspill_io PUBLIC include)
+  src/spool.cpp
+  src/text.cpp
+  src/unpacked.cpp)
+target_include_directories(overspill_io PUBLIC include PRIVATE src)
 target_link_libraries(overspill_io PRIVATE
-  overspill_hdf5 fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  overspill_hdf5 fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json TBB::tbb ZLIB::ZLIB)
+add_subdirectory(src/geometry)
+add_subdirectory(src/images)

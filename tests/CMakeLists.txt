@@ -1,12 +1,18 @@
 find_package(doctest REQUIRED)
+find_package(JPEG REQUIRED)
 
 add_library(overspill_test_cases OBJECT
   cli/command_test.cpp
+  cli/data_test.cpp
   cli/plan_test.cpp
   cli/profile_test.cpp
   cli/units_test.cpp
   io/data_set_test.cpp
-  io/prepare_test.cpp
+  io/geometry_binary_test.cpp
+  io/geometry_text_test.cpp
+  io/image_test.cpp
+  io/prepare_clouds_test.cpp
+  io/prepare_images_test.cpp
   io/safetensors_test.cpp
   io/sampling_test.cpp
   kernels/conformance_test.cpp
@@ -38,7 +44,7 @@ target_compile_definitions(overspill_test_cases PUBLIC DOCTEST_CONFIG_SUPER_FAST
 target_compile_options(overspill_test_cases PUBLIC -O1)
 target_link_libraries(overspill_test_cases PUBLIC
   Overspill::overspill overspill_io overspill_kernels_cpu overspill_scheduler overspill_hdf5
-  doctest::doctest fmt::fmt nlohmann_json::nlohmann_json TBB::tbb ZLIB::ZLIB)
+  doctest::doctest fmt::fmt JPEG::JPEG nlohmann_json::nlohmann_json TBB::tbb ZLIB::ZLIB)
 
 add_executable(overspill-tests)
 target_link_libraries(overspill-tests PRIVATE overspill_test_cases)

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "files.hpp"
 #include "io/text.hpp"
@@ -62,6 +63,32 @@ Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::
   return runs;
 }
 
+/// A small split stays in memory. A large one that is compressed is unpacked to the disk, once.
+void choose_keeping(const std::vector<Run>& runs, const OpenOptions& options,
+                    std::uint64_t& spooled_bytes, std::vector<std::string>& warnings) {
+  std::set<Shard*> shards;
+  std::uint64_t bytes = 0;
+  std::uint64_t packed_bytes = 0;
+  for (const Run& run : runs) {
+    if (!shards.insert(run.shard.get()).second) continue;
+    bytes += run.shard->stored_bytes();
+    packed_bytes += run.shard->is_packed() ? run.shard->stored_bytes() : 0;
+  }
+  const bool in_memory = bytes <= options.cache_bytes;
+  const std::shared_ptr<Spool> spool =
+      in_memory || packed_bytes == 0 ? nullptr : Spool::open(spooled_bytes + packed_bytes);
+  if (spool) spooled_bytes += packed_bytes;
+  if (!in_memory && packed_bytes > 0 && !spool) {
+    warnings.push_back(
+        fmt::format("{} has no room to unpack {} MiB of compressed shards, so they will load "
+                    "slowly; set TMPDIR to a larger disk",
+                    Spool::folder().string(), (packed_bytes >> 20U) + 1));
+  }
+  for (Shard* shard : shards) {
+    if (in_memory || (spool && shard->is_packed())) shard->keep(spool);
+  }
+}
+
 }  // namespace
 
 DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
@@ -109,14 +136,13 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
     warnings.emplace_back("no test area was given, so every room is used for training");
   }
 
+  std::uint64_t spooled_bytes = 0;
+  for (const auto* split : {&runs.train, &runs.test})
+    choose_keeping(*split, options, spooled_bytes, warnings);
   std::optional<Split> test;
-  if (!runs.test.empty()) test.emplace(std::move(runs.test), scaling, options.cache_bytes);
-  return {Split(std::move(runs.train), scaling, options.cache_bytes),
-          std::move(test),
-          classes,
-          std::move(listing.class_names),
-          scaling,
-          std::move(warnings)};
+  if (!runs.test.empty()) test.emplace(std::move(runs.test), scaling);
+  return {Split(std::move(runs.train), scaling), std::move(test), classes,
+          std::move(listing.class_names),        scaling,         std::move(warnings)};
 }
 
 }  // namespace overspill::io

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cerrno>
+#include <csignal>
+#include <cstdio>
 #include <cstring>
 #include <stdexcept>
 #include <system_error>
@@ -46,9 +49,13 @@ std::vector<fs::path> files_in(const fs::path& folder) {
   }
   if (failure) refuse(folder, failure.message());
   std::sort(files.begin(), files.end(), [](const fs::path& a, const fs::path& b) {
-    return strverscmp(a.c_str(), b.c_str()) < 0;
+    return naturally_before(a.native(), b.native());
   });
   return files;
+}
+
+bool naturally_before(const std::string& a, const std::string& b) {
+  return strverscmp(a.c_str(), b.c_str()) < 0;
 }
 
 std::string lower_case_name(const fs::path& path) {
@@ -60,8 +67,19 @@ std::string lower_case_name(const fs::path& path) {
 
 Staged::Staged(const fs::path& target) : target_(fs::weakly_canonical(fs::absolute(target))) {
   if (!target_.has_filename()) target_ = target_.parent_path();
-  path_ = target_.parent_path() /
-          ("." + target_.filename().string() + ".partial-" + std::to_string(getpid()));
+  // With the host's name, since another machine that shares the disk has other process numbers.
+  std::array<char, 64> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::string prefix = "." + target_.filename().string() + ".partial-" + host.data() + "-";
+  path_ = target_.parent_path() / (prefix + std::to_string(getpid()));
+  std::error_code ignored;
+  for (const fs::path& other : fs::directory_iterator(target_.parent_path(), ignored)) {
+    const std::string name = other.filename();
+    const auto process =
+        static_cast<pid_t>(name.starts_with(prefix) ? std::atol(name.c_str() + prefix.size()) : 0);
+    if (process > 0 && (process == getpid() || (kill(process, 0) != 0 && errno == ESRCH)))
+      fs::remove_all(other, ignored);
+  }
 }
 
 Staged::~Staged() {
@@ -74,7 +92,17 @@ void Staged::commit() {
     for (const fs::path& file : files_in(path_)) flush_to_disk(file);
   }
   flush_to_disk(path_);
-  fs::rename(path_, target_);
+  if (fs::is_directory(path_) && fs::is_directory(target_) && !fs::is_empty(target_)) {
+    // The old folder takes our name, and goes with us. Not every file system can swap two names.
+    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
+      const fs::path old = target_.string() + ".replaced";
+      fs::rename(target_, old);
+      fs::rename(path_, target_);
+      fs::rename(old, path_);
+    }
+  } else {
+    fs::rename(path_, target_);
+  }
   flush_to_disk(target_.parent_path());
 }
 

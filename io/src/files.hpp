@@ -15,10 +15,13 @@ void require_file(const std::filesystem::path& path);
 /// The files of a folder, without hidden ones, with "2" before "10".
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder);
 
+/// Puts "2" before "10".
+bool naturally_before(const std::string& a, const std::string& b);
+
 std::string lower_case_name(const std::filesystem::path& path);
 
 /// A file or folder that is written under another name and takes its own only when it is whole.
-/// Unless it is committed, it is removed.
+/// Unless it is committed, it is removed: at once, or after a kill by the next one for that name.
 class Staged {
  public:
   explicit Staged(const std::filesystem::path& target);
@@ -27,7 +30,7 @@ class Staged {
   Staged& operator=(const Staged&) = delete;
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  /// Flushes it to the disk and renames it.
+  /// Flushes it to the disk and renames it, over any file or folder that has the name.
   void commit();
 
  private:

@@ -1,5 +1,7 @@
 #include "hdf5.hpp"
 
+#include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 #include "files.hpp"
@@ -77,32 +79,68 @@ std::vector<std::int64_t> dimensions(const Handle& data_set) {
   return {sizes.begin(), sizes.end()};
 }
 
-Writer::Writer(std::filesystem::path path) : path_(std::move(path)) {
+Writer::Writer(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
+  const Lock lock;
   const Handle access = unlocked_access();
-  file_ = Handle(H5Fcreate(path_.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, *access));
+  file_ = Handle(mode == Mode::create ? H5Fcreate(path_.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, *access)
+                                      : H5Fopen(path_.c_str(), H5F_ACC_RDWR, *access));
   check(static_cast<bool>(file_));
 }
 
-void Writer::add_data_set(const char* name, hid_t type, const std::vector<std::int64_t>& shape,
-                          const void* values) {
-  const Handle space = make_space(shape);
-  // Without times in it, the same input gives the same file.
+void Writer::add_data_set(const std::string& name, hid_t type,
+                          const std::vector<std::int64_t>& row_shape) {
+  constexpr hsize_t kChunkBytes = 16384;  // Chunks are whole rows, and not compressed.
+  const Lock lock;
+  std::vector<hsize_t> sizes{0};
+  sizes.insert(sizes.end(), row_shape.begin(), row_shape.end());
+  std::vector<hsize_t> most = sizes;
+  std::vector<hsize_t> chunk = sizes;
+  most[0] = H5S_UNLIMITED;
+  const hsize_t row_bytes = std::accumulate(sizes.begin() + 1, sizes.end(),
+                                            hsize_t{H5Tget_size(type)}, std::multiplies());
+  chunk[0] = std::clamp<hsize_t>(kChunkBytes / row_bytes, 1, 256);
+  const auto rank = static_cast<int>(sizes.size());
+  const Handle space(H5Screate_simple(rank, sizes.data(), most.data()));
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-  H5Pset_obj_track_times(*creation, false);
-  const Handle set(H5Dcreate2(*file_, name, type, *space, H5P_DEFAULT, *creation, H5P_DEFAULT));
-  check(set && H5Dwrite(*set, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values) >= 0 &&
-        H5Dflush(*set) >= 0);
+  H5Pset_obj_track_times(*creation, false);  // So that the same input gives the same file.
+  H5Pset_chunk(*creation, rank, chunk.data());
+  const Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  H5Pset_chunk_cache(*access, 1, 2 * kChunkBytes, 1);  // A larger row goes straight to the file.
+  sets_[name] =
+      Handle(H5Dcreate2(*file_, name.c_str(), type, *space, H5P_DEFAULT, *creation, *access));
+  check(static_cast<bool>(sets_[name]));
+}
+
+void Writer::append(const std::string& name, hid_t type, std::int64_t rows, const void* values) {
+  const Lock lock;
+  const Handle& set = sets_.at(name);
+  std::vector<std::int64_t> shape = dimensions(set);
+  std::vector<hsize_t> start(shape.size());
+  std::vector<hsize_t> sizes(shape.begin(), shape.end());
+  start[0] = sizes[0];
+  sizes[0] += rows;
+  check(H5Dset_extent(*set, sizes.data()) >= 0);
+  sizes[0] = shape[0] = rows;
+  const Handle stored(H5Dget_space(*set));
+  const Handle given = make_space(shape);
+  check(H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, sizes.data(),
+                            nullptr) >= 0 &&
+        H5Dwrite(*set, type, *given, *stored, H5P_DEFAULT, values) >= 0);
 }
 
 void Writer::add_attribute(const char* owner, const char* name, hid_t type,
                            const std::vector<std::int64_t>& shape, const void* values) {
+  const Lock lock;
   const Handle space = make_space(shape);
   const Handle attribute(
       H5Acreate_by_name(*file_, owner, name, type, *space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
   check(attribute && H5Awrite(*attribute, type, values) >= 0);
 }
 
-void Writer::flush() { check(H5Fflush(*file_, H5F_SCOPE_GLOBAL) >= 0); }
+void Writer::flush() {
+  const Lock lock;
+  check(H5Fflush(*file_, H5F_SCOPE_GLOBAL) >= 0);
+}
 
 void Writer::check(bool succeeded) const {
   if (!succeeded) throw std::runtime_error("cannot write " + path_.string() + ": " + last_error());

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <mutex>
 #include <span>
 #include <string>
@@ -50,13 +51,17 @@ Handle open_file(const std::filesystem::path& path);
 std::vector<std::string> top_level_names(const Handle& file);
 std::vector<std::int64_t> dimensions(const Handle& data_set);
 
-/// Writes a new file. Failures throw std::runtime_error.
+/// Writes a file, and takes the Lock itself. Failures throw std::runtime_error.
 class Writer {
  public:
-  explicit Writer(std::filesystem::path path);
+  enum class Mode : std::uint8_t { create, extend };
+  Writer(std::filesystem::path path, Mode mode);
 
-  void add_data_set(const char* name, hid_t type, const std::vector<std::int64_t>& shape,
-                    const void* values);
+  /// Adds an empty data set, which grows along its first axis.
+  void add_data_set(const std::string& name, hid_t type,
+                    const std::vector<std::int64_t>& row_shape);
+  /// `type` is that of `values`.
+  void append(const std::string& name, hid_t type, std::int64_t rows, const void* values);
   /// `owner` is a data set's name, or "/". An empty shape makes a scalar.
   void add_attribute(const char* owner, const char* name, hid_t type,
                      const std::vector<std::int64_t>& shape, const void* values);
@@ -65,9 +70,9 @@ class Writer {
  private:
   void check(bool succeeded) const;
 
-  Lock lock_;
   std::filesystem::path path_;
   Handle file_;
+  std::map<std::string, Handle> sets_;
 };
 
 }  // namespace overspill::io::hdf5

@@ -13,16 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kAllList = "all_files.txt";
-
 bool is_there(const fs::path& path) {
   std::error_code unreachable;
   return fs::exists(path, unreachable);
-}
-
-bool named_as_shard(const fs::path& path) {
-  const std::string name = lower_case_name(path);
-  return name.ends_with(".h5") || name.ends_with(".hdf5") || name.ends_with(".hdf");
 }
 
 bool starts_as_shard(const fs::path& path) {
@@ -77,6 +70,11 @@ void list_folder(Listing& listing, bool by_area) {
 }
 
 }  // namespace
+
+bool named_as_shard(const fs::path& path) {
+  const std::string name = lower_case_name(path);
+  return name.ends_with(".h5") || name.ends_with(".hdf5") || name.ends_with(".hdf");
+}
 
 Listing find_files(const fs::path& path, bool by_area) {
   Listing listing;

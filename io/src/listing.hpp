@@ -8,8 +8,11 @@ namespace overspill::io {
 
 inline constexpr const char* kTrainList = "train_files.txt";
 inline constexpr const char* kTestList = "test_files.txt";
+inline constexpr const char* kAllList = "all_files.txt";
 inline constexpr const char* kClassList = "classes.txt";
 inline constexpr const char* kRoomList = "room_filelist.txt";
+
+bool named_as_shard(const std::filesystem::path& path);
 
 /// The files of a data set, none of them opened yet.
 struct Listing {

@@ -42,6 +42,8 @@ Shard::Shard(std::filesystem::path path, std::optional<std::int64_t> points)
   }
   describe_data(points);
   describe_labels(hdf5::dimensions(data_)[1]);
+  data_band_ = band_rows(data_, sample_bytes());
+  label_band_ = band_rows(label_, labels_per_sample_ * sizeof(std::int32_t));
   if (holds_bytes_) {
     scaling_ = {channel_attribute("mean", 0), channel_attribute("std", 1)};
     if (*std::min_element(scaling_.deviation.begin(), scaling_.deviation.end()) <= 0) {
@@ -71,6 +73,7 @@ void Shard::close() {
   data_ = Handle();
   label_ = Handle();
   file_ = Handle();
+  bytes_ = std::vector<std::uint8_t>();
 }
 
 void Shard::describe_data(std::optional<std::int64_t> points) {
@@ -145,8 +148,7 @@ std::vector<float> Shard::channel_attribute(const char* name, float absent) cons
 }
 
 std::size_t Shard::stored_bytes() const {
-  return size_ * (sample_elements_ * (holds_bytes_ ? 1 : sizeof(float)) +
-                  labels_per_sample_ * sizeof(std::int32_t));
+  return size_ * (sample_bytes() + labels_per_sample_ * sizeof(std::int32_t));
 }
 
 void Shard::read_rows(const Handle& set, std::int64_t first, std::int64_t count, std::int64_t width,
@@ -192,38 +194,55 @@ Shard::LabelRange Shard::check_labels(std::int64_t limit) {
   return range;
 }
 
-void Shard::cache() {
-  if (!cached_labels_.empty()) return;
-  const hdf5::Lock lock;
-  open();
-  if (holds_bytes_) {
-    cached_bytes_.resize(size_ * sample_elements_);
-    read_rows(data_, 0, size_, sample_shape_[0], H5T_NATIVE_UINT8, cached_bytes_.data());
-  } else {
-    cached_floats_.resize(size_ * sample_elements_);
-    read_rows(data_, 0, size_, sample_shape_[0], H5T_NATIVE_FLOAT, cached_floats_.data());
+std::int64_t Shard::band_rows(const Handle& set, std::size_t row_bytes) {
+  constexpr std::size_t kLeastBytes = std::size_t{1} << 20U;
+  constexpr std::size_t kMostBytes = std::size_t{128} << 20U;
+  const Handle creation(H5Dget_create_plist(*set));
+  std::vector<hsize_t> chunk(hdf5::dimensions(set).size(), 1);
+  if (H5Pget_layout(*creation) == H5D_CHUNKED) {
+    H5Pget_chunk(*creation, static_cast<int>(chunk.size()), chunk.data());
+    is_packed_ = is_packed_ || H5Pget_nfilters(*creation) > 0 || chunk[0] * row_bytes > kLeastBytes;
   }
-  std::vector<std::int32_t> labels(size_ * labels_per_sample_);
-  read_rows(label_, 0, size_, labels_per_sample_, H5T_NATIVE_INT32, labels.data());
-  cached_labels_ = std::move(labels);
-  close();
+  const hsize_t rows = chunk[0] * std::max<hsize_t>(kLeastBytes / row_bytes / chunk[0], 1);
+  return static_cast<std::int64_t>(
+      std::min<hsize_t>(rows, std::max<hsize_t>(kMostBytes / row_bytes, 1)));
 }
 
-void Shard::read(std::int64_t first, std::span<float> data, std::span<std::int32_t> labels) {
-  if (cached_labels_.empty()) {
+void Shard::keep(const std::shared_ptr<Spool>& spool) {
+  if (kept_data_) return;
+  kept_data_.emplace(size_, sample_bytes(), data_band_, spool);
+  kept_labels_.emplace(size_, labels_per_sample_ * sizeof(std::int32_t), label_band_, spool);
+}
+
+void Shard::read_labels(std::int64_t first, std::span<std::int32_t> labels) {
+  const hdf5::Lock lock;
+  open();
+  read_rows(label_, first, std::ssize(labels) / labels_per_sample_, labels_per_sample_,
+            H5T_NATIVE_INT32, labels.data());
+}
+
+void Shard::read(std::int64_t row, std::span<float> data, std::span<std::int32_t> labels) {
+  const auto unpack_data = [this](std::int64_t first, std::int64_t count, std::byte* out) {
     const hdf5::Lock lock;
     open();
-    const std::int64_t count = static_cast<std::int64_t>(labels.size()) / labels_per_sample_;
-    read_rows(data_, first, count, sample_shape_[0], H5T_NATIVE_FLOAT, data.data());
-    read_rows(label_, first, count, labels_per_sample_, H5T_NATIVE_INT32, labels.data());
-    return;
-  }
-  std::copy_n(cached_labels_.begin() + first * labels_per_sample_, labels.size(), labels.begin());
-  if (holds_bytes_) {
-    std::copy_n(cached_bytes_.begin() + first * sample_elements_, data.size(), data.begin());
+    read_rows(data_, first, count, sample_shape_[0],
+              holds_bytes_ ? H5T_NATIVE_UINT8 : H5T_NATIVE_FLOAT, out);
+  };
+  bytes_.resize(holds_bytes_ ? data.size() : 0);
+  const std::span<std::byte> stored =
+      holds_bytes_ ? std::as_writable_bytes(std::span(bytes_)) : std::as_writable_bytes(data);
+  if (kept_data_) {
+    kept_data_->read(row, stored, unpack_data);
+    kept_labels_->read(row, std::as_writable_bytes(labels),
+                       [this](std::int64_t first, std::int64_t count, std::byte* out) {
+                         read_labels(first, {reinterpret_cast<std::int32_t*>(out),
+                                             static_cast<std::size_t>(count * labels_per_sample_)});
+                       });
   } else {
-    std::copy_n(cached_floats_.begin() + first * sample_elements_, data.size(), data.begin());
+    unpack_data(row, 1, stored.data());
+    read_labels(row, labels);
   }
+  std::copy(bytes_.begin(), bytes_.end(), data.begin());
 }
 
 }  // namespace overspill::io

@@ -2,6 +2,7 @@
 
 #include "hdf5.hpp"
 #include "io/data_set.hpp"
+#include "unpacked.hpp"
 
 namespace overspill::io {
 
@@ -32,15 +33,25 @@ class Shard {
   /// Reads all labels, and refuses any that is not a whole number in [0, limit).
   LabelRange check_labels(std::int64_t limit);
 
-  /// Serves all later reads from memory.
-  void cache();
-  /// Reads as many samples from `first` on as fit. Bytes are widened, but not scaled.
-  void read(std::int64_t first, std::span<float> data, std::span<std::int32_t> labels);
+  /// Whether reading one sample from the file would unpack others too, or is compressed at all.
+  [[nodiscard]] bool is_packed() const { return is_packed_; }
+  /// From now on keeps what it reads in `spool`, or in memory if that is null. Only the first call
+  /// counts.
+  void keep(const std::shared_ptr<Spool>& spool);
+  /// Bytes are widened, but not scaled.
+  void read(std::int64_t row, std::span<float> data, std::span<std::int32_t> labels);
+  /// The labels of as many samples from `first` on as fit.
+  void read_labels(std::int64_t first, std::span<std::int32_t> labels);
   /// Lets go of the file until the next read, since a set may have more shards than descriptors.
   void close();
 
  private:
   void open();
+  [[nodiscard]] std::size_t sample_bytes() const {
+    return sample_elements_ * (holds_bytes_ ? 1 : sizeof(float));
+  }
+  /// Also notes whether the data set is packed.
+  std::int64_t band_rows(const hdf5::Handle& set, std::size_t row_bytes);
   void describe_data(std::optional<std::int64_t> points);
   void describe_labels(std::int64_t stored_points);
   [[nodiscard]] std::vector<float> channel_attribute(const char* name, float absent) const;
@@ -58,9 +69,12 @@ class Shard {
   std::int64_t labels_per_sample_ = 1;
   bool holds_bytes_ = false;
   Scaling scaling_;
-  std::vector<std::uint8_t> cached_bytes_;
-  std::vector<float> cached_floats_;
-  std::vector<std::int32_t> cached_labels_;
+  bool is_packed_ = false;
+  std::int64_t data_band_ = 1;  ///< Rows that are best unpacked together, as is the next.
+  std::int64_t label_band_ = 1;
+  std::optional<Unpacked> kept_data_;
+  std::optional<Unpacked> kept_labels_;
+  std::vector<std::uint8_t> bytes_;  ///< Scratch space for one sample.
 };
 
 }  // namespace overspill::io

@@ -3,22 +3,30 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <set>
 
 #include "files.hpp"
 #include "shard.hpp"
 
 namespace overspill::io {
 
-Split::Split(std::vector<Run> runs, Scaling scaling, std::size_t cache_bytes)
+Split::Split(std::vector<Run> runs, Scaling scaling)
     : runs_(std::move(runs)), scaling_(std::move(scaling)) {
-  std::set<const Shard*> counted;
-  std::size_t bytes = 0;
+  for (const Run& run : runs_) ends_.push_back((ends_.empty() ? 0 : ends_.back()) + run.count);
+}
+
+std::vector<std::int64_t> Split::count_labels(std::int64_t classes) {
+  const std::int64_t block = std::max<std::int64_t>((1 << 20) / labels_per_sample(), 1);
+  std::vector<std::int64_t> counts(classes);
+  std::vector<std::int32_t> labels;
   for (const Run& run : runs_) {
-    ends_.push_back((ends_.empty() ? 0 : ends_.back()) + run.count);
-    if (counted.insert(run.shard.get()).second) bytes += run.shard->stored_bytes();
+    for (std::int64_t done = 0; done < run.count; done += block) {
+      labels.resize(std::min(block, run.count - done) * labels_per_sample());
+      run.shard->read_labels(run.first + done, labels);
+      for (const std::int32_t label : labels) ++counts.at(label);
+    }
+    run.shard->close();
   }
-  cached_ = bytes <= cache_bytes;
+  return counts;
 }
 
 Shape Split::sample_shape() const { return runs_.front().shard->sample_shape(); }
@@ -32,36 +40,25 @@ void Split::read(std::span<const std::int64_t> indices, std::span<float> data,
   if (data.size() != indices.size() * floats || labels.size() != indices.size() * label_count) {
     throw std::invalid_argument("the buffers do not have the size of the samples asked for");
   }
-  // In stored order, so that each file is opened once and neighbours share a read.
+  // In stored order, so that each file is opened once.
   std::vector<std::size_t> places(indices.size());
   std::iota(places.begin(), places.end(), 0);
   std::stable_sort(places.begin(), places.end(),
                    [&](std::size_t a, std::size_t b) { return indices[a] < indices[b]; });
   Shard* current = nullptr;
-  for (std::size_t i = 0; i < places.size();) {
-    const std::size_t place = places[i];
+  for (const std::size_t place : places) {
     const std::int64_t index = indices[place];
     if (index < 0 || index >= size()) {
       throw std::invalid_argument(fmt::format("there is no sample {} among {}", index, size()));
     }
     const auto end = std::upper_bound(ends_.begin(), ends_.end(), index);
     const Run& run = runs_[end - ends_.begin()];
-    std::size_t count = 1;
-    while (i + count < places.size() && places[i + count] == place + count &&
-           indices[place + count] == indices[place + count - 1] + 1 &&
-           indices[place + count] < *end) {
-      ++count;
-    }
     if (current != nullptr && current != run.shard.get()) current->close();
     current = run.shard.get();
-    if (cached_) current->cache();
     const std::int64_t row = run.first + run.count - (*end - index);
-    current->read(row, data.subspan(place * floats, count * floats),
-                  labels.subspan(place * label_count, count * label_count));
-    for (std::size_t j = 0; j < count; ++j, ++i) {
-      finish(*current, row + static_cast<std::int64_t>(j),
-             data.subspan((place + j) * floats, floats));
-    }
+    const std::span<float> sample = data.subspan(place * floats, floats);
+    current->read(row, sample, labels.subspan(place * label_count, label_count));
+    finish(*current, row, sample);
   }
   if (current != nullptr) current->close();
 }

@@ -2,6 +2,7 @@
 
 #include <iconv.h>
 
+#include <algorithm>
 #include <fstream>
 #include <iterator>
 #include <memory>
@@ -70,16 +71,25 @@ std::vector<Line> read_entries(const std::filesystem::path& path) {
   std::vector<Line> lines;
   for (std::size_t begin = 0, number = 1; begin < text.size(); ++number) {
     const std::size_t end = std::min(text.find_first_of("\r\n", begin), text.size());
-    const std::string_view entry = trimmed(std::string_view(text).substr(begin, end - begin));
-    if (!entry.empty() && !entry.starts_with('#')) lines.push_back({number, std::string(entry)});
+    const std::string_view line = std::string_view(text).substr(begin, end - begin);
+    const std::string_view entry = trimmed(line);
+    if (!entry.empty() && (!entry.starts_with('#') || line.starts_with('"')))
+      lines.push_back({number, std::string(entry)});
     begin = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
   }
   return lines;
 }
 
+std::string as_entry(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char letter) { return letter < ' '; }, ' ');
+  if (trimmed(text).empty()) return "_";
+  return text.starts_with('#') ? '"' + text + '"' : text;
+}
+
 void write_entries(const std::filesystem::path& path, const std::vector<std::string>& entries) {
   std::string text;
-  for (const std::string& entry : entries) text += entry + '\n';
+  for (const std::string& entry : entries) text += as_entry(entry) + '\n';
   replace_text(path, text);
 }
 

@@ -27,8 +27,13 @@ Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation)
     throw std::invalid_argument(fmt::format(
         "the model takes {} labels a sample, but the data has {}", engine.output().rows(), labels));
   }
-  if (augmentation != Augmentation::none &&
-      (shape_.size() != 2 || (labels != 1 && labels != shape_[0]))) {
+  if (augmentation == Augmentation::crop_and_flip) {
+    if (shape_.size() < 3 || labels != 1) {
+      throw std::invalid_argument("only images with one label can be cropped, not " +
+                                  graph::describe(shape_));
+    }
+  } else if (augmentation != Augmentation::none &&
+             (shape_.size() != 2 || (labels != 1 && labels != shape_[0]))) {
     throw std::invalid_argument("only point clouds can be augmented, not " +
                                 graph::describe(shape_));
   }
@@ -69,9 +74,16 @@ void Feeder::fill(int bank, const std::vector<std::int64_t>& indices, std::uint6
   samples_.read(indices, data, labels);
   check_range("the label", labels, output.rows(), output.channels(), indices);
   for (std::size_t i = 0; augmentation_ != Augmentation::none && i < indices.size(); ++i) {
+    io::Random random(kernels::derive_key(key, i));
+    if (augmentation_ == Augmentation::crop_and_flip) {
+      io::crop_and_flip(
+          {data.subspan(i * floats, floats), shape_.end()[-3], shape_.end()[-2], shape_.back()},
+          random);
+      continue;
+    }
     const io::Cloud cloud{data.subspan(i * floats, floats), shape_[1],
                           labels.subspan(i * output.rows(), output.rows())};
-    io::Random random(kernels::derive_key(key, i));
+
     if (augmentation_ == Augmentation::deform_points) io::scale_and_shift(cloud, random);
     io::shuffle_points(cloud, random);
   }

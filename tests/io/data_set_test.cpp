@@ -160,11 +160,36 @@ TEST_CASE("a bad data set is refused with its file and the cause") {
 
   std::filesystem::remove(shard);
   {
-    hdf5::Writer later(shard);
+    hdf5::Writer later(shard, hdf5::Writer::Mode::create);
     const int two = 2;
     later.add_attribute("/", "overspill_version", H5T_NATIVE_INT, {}, &two);
-    for (const char* name : {"data", "label"})
-      later.add_data_set(name, H5T_NATIVE_INT, {1, 1}, &two);
+    for (const char* name : {"data", "label"}) {
+      later.add_data_set(name, H5T_NATIVE_INT, {1});
+      later.append(name, H5T_NATIVE_INT, 1, &two);
+    }
   }
   check_open({"later version"});
+}
+
+TEST_CASE(
+    "a compressed shard is unpacked once, or read slowly with a warning if there is no room") {
+  const Scratch folder;
+  write_numbered_shard(folder / "train0.h5", 0, 9);
+  Floats data(2);
+  std::vector<std::int32_t> label(1);
+  DataSet spooled = open_data_set(folder.path(), {.cache_bytes = 0});
+  const char* before = std::getenv("TMPDIR");
+  const std::string kept = before != nullptr ? before : "";
+  setenv("TMPDIR", (folder / "absent").c_str(), 1);
+  DataSet direct = open_data_set(folder.path(), {.cache_bytes = 0});
+  kept.empty() ? unsetenv("TMPDIR") : setenv("TMPDIR", kept.c_str(), 1);
+  check_mentions(direct.warnings.at(0), {"absent", "load slowly", "TMPDIR"});
+  direct.train.read(Shape{4}, data, label);
+  CHECK(data[0] == 4);
+
+  spooled.train.read(Shape{0}, data, label);
+  std::filesystem::remove(folder / "train0.h5");
+  spooled.train.read(Shape{8}, data, label);
+  CHECK(data[0] == 8);
+  CHECK(label[0] == 2);
 }

@@ -47,3 +47,29 @@ TEST_CASE("augmentation moves whole points with their labels, and only their pos
     CHECK(values[4 * point] == before[std::size_t{4} * labels[point]]);
   }
 }
+
+TEST_CASE("images are cropped and mirrored, alike in all of a clip's frames") {
+  for (const std::int64_t side : {16, 80}) {
+    int mirrored = 0;
+    int moved = 0;
+    for (unsigned seed = 0; seed < 40; ++seed) {
+      std::vector<float> clip(2 * side * side * 2);
+      for (std::size_t i = 0; i < clip.size(); ++i)
+        clip[i] = static_cast<float>(1 + (i % 2 == 0 ? i / 2 : i / 2 / side) % side);
+      Random random(seed);
+      crop_and_flip({clip, side, side, 2}, random);
+      CHECK(
+          std::equal(clip.begin(), clip.begin() + 2 * side * side, clip.begin() + 2 * side * side));
+      // Channel 0 holds the column that a pixel came from, and channel 1 its row.
+      const float* centre = &clip[(side / 2 * side + side / 2) * 2];
+      const float across = centre[2] - centre[0];
+      const float down = centre[2 * side + 1] - centre[1];
+      for (const float step : {std::abs(across), down})
+        CHECK((step > (side == 16 ? 0.999F : 0.57F) && step < 1.001F));
+      mirrored += across < 0 ? 1 : 0;
+      moved += std::abs(centre[1] - 1 - static_cast<float>(side) / 2) > 0.5F ? 1 : 0;
+    }
+    CHECK((mirrored > 10 && mirrored < 30));
+    CHECK(moved > 20);
+  }
+}

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +14,10 @@ namespace overspill::io {
 
 using Shape = std::vector<std::int64_t>;
 class Shard;
+
+inline std::int64_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+}
 
 /// How 8-bit data becomes floats: (value / 255 - mean) / deviation, by channel.
 struct Scaling {
@@ -30,8 +35,7 @@ struct Run {
 /// Runs of samples, numbered as one sequence.
 class Split {
  public:
-  /// A split of at most `cache_bytes`, as stored, is read into memory once.
-  Split(std::vector<Run> runs, Scaling scaling, std::size_t cache_bytes);
+  Split(std::vector<Run> runs, Scaling scaling);
 
   [[nodiscard]] std::int64_t size() const { return ends_.back(); }
   [[nodiscard]] Shape sample_shape() const;
@@ -39,20 +43,23 @@ class Split {
   void read(std::span<const std::int64_t> indices, std::span<float> data,
             std::span<std::int32_t> labels);
 
+  /// How many labels name each class.
+  std::vector<std::int64_t> count_labels(std::int64_t classes);
+  [[nodiscard]] bool holds_bytes() const { return !scaling_.mean.empty(); }
+
  private:
   void finish(const Shard& shard, std::int64_t row, std::span<float> sample) const;
 
   std::vector<Run> runs_;
   std::vector<std::int64_t> ends_;  ///< By run, the number of samples up to its end.
   Scaling scaling_;
-  bool cached_ = false;
 };
 
 struct OpenOptions {
   std::optional<std::int64_t> classes;
   std::optional<std::int64_t> points;
   std::optional<std::int64_t> test_area;
-  std::size_t cache_bytes = std::size_t{160} << 20U;  ///< For each split.
+  std::size_t cache_bytes = std::size_t{160} << 20U;  ///< A split up to this size stays in memory.
 };
 
 struct DataSet {

@@ -16,6 +16,8 @@ class Random {
   explicit Random(std::uint64_t seed) : engine_(seed) {}
 
   std::size_t below(std::size_t limit) { return engine_() % limit; }
+  /// From 0 up to 1.
+  double fraction() { return static_cast<double>(engine_() >> 11U) * 0x1p-53; }
   float between(float low, float high) {
     return low + (high - low) * static_cast<float>(engine_() >> 40U) / (1U << 24U);
   }
@@ -52,5 +54,18 @@ struct Cloud {
 /// Scales each axis by 2/3 to 3/2 and shifts it by up to 0.2, as DGCNN's recipe does.
 void scale_and_shift(const Cloud& cloud, Random& random);
 void shuffle_points(const Cloud& cloud, Random& random);
+
+/// Standardised images of [frames, height, width, channels], which all change alike.
+struct Frames {
+  std::span<float> values;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t channels = 0;
+};
+
+/// Mirrors half of all samples. Small images also shift by up to an eighth, as for CIFAR. Others
+/// are cropped and enlarged again: to 8% or more of the area as for ImageNet, or 44% for TSN's
+/// clips.
+void crop_and_flip(const Frames& frames, Random& random);
 
 }  // namespace overspill::io

@@ -21,6 +21,9 @@ void replace_text(const std::filesystem::path& path, const std::string& text);
 /// line end, a byte-order mark, UTF-16, quotes, padding, blank lines or `#` comments.
 std::vector<Line> read_entries(const std::filesystem::path& path);
 
+/// `text` as one line, which `read_entries` takes for neither a blank nor a comment.
+std::string as_entry(std::string text);
+
 void write_entries(const std::filesystem::path& path, const std::vector<std::string>& entries);
 
 }  // namespace overspill::io

@@ -46,14 +46,4 @@ struct DataSet {
 /// Opens PointNet-style HDF5, as docs/formats.md describes, and checks every shard and label.
 DataSet open_data(const std::filesystem::path& path, const DataOptions& options = {});
 
-struct PreparedData {
-  std::int64_t train_samples = 0;
-  std::int64_t test_samples = 0;
-  std::vector<std::string> classes;
-};
-
-/// Turns a folder of IDX files, gzipped or not, into a data set. `out` must not hold anything yet,
-/// and appears only once it is complete.
-PreparedData prepare_images(const std::filesystem::path& source, const std::filesystem::path& out);
-
 }  // namespace overspill

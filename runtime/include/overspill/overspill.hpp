@@ -9,5 +9,6 @@
 #include "overspill/layers.hpp"
 #include "overspill/model.hpp"
 #include "overspill/plan.hpp"
+#include "overspill/prepare.hpp"
 #include "overspill/profile.hpp"
 #include "overspill/trainer.hpp"

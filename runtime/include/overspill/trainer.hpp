@@ -29,6 +29,7 @@ enum class Augmentation : std::uint8_t {
   none,
   shuffle_points,  ///< Labels for each point follow their points.
   deform_points,   ///< Also scales x, y and z by 2/3 to 3/2 each, and shifts them by up to 0.2.
+  crop_and_flip,   ///< For images and clips, as docs/commands.md describes.
 };
 
 struct FitOptions {

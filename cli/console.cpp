@@ -1,0 +1,37 @@
+#include "console.hpp"
+
+#include <atomic>
+#include <csignal>
+#include <iostream>
+
+#include "units.hpp"
+
+namespace overspill::cli {
+namespace {
+
+std::atomic<int> caught = 0;
+
+}  // namespace
+
+void catch_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { caught = number; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup means it.
+}
+
+int caught_signal() { return caught; }
+
+void tell(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) std::cerr << "overspill: " << printable(note) << '\n';
+}
+
+void print(const std::string& result) {
+  if (!(std::cout << result << std::flush)) throw std::runtime_error("cannot write to stdout");
+}
+
+}  // namespace overspill::cli

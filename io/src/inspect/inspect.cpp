@@ -1,0 +1,230 @@
+#include "io/inspect.hpp"
+
+#include <fmt/format.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "files.hpp"
+#include "inspect/preview.hpp"
+#include "io/safetensors.hpp"
+#include "io/text.hpp"
+#include "listing.hpp"
+#include "prepare/idx_images.hpp"
+#include "prepare/labelled_points.hpp"
+
+namespace overspill::io {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+/// What was found, and how to draw it, if it can be drawn.
+struct Finding {
+  Json facts;
+  std::vector<std::string> problems;
+  std::function<Image()> draw;
+};
+
+Finding inspect_geometry(const fs::path& path, const InspectOptions& options) {
+  Reading reading;
+  const auto geometry = std::make_shared<Geometry>(
+      read_points(path, {.label_column = options.label_column},
+                  options.label_column || find_label_file(path), reading));
+  std::optional<std::pair<Point, Point>> box;
+  std::size_t finite = 0;
+  for (const Point& point : geometry->points) {
+    if (!is_finite(point)) continue;
+    if (finite++ == 0) box = {point, point};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      box->first[axis] = std::min(box->first[axis], point[axis]);
+      box->second[axis] = std::max(box->second[axis], point[axis]);
+    }
+  }
+  Finding finding{{{"kind", geometry->faces > 0 ? "mesh" : "cloud"},
+                   {"format", geometry->format},
+                   {"points", geometry->points.size()},
+                   {"finite_points", finite},
+                   {"faces", geometry->faces},
+                   {"min", box ? Json(box->first) : Json()},
+                   {"max", box ? Json(box->second) : Json()},
+                   {"colours", !geometry->colours.empty()}},
+                  geometry->warnings,
+                  [geometry] { return draw_geometry(*geometry, 800); }};
+  constexpr std::size_t kMostLabels = 1000;
+  std::map<std::int64_t, std::int64_t> counts;
+  for (const std::int64_t label : geometry->labels) ++counts[label];
+  if (counts.size() > kMostLabels)
+    finding.problems.push_back(fmt::format("it has {} different labels", counts.size()));
+  for (const auto& [label, count] : counts) {
+    if (counts.size() <= kMostLabels) finding.facts["label_counts"][std::to_string(label)] = count;
+  }
+  if (finite < geometry->points.size())
+    finding.problems.push_back(
+        fmt::format("{} points are not finite", geometry->points.size() - finite));
+  try {
+    Random random(0);
+    sample_points(*geometry, 1, false, random);
+    if (box->first == box->second) finding.problems.emplace_back("its points all lie in one place");
+  } catch (const std::invalid_argument& problem) {
+    finding.problems.emplace_back(problem.what());
+  }
+  return finding;
+}
+
+Finding inspect_image(const fs::path& path) {
+  const auto decoded = std::make_shared<DecodedImage>(read_image(path));
+  return {{{"kind", "image"},
+           {"format", decoded->format},
+           {"mode", decoded->mode},
+           {"height", decoded->image.height},
+           {"width", decoded->image.width}},
+          {},
+          [decoded] { return decoded->image; }};
+}
+
+Finding inspect_weights(const fs::path& path) {
+  Json shapes = Json::object();
+  std::int64_t values = 0;
+  for (const auto& [name, shape] : SafetensorsReader(path).shapes()) {
+    shapes[name] = shape;
+    values += element_count(shape);
+  }
+  return {
+      {{"kind", "weights"}, {"tensors", shapes.size()}, {"values", values}, {"shapes", shapes}}};
+}
+
+Finding inspect_run(const fs::path& folder) {
+  const Json settings = Json::parse(read_text(folder / "settings.json"), nullptr, false);
+  if (!settings.is_object()) refuse(folder / "settings.json", "it does not hold a JSON object");
+  Json last;
+  std::ifstream metrics(folder / "metrics.jsonl");
+  for (std::string line; std::getline(metrics, line);) {
+    if (Json step = Json::parse(line, nullptr, false); step.is_object()) last = std::move(step);
+  }
+  Finding finding{{{"kind", "run"}, {"last_step", last}, {"settings", settings}}};
+  try {
+    finding.facts["weights"] = inspect_weights(folder / "model.safetensors").facts;
+    finding.facts["weights"].erase("shapes");
+  } catch (const std::invalid_argument& problem) {
+    finding.problems.emplace_back(problem.what());
+  }
+  return finding;
+}
+
+/// Reads samples from the start, up to a size, and returns how many.
+std::int64_t check_samples(Split& split, std::vector<std::string>& problems) {
+  constexpr std::int64_t kMostFloats = std::int64_t{40} << 20U;
+  constexpr std::size_t kMostProblems = 20;
+  std::vector<float> sample(element_count(split.sample_shape()));
+  std::vector<std::int32_t> labels(split.labels_per_sample());
+  const std::int64_t count = std::min(split.size(), kMostFloats / std::ssize(sample) + 1);
+  for (std::int64_t i = 0; i < count; ++i) {
+    try {
+      split.read(std::array{i}, sample, labels);
+    } catch (const std::invalid_argument& problem) {
+      problems.emplace_back(problem.what());
+      if (problems.size() >= kMostProblems) return i + 1;
+    }
+  }
+  return count;
+}
+
+Finding inspect_data_set(const fs::path& path, const InspectOptions& options) {
+  const auto set = std::make_shared<DataSet>(open_data_set(path, {.test_area = options.test_area}));
+  Finding finding{
+      {{"kind", "data set"},
+       {"samples", {{"train", set->train.size()}, {"test", set->test ? set->test->size() : 0}}},
+       {"shape", set->train.sample_shape()},
+       {"type", set->train.holds_bytes() ? "uint8" : "float"},
+       {"labels_per_sample", set->train.labels_per_sample()}},
+      set->warnings,
+      [set] { return draw_samples(set->train, set->scaling); }};
+  if (set->train.holds_bytes())
+    finding.facts.update({{"mean", set->scaling.mean}, {"std", set->scaling.deviation}});
+  std::vector<std::string> names = set->class_names;
+  while (std::ssize(names) < set->classes) names.push_back(std::to_string(names.size()));
+  finding.facts["classes"] = names;
+  for (const auto& [name, split] :
+       {std::pair{"train", &set->train}, {"test", set->test ? &*set->test : nullptr}}) {
+    if (split == nullptr) continue;
+    const std::vector<std::int64_t> counts = split->count_labels(set->classes);
+    finding.facts["class_counts"][name] = counts;
+    finding.facts["checked_samples"][name] = check_samples(*split, finding.problems);
+    if (const auto absent = std::count(counts.begin(), counts.end(), 0); absent > 0) {
+      finding.problems.push_back(
+          fmt::format("the {} split lacks {} of the classes, starting with '{}'", name, absent,
+                      names[std::find(counts.begin(), counts.end(), 0) - counts.begin()]));
+    }
+  }
+  return finding;
+}
+
+bool is_raw_file(const fs::path& path) {
+  return is_geometry_file(path) || is_image_file(path) || is_idx_file(path);
+}
+
+Finding inspect_raw_folder(const fs::path& folder) {
+  const std::vector<Source> sources = group_sources(folder, find_raw_files(folder, is_raw_file));
+  if (sources.empty()) refuse(folder, "it holds no data set, run, clouds, meshes or images");
+  std::map<std::string, int> types;
+  std::map<std::string, int> splits;
+  std::map<std::string, int> categories;
+  for (const Source& source : sources) {
+    ++types[lower_case_name(source.path.extension())];
+    ++splits[!source.is_test ? "neither" : *source.is_test ? "test" : "train"];
+    if (!source.category.empty()) ++categories[source.category];
+  }
+  return {{{"kind", "raw folder"},
+           {"files", sources.size()},
+           {"types", types},
+           {"splits", splits},
+           {"folders", categories}}};
+}
+
+Finding find(const fs::path& path, const InspectOptions& options) {
+  std::error_code unreachable;
+  if (fs::is_directory(path, unreachable)) {
+    if (fs::exists(path / "settings.json", unreachable) &&
+        fs::exists(path / "metrics.jsonl", unreachable))
+      return inspect_run(path);
+    const std::vector<fs::path> files = files_in(path);
+    const bool is_set = std::any_of(files.begin(), files.end(), [](const fs::path& file) {
+      return named_as_shard(file) || file.filename() == kTrainList || file.filename() == kAllList;
+    });
+    return is_set ? inspect_data_set(path, options) : inspect_raw_folder(path);
+  }
+  require_file(path);
+  const std::string name = lower_case_name(path);
+  if (name.ends_with(".safetensors")) return inspect_weights(path);
+  if (is_image_file(path)) return inspect_image(path);
+  if (is_geometry_file(path) && !name.ends_with("_files.txt"))
+    return inspect_geometry(path, options);
+  if (!named_as_shard(path) && !name.ends_with(".txt")) {
+    refuse(path, std::string("expected a data set, a run, safetensors, JPEG or PNG, or ") +
+                     kGeometryFiles);
+  }
+  return inspect_data_set(path, options);
+}
+
+}  // namespace
+
+std::string inspect(const fs::path& path, const InspectOptions& options) {
+  std::error_code unreachable;
+  if (!options.preview.empty() && (!lower_case_name(options.preview).ends_with(".png") ||
+                                   fs::equivalent(path, options.preview, unreachable))) {
+    refuse(options.preview, "a preview must be a .png file, and not the one inspected");
+  }
+  Finding finding = find(path, options);
+  if (!options.preview.empty()) {
+    if (!finding.draw) refuse(path, "only a data set, a cloud, a mesh or an image has a preview");
+    if (!fs::is_directory(fs::absolute(options.preview).parent_path(), unreachable))
+      refuse(options.preview, "there is no such folder");
+    replace_text(options.preview, encode_png(finding.draw()));
+  }
+  finding.facts["problems"] = finding.problems;
+  return finding.facts.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace overspill::io

@@ -1,0 +1,17 @@
+// Pictures of samples.
+#pragma once
+
+#include "images/image.hpp"
+#include "io/data_set.hpp"
+#include "prepare/point_sampling.hpp"
+
+namespace overspill::io {
+
+/// From above and to one side, with z up. Points are coloured by label, or else by their own
+/// colours, or else by height. A mesh is shown as points on its surface.
+Image draw_geometry(const Geometry& geometry, std::int64_t size);
+
+/// A sheet of evenly spaced samples. A clip shows its middle frame.
+Image draw_samples(Split& split, const Scaling& scaling);
+
+}  // namespace overspill::io

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "io/prepare.hpp"
+
+namespace overspill::io {
+
+/// By names such as train-images-idx3-ubyte.gz and t10k-labels.idx1-ubyte.
+bool is_idx_file(const std::filesystem::path& path);
+
+Prepared prepare_idx_images(const PrepareOptions& options,
+                            const std::vector<std::filesystem::path>& files);
+
+}  // namespace overspill::io

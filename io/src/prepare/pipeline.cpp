@@ -1,0 +1,68 @@
+#include "prepare/pipeline.hpp"
+
+#include <tbb/parallel_pipeline.h>
+#include <tbb/task_arena.h>
+
+#include <memory>
+
+#include "files.hpp"
+
+namespace overspill::io {
+
+void Reading::attempt(const std::filesystem::path& path, const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const std::invalid_argument& problem) {
+    const std::string prefix = path.string() + ": ";
+    const std::string message = problem.what();
+    skipped.push_back({path, message.substr(message.starts_with(prefix) ? prefix.size() : 0)});
+  }
+}
+
+void report_progress(const PrepareOptions& options, std::int64_t done, std::int64_t total) {
+  if (options.on_progress && !options.on_progress(done, total))
+    throw std::runtime_error("stopped, so nothing was written");
+}
+
+void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& options,
+                  Prepared& outcome, const std::function<void(const Source&, Reading&)>& read) {
+  constexpr std::size_t kMostWarnings = 100;
+  using Token = std::shared_ptr<Reading>;
+  std::size_t next = 0;
+  std::int64_t done = 0;
+  std::size_t untold = 0;
+  const auto hand_out = [&](tbb::flow_control& control) {
+    if (next == sources.size()) control.stop();
+    return next++;
+  };
+  const auto read_one = [&](std::size_t i) {
+    auto reading = std::make_shared<Reading>();
+    reading->attempt(sources[i].path, [&] { read(sources[i], *reading); });
+    return reading;
+  };
+  const auto write_one = [&](const Token& reading) {
+    if (options.strict && !reading->skipped.empty())
+      refuse(reading->skipped[0].path, reading->skipped[0].reason);
+    outcome.skipped.insert(outcome.skipped.end(), reading->skipped.begin(), reading->skipped.end());
+    for (const std::string& warning : reading->warnings) {
+      if (outcome.warnings.size() < kMostWarnings) {
+        outcome.warnings.push_back(warning);
+      } else {
+        ++untold;
+      }
+    }
+    if (reading->write) reading->write();
+    report_progress(options, ++done, std::ssize(sources));
+  };
+  tbb::task_arena arena(options.threads.value_or(tbb::task_arena::automatic));
+  arena.execute([&] {
+    tbb::parallel_pipeline(
+        arena.max_concurrency() + 1,
+        tbb::make_filter<void, std::size_t>(tbb::filter_mode::serial_in_order, hand_out) &
+            tbb::make_filter<std::size_t, Token>(tbb::filter_mode::parallel, read_one) &
+            tbb::make_filter<Token, void>(tbb::filter_mode::serial_in_order, write_one));
+  });
+  if (untold > 0) outcome.warnings.push_back("and " + std::to_string(untold) + " more warnings");
+}
+
+}  // namespace overspill::io

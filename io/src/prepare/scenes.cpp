@@ -1,0 +1,189 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <memory>
+#include <set>
+
+#include "prepare/blocks.hpp"
+#include "prepare/labelled_points.hpp"
+#include "prepare/set_writer.hpp"
+
+namespace overspill::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kClutter = "clutter";
+
+bool is_annotation(const fs::path& file) {
+  return lower_case_name(file.parent_path()) == "annotations";
+}
+
+/// The N of the last folder or file that is named Area_N, or starts so.
+std::optional<std::int64_t> area_of(const fs::path& path) {
+  std::optional<std::int64_t> area;
+  for (const fs::path& part : fs::absolute(path)) {
+    const std::string name = lower_case_name(part);
+    if (name.starts_with("area_") && name.find_first_of("0123456789") == 5)
+      area = std::atoll(name.c_str() + 5);
+  }
+  return area;
+}
+
+/// Such as Area_1_office_2, as in the public room list.
+std::string room_name(const Source& source) {
+  const std::optional<std::int64_t> area = area_of(source.path);
+  if (!area) return source.name;
+  const std::string prefix = fmt::format("Area_{}_", *area);
+  const std::string own =
+      source.files.front() == source.path ? source.path.stem() : fs::path(source.name).filename();
+  return own.starts_with(prefix) ? own : prefix + own;
+}
+
+/// S3DIS keeps a whole copy of each room beside its annotations, and a file of angles in each area.
+std::vector<Source> find_scans(const fs::path& root) {
+  std::vector<fs::path> files = find_raw_files(root, is_geometry_file);
+  if (std::any_of(files.begin(), files.end(), is_annotation))
+    std::erase_if(files, [](const fs::path& file) { return !is_annotation(file); });
+  if (files.empty())
+    refuse(root, std::string(
+                     "expected S3DIS rooms, as Area_N/ROOM/Annotations/CLASS_I.txt, or labelled ") +
+                     kGeometryFiles);
+  std::vector<Source> scans = group_sources(root, files, [](const fs::path& file) {
+    return is_annotation(file) ? file.parent_path().parent_path() : file;
+  });
+  for (Source& scan : scans) scan.category.clear();
+  return scans;
+}
+
+void split_by_area(std::vector<Source>& scans, const PrepareOptions& options) {
+  std::set<std::int64_t> areas;
+  for (Source& scan : scans) {
+    if (const auto area = area_of(scan.path)) areas.insert(*area);
+    scan.is_test = area_of(scan.path) == options.test_area;
+  }
+  if (!areas.contains(options.test_area.value())) {
+    refuse(options.source,
+           fmt::format("no room lies in Area_{}; the areas are: {}", *options.test_area,
+                       areas.empty() ? "none" : fmt::format("{}", fmt::join(areas, ", "))));
+  }
+  if (std::all_of(scans.begin(), scans.end(), [](const Source& scan) { return *scan.is_test; })) {
+    refuse(options.source, fmt::format("every room lies in Area_{}, which leaves none to train on",
+                                       *options.test_area));
+  }
+}
+
+/// A room's objects, end to end. Each point's label is its object's place in `classes`.
+Geometry read_room(const Source& room, const PrepareOptions& options,
+                   std::vector<std::string>& classes, Reading& reading) {
+  Geometry whole;
+  std::vector<Geometry> objects;
+  std::size_t total = 0;
+  for (const fs::path& file : room.files) {
+    reading.attempt(file, [&] {
+      total += objects.emplace_back(read_points(file, options, false, reading)).points.size();
+      const std::string stem = lower_case_name(file.stem());
+      const std::size_t number = stem.find_last_not_of("0123456789");
+      classes.push_back(number != std::string::npos && stem[number] == '_' ? stem.substr(0, number)
+                                                                           : stem);
+    });
+  }
+  whole.points.reserve(total);
+  whole.colours.reserve(total);
+  whole.labels.reserve(total);
+  for (std::size_t i = 0; i < objects.size(); ++i) {
+    const Geometry object = std::move(objects[i]);
+    whole.points.insert(whole.points.end(), object.points.begin(), object.points.end());
+    whole.colours.insert(whole.colours.end(), object.colours.begin(), object.colours.end());
+    whole.colours.resize(whole.points.size());
+    whole.labels.resize(whole.points.size(), static_cast<std::int64_t>(i));
+  }
+  return whole;
+}
+
+class SceneWriter {
+ public:
+  SceneWriter(const PrepareOptions& options, bool annotated)
+      : table_(options.classes_file),
+        writer_(options, "ply_data_"),
+        count_(options.points.value_or(4096)) {
+    writer_.list_rooms();
+    if (annotated && !table_.is_fixed()) {
+      table_.declare({"ceiling", "floor", "wall", "beam", "column", "window", "door", "table",
+                      "chair", "sofa", "bookcase", "board", kClutter});
+    }
+  }
+
+  [[nodiscard]] std::int64_t count() const { return count_; }
+
+  /// `objects` are the classes of a room's objects. It is empty if the scan's labels are numbers.
+  void add(const Source& source, const std::vector<std::string>& objects, const Blocks& blocks,
+           const std::vector<std::vector<std::uint32_t>>& sampled) {
+    std::vector<std::int32_t> object_codes;
+    for (const std::string& name : objects) {
+      if (!table_.has(name)) {
+        table_.declare({table_.has(kClutter) ? kClutter : name});
+        ++strangers_[name];
+      }
+      object_codes.push_back(table_.code(table_.has(name) ? name : kClutter));
+    }
+    const std::string name = room_name(source);
+    for (const std::vector<std::uint32_t>& points : sampled) {
+      std::vector<std::int32_t> codes(points.size());
+      for (std::size_t i = 0; i < points.size(); ++i) {
+        const std::int64_t label = blocks.scan().labels[points[i]];
+        codes[i] = objects.empty() ? table_.code(label) : object_codes[label];
+      }
+      const std::vector<float> values = blocks.channels(points);
+      std::vector<Row> rows{{"data", Row::Type::float32, {count_, kBlockChannels}, values.data()},
+                            {"origin", Row::Type::float64, {3}, blocks.origin().data()}};
+      if (source.is_test.value())
+        rows.push_back({"source_point", Row::Type::int32, {count_}, points.data()});
+      writer_.add(*source.is_test, name, rows, codes);
+    }
+  }
+
+  void finish(Prepared& outcome) {
+    for (const auto& [name, count] : strangers_) {
+      outcome.warnings.push_back(fmt::format("'{}' is not a class, so its {} object{} as clutter",
+                                             name, count, count > 1 ? "s count" : " counts"));
+    }
+    writer_.finish(table_, {count_}, {}, outcome);
+  }
+
+ private:
+  ClassTable table_;
+  SetWriter writer_;
+  std::int64_t count_;
+  std::map<std::string, int> strangers_;
+};
+
+}  // namespace
+
+Prepared prepare_scenes(const PrepareOptions& options) {
+  std::vector<Source> scans = find_scans(options.source);
+  const bool annotated = is_annotation(scans.front().files.front());
+  Prepared outcome;
+  if (options.test_area) split_by_area(scans, options);
+  settle_splits(scans, options, outcome);
+
+  SceneWriter writer(options, annotated);
+  run_pipeline(scans, options, outcome, [&](const Source& source, Reading& reading) {
+    std::vector<std::string> objects;
+    const auto blocks = std::make_shared<const Blocks>(
+        annotated ? read_room(source, options, objects, reading)
+                  : read_points(source.path, options, true, reading),
+        options.block_size,
+        source.is_test.value() ? std::nullopt
+                               : std::optional(options.stride.value_or(options.block_size / 2)));
+    Random random = source.random(options.seed);
+    reading.write = [&, objects, blocks, sampled = blocks->sample(writer.count(), random)] {
+      writer.add(source, objects, *blocks, sampled);
+    };
+  });
+  writer.finish(outcome);
+  return outcome;
+}
+
+}  // namespace overspill::io

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "io/text.hpp"
+#include "prepare/labelled_points.hpp"
+#include "prepare/point_sampling.hpp"
+#include "prepare/set_writer.hpp"
+
+namespace overspill::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Stored points times `scale`, plus `origin`, are the file's.
+struct UnitCloud {
+  std::vector<float> values;
+  Point origin{};
+  double scale = 0;
+};
+
+UnitCloud to_unit_sphere(const std::vector<Point>& points) {
+  UnitCloud cloud{.origin = points[0]};
+  // Offsets from one point are summed, since a mean of equal map coordinates would round off them.
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    double sum = 0;
+    for (const Point& point : points) sum += point[axis] - points[0][axis];
+    cloud.origin[axis] += sum / static_cast<double>(points.size());
+  }
+  for (const Point& point : points) {
+    double square = 0;
+    for (std::size_t axis = 0; axis < 3; ++axis)
+      square += (point[axis] - cloud.origin[axis]) * (point[axis] - cloud.origin[axis]);
+    cloud.scale = std::max(cloud.scale, square);
+  }
+  cloud.scale = std::sqrt(cloud.scale);
+  if (cloud.scale == 0) throw std::invalid_argument("its points all lie in one place");
+  if (!std::isfinite(cloud.scale) || !is_finite(cloud.origin))
+    throw std::invalid_argument("its coordinates are too large to square");
+  for (const Point& point : points) {
+    for (std::size_t axis = 0; axis < 3; ++axis)
+      cloud.values.push_back(static_cast<float>((point[axis] - cloud.origin[axis]) / cloud.scale));
+  }
+  return cloud;
+}
+
+/// ShapeNet names its splits in train_test_split/*.json, and not by folders.
+void apply_split_lists(const fs::path& root, std::vector<Source>& sources) {
+  std::set<std::string> tested;
+  for (const fs::path& list : find_raw_files(root, [](const fs::path& path) {
+         const std::string name = lower_case_name(path);
+         return name == "shuffled_test_file_list.json" || name == "shuffled_val_file_list.json";
+       })) {
+    const auto entries = nlohmann::json::parse(read_text(list), nullptr, false);
+    if (!entries.is_array() || !std::all_of(entries.begin(), entries.end(),
+                                            [](const auto& entry) { return entry.is_string(); })) {
+      refuse(list, "expected a JSON list of names");
+    }
+    for (const auto& entry : entries) {
+      const fs::path name = entry.get<std::string>();
+      tested.insert(name.parent_path().filename() / name.filename());
+    }
+  }
+  for (Source& source : sources) {
+    if (!tested.empty() && !source.is_test)
+      source.is_test = tested.contains(source.category / source.path.stem());
+  }
+}
+
+/// ShapeNet's .seg files number the parts of each category afresh. Its categories are eight digits.
+std::string part_group(const Source& source, const PrepareOptions& options) {
+  const std::string& name = source.category;
+  return !options.label_column && name.size() == 8 &&
+                 name.find_first_not_of("0123456789") == std::string::npos
+             ? name
+             : "";
+}
+
+}  // namespace
+
+Prepared prepare_shapes(const PrepareOptions& options) {
+  const std::int64_t count = options.points.value_or(2048);
+  std::vector<Source> sources =
+      group_sources(options.source, find_raw_files(options.source, is_geometry_file));
+  if (sources.empty()) refuse(options.source, std::string("expected folders of ") + kGeometryFiles);
+  const bool has_categories = !categories_of(sources).empty();
+  const bool by_point = options.label_column || !has_categories ||
+                        std::any_of(sources.begin(), sources.end(), [](const Source& source) {
+                          return find_label_file(source.path).has_value();
+                        });
+  Prepared outcome;
+  ClassTable table(options.classes_file);
+  if (!by_point) {
+    require_categories(sources, options, outcome, "");
+    table.declare(categories_of(sources));
+  }
+  std::erase_if(sources, [](const Source& source) {
+    return source.path.filename() == "synsetoffset2category.txt";
+  });
+  apply_split_lists(options.source, sources);
+  settle_splits(sources, options, outcome);
+
+  SetWriter writer(options, "ply_data_");
+  run_pipeline(sources, options, outcome, [&](const Source& source, Reading& reading) {
+    const Geometry geometry = read_points(source.path, options, by_point, reading);
+    Random random = source.random(options.seed);
+    const SampledPoints sampled = sample_points(geometry, count, options.farthest, random);
+    std::vector<std::int64_t> point_labels;
+    for (std::size_t i = 0; by_point && i < sampled.sources.size(); ++i)
+      point_labels.push_back(geometry.labels[sampled.sources[i]]);
+    reading.write = [&, cloud = to_unit_sphere(sampled.points), labels = std::move(point_labels)] {
+      std::vector<std::int32_t> codes;
+      if (!by_point) codes.push_back(table.code(source.category));
+      const std::string group = part_group(source, options);
+      for (const std::int64_t label : labels) codes.push_back(table.code(label, group));
+      writer.add(source.is_test.value(), source.name,
+                 {{"data", Row::Type::float32, {count, 3}, cloud.values.data()},
+                  {"origin", Row::Type::float64, {3}, cloud.origin.data()},
+                  {"scale", Row::Type::float64, {}, &cloud.scale}},
+                 codes);
+    };
+  });
+  if (!has_categories && writer.size(false) == 0 && !outcome.skipped.empty()) {
+    outcome.skipped[0].reason += ". For a label a shape, make a folder for each class";
+  }
+  writer.finish(table, {by_point ? count : 1}, {}, outcome);
+  return outcome;
+}
+
+}  // namespace overspill::io

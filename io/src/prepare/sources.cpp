@@ -1,0 +1,183 @@
+#include "prepare/sources.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "files.hpp"
+
+namespace overspill::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_litter(const fs::path& path) {
+  const std::string name = lower_case_name(path);
+  const std::set<std::string> documents{"readme",  "license",   "licence",
+                                        "copying", "changelog", "citation"};
+  const bool is_text = name.ends_with(".txt") || name.ends_with(".md");
+  return name.starts_with('.') || name == "__macosx" || name == "__pycache__" || name == "@eadir" ||
+         name == "$recycle.bin" ||
+         (is_text && documents.contains(name.substr(0, name.find_first_of("._- "))));
+}
+
+std::optional<bool> names_test_split(const fs::path& folder) {
+  const std::string name = lower_case_name(folder);
+  if (name == "train" || name == "training") return false;
+  for (const char* word : {"test", "testing", "val", "valid", "validation"}) {
+    if (name == word) return true;
+  }
+  return std::nullopt;
+}
+
+/// The folders above each source that name no split. Archives often add one around everything.
+void assign_categories(std::vector<Source>& sources) {
+  std::vector<std::vector<std::string>> folders;
+  for (Source& source : sources) {
+    auto& own = folders.emplace_back();
+    for (const fs::path& part : fs::path(source.name).parent_path()) {
+      const std::optional<bool> is_test = names_test_split(part);
+      if (is_test && !source.is_test) {
+        source.is_test = is_test;
+      } else if (part != "points") {
+        own.push_back(part);
+      }
+    }
+  }
+  std::size_t depth = 0;
+  for (;; ++depth) {
+    std::set<std::string> here;
+    std::set<std::string> below;
+    for (const auto& own : folders) {
+      if (own.size() > depth) here.insert(own[depth]);
+      if (own.size() > depth + 1) below.insert(own[depth + 1]);
+    }
+    if (here.size() != 1 || below.empty()) break;
+  }
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (folders[i].size() > depth) sources[i].category = folders[i][depth];
+  }
+}
+
+}  // namespace
+
+Random Source::random(std::uint64_t seed) const {
+  for (const unsigned char letter : name) seed = (seed ^ letter) * 0x100000001b3ULL + 1;
+  return Random(seed);
+}
+
+std::vector<fs::path> find_raw_files(const fs::path& root, const FileTest& wanted) {
+  std::error_code failure;
+  if (!fs::is_directory(root, failure)) {
+    require_file(root);
+    return wanted(root) ? std::vector{root} : std::vector<fs::path>{};
+  }
+  std::vector<fs::path> files;
+  // Each folder comes with the real paths of those above it, so that a link cannot lead in a
+  // circle.
+  std::vector<std::pair<fs::path, std::set<fs::path>>> pending{{root, {}}};
+  while (!pending.empty()) {
+    auto [folder, above] = std::move(pending.back());
+    pending.pop_back();
+    if (!above.insert(fs::weakly_canonical(folder, failure)).second) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, failure)) {
+      std::error_code unknown;  // A broken link is listed, so that opening it names it.
+      if (is_litter(entry.path())) continue;
+      if (entry.is_directory(unknown)) {
+        pending.emplace_back(entry.path(), above);
+      } else if (wanted(entry.path())) {
+        files.push_back(entry.path());
+      }
+    }
+    if (failure) refuse(folder, failure.message());
+  }
+  std::sort(files.begin(), files.end(), [](const fs::path& a, const fs::path& b) {
+    return naturally_before(a.native(), b.native());
+  });
+  return files;
+}
+
+std::vector<Source> group_sources(const fs::path& root, const std::vector<fs::path>& files,
+                                  const std::function<fs::path(const fs::path&)>& owner) {
+  std::vector<Source> sources;
+  std::map<std::string, std::size_t> places;
+  for (const fs::path& file : files) {
+    const fs::path path = owner ? owner(file) : file;
+    const std::size_t place =
+        owner ? places.try_emplace(path, sources.size()).first->second : sources.size();
+    if (place == sources.size()) {
+      const fs::path name = path.lexically_relative(root);
+      const bool inside = !name.empty() && name != "." && *name.begin() != "..";
+      sources.push_back(
+          {path, inside ? name : fs::weakly_canonical(fs::absolute(path)).filename()});
+    }
+    if (owner) sources[place].files.push_back(file);
+  }
+  assign_categories(sources);
+  return sources;
+}
+
+std::vector<std::string> categories_of(const std::vector<Source>& sources) {
+  std::set<std::string, decltype(&naturally_before)> names(naturally_before);
+  for (const Source& source : sources) {
+    if (!source.category.empty()) names.insert(source.category);
+  }
+  return {names.begin(), names.end()};
+}
+
+void require_categories(std::vector<Source>& sources, const PrepareOptions& options,
+                        Prepared& outcome, const std::string& remedy) {
+  if (categories_of(sources).empty()) {
+    refuse(options.source,
+           "expected a folder for each class, as CLASS/train, train/CLASS or CLASS" + remedy);
+  }
+  for (const Source& source : sources) {
+    const std::string name = lower_case_name(source.path);
+    if (!source.category.empty() || name.ends_with(".txt") || name.ends_with(".csv"))
+      continue;  // Lists, there.
+    if (options.strict) refuse(source.path, "it lies in no class folder");
+    outcome.skipped.push_back({source.path, "it lies in no class folder"});
+  }
+  std::erase_if(sources, [](const Source& source) { return source.category.empty(); });
+}
+
+void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, Prepared& outcome) {
+  const auto count = [&](std::optional<bool> split) {
+    return std::count_if(sources.begin(), sources.end(),
+                         [&](const Source& source) { return source.is_test == split; });
+  };
+  if (count(true) > 0) {
+    if (options.test_fraction)
+      outcome.warnings.emplace_back("the files have a test split, so the test fraction is ignored");
+    if (count(std::nullopt) > 0 && count(false) > 0) {
+      outcome.warnings.push_back(fmt::format(
+          "{} files lie in neither split, and are used for training", count(std::nullopt)));
+    }
+    for (Source& source : sources) source.is_test = source.is_test.value_or(false);
+    return;
+  }
+  const double fraction = options.test_fraction.value_or(0.2);
+  std::map<std::string, std::vector<std::pair<std::size_t, Source*>>> categories;
+  for (Source& source : sources)
+    categories[source.category].emplace_back(source.random(~options.seed).below(SIZE_MAX), &source);
+  // Rounding carries over, so that small categories add up to the fraction too.
+  double owed = 0;
+  for (auto& category : categories) {
+    auto& members = category.second;
+    std::sort(members.begin(), members.end());
+    owed += fraction * static_cast<double>(members.size());
+    const long held_out = std::clamp<long>(std::lround(owed), 0, std::ssize(members) - 1);
+    owed -= static_cast<double>(held_out);
+    for (long i = 0; i < std::ssize(members); ++i) members[i].second->is_test = i < held_out;
+  }
+  if (!options.test_fraction) {
+    outcome.warnings.push_back(
+        fmt::format("there is no test split, so {} of {} are held out, by a test fraction of {}",
+                    count(true), sources.size(), fraction));
+  }
+}
+
+}  // namespace overspill::io
