@@ -65,6 +65,13 @@ std::string lower_case_name(const fs::path& path) {
   return name;
 }
 
+void start_writeback(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+  close(descriptor);
+}
+
 Staged::Staged(const fs::path& target) : target_(fs::weakly_canonical(fs::absolute(target))) {
   if (!target_.has_filename()) target_ = target_.parent_path();
   // With the host's name, since another machine that shares the disk has other process numbers.

@@ -20,6 +20,9 @@ bool naturally_before(const std::string& a, const std::string& b);
 
 std::string lower_case_name(const std::filesystem::path& path);
 
+/// Has the disk start on what has been written so far, so that a later flush waits less.
+void start_writeback(const std::filesystem::path& path);
+
 /// A file or folder that is written under another name and takes its own only when it is whole.
 /// Unless it is committed, it is removed: at once, or after a kill by the next one for that name.
 class Staged {

@@ -13,20 +13,18 @@
 namespace overspill::io {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr std::uintmax_t kLargestFile = std::uintmax_t{64} << 20U;
 
-std::string from_utf16(const std::filesystem::path& path, std::string bytes) {
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open("UTF-8", "UTF-16"),
-                                                          iconv_close);
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  iconv(converter.get(), &in, &in_left, &out, &out_left);
-  if (in_left > 0) refuse(path, "it starts as UTF-16 text, but does not go on so");
-  text.resize(text.size() - out_left);
-  return text;
+/// Null for UTF-8 and the 8-bit encodings. Without a mark, the zeros among ASCII letters tell.
+const char* wide_encoding(std::string_view text) {
+  if (text.starts_with("\xFF\xFE\0\0"sv) || text.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "UTF-16";
+  if (text.size() < 4) return nullptr;
+  if (text[0] != 0 && text[1] == 0 && text[2] != 0 && text[3] == 0) return "UTF-16LE";
+  if (text[0] == 0 && text[1] != 0 && text[2] == 0 && text[3] != 0) return "UTF-16BE";
+  return nullptr;
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -45,6 +43,26 @@ std::string_view trimmed(std::string_view text) {
 
 }  // namespace
 
+void decode_wide_text(const std::filesystem::path& path, std::string& bytes) {
+  const char* encoding = wide_encoding(bytes);
+  if (encoding == nullptr) return;
+  iconv_t opened = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<std::intptr_t>(opened) == -1) {
+    refuse(path, std::string("it is ") + encoding + "; save it as UTF-8");
+  }
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
+  std::string text(bytes.size() / 2 * 3, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  iconv(converter.get(), &in, &in_left, &out, &out_left);
+  if (in_left > 0)
+    refuse(path, std::string("it starts as ") + encoding + " text, but does not go on so");
+  text.resize(text.size() - out_left);
+  bytes = std::move(text);
+}
+
 std::string read_text(const std::filesystem::path& path) {
   require_file(path);
   if (std::filesystem::file_size(path) > kLargestFile) {
@@ -52,7 +70,7 @@ std::string read_text(const std::filesystem::path& path) {
   }
   std::ifstream file(path, std::ios::binary);
   std::string text(std::istreambuf_iterator<char>(file), {});
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(path, text);
+  decode_wide_text(path, text);
   if (text.find('\0') != std::string::npos) refuse(path, "this is binary data, not text");
   return text;
 }

@@ -53,7 +53,7 @@ class Builder {
   void name_values() {
     const scheduler::TaskGraph& graph = step_->tiled.graph;
     tensors_.assign(graph.values.size(), {});
- unread_.clear();
+    unread_.clear();
     for (std::size_t id = 0; id < graph.tasks.size(); ++id) {
       const graph::Instance& instance = step_->tiled.instances[id];
       const graph::Node& node = step_->program.nodes[instance.node];
@@ -81,9 +81,9 @@ class Builder {
           timeline_.slices[copy].ran.end > timeline_.slices[*slice.partner].ran.end)
         slice.partner = copy;
     };
-    const scheduler::Instruction& instruction = step_->plan.instructions[happening.instruction.value()];
- for (const std::uint32_t earlier : instruction.waits)
-      await(slice_of_[earlier]);
+    const scheduler::Instruction& instruction =
+        step_->plan.instructions[happening.instruction.value()];
+    for (const std::uint32_t earlier : instruction.waits) await(slice_of_[earlier]);
     for (const std::size_t offset : instruction.device_offsets) {
       const auto upload = unread_.extract(offset);
       if (upload.empty()) continue;
@@ -110,9 +110,12 @@ class Builder {
       tensor.download = own;
     } else {
       unread_[offset_of(happening)] = own;
-      if (tensor.download) timeline_.slices[*std::exchange(tensor.download, std::nullopt)].partner = own;
+      if (tensor.download)
+        timeline_.slices[*std::exchange(tensor.download, std::nullopt)].partner = own;
     }
-    return {.queue = happening.queue, .label = tensor.label.value(), .bytes = step_->tiled.graph.values[happening.subject].bytes,
+    return {.queue = happening.queue,
+            .label = tensor.label.value(),
+            .bytes = step_->tiled.graph.values[happening.subject].bytes,
             .first_sample = tensor.first_sample};
   }
 
@@ -120,10 +123,10 @@ class Builder {
   Timeline timeline_;
   std::map<std::pair<std::string, std::string>, std::size_t> labels_;
   const CompiledStep* step_ = nullptr;
-  std::vector<Tensor> tensors_;        ///< By value.
-  std::vector<std::size_t> slice_of_;  ///< By instruction.
+  std::vector<Tensor> tensors_;                ///< By value.
+  std::vector<std::size_t> slice_of_;          ///< By instruction.
   std::map<std::size_t, std::size_t> unread_;  ///< The slices of uploads, by device offset.
- scheduler::TaskId next_task_ = 0;
+  scheduler::TaskId next_task_ = 0;
 };
 
 }  // namespace

@@ -30,7 +30,8 @@ execution::Machine fitted_roofline(const CompiledStep& step, execution::Machine 
   machine.measured.clear();
   graph::TiledProgram estimated = step.tiled;
   execution::assign_costs(estimated, step.program, machine);
-  const double speed = scheduler::total_seconds(estimated.graph) / scheduler::total_seconds(step.tiled.graph);
+  const double speed =
+      scheduler::total_seconds(estimated.graph) / scheduler::total_seconds(step.tiled.graph);
   machine.flops_per_second *= speed;
   machine.bytes_per_second *= speed;
   machine.launch_seconds /= speed;

@@ -43,7 +43,8 @@ TEST_CASE("a killed prepare leaves no data set, and the next one clears its rema
   write_file(folder / "raw/a/1.xyz", "0 0 0\n1 2 3\n");
   // The size limit kills it in the middle of a shard.
   CHECK(shell(folder,
-              "(ulimit -c 0 -f 64; exec overspill prepare shapes raw --out set --points 100000)")
+              "(ulimit -c 0; ulimit -f 64; exec overspill prepare shapes raw --out set --points "
+              "100000)")
             .status > 128);
   check_mentions(shell(folder, "ls -A").out, {".set.partial"});
   CHECK(!std::filesystem::exists(folder / "set"));

@@ -72,6 +72,7 @@ TEST_CASE_FIXTURE(Source, "bad IDX files are named, and leave nothing behind") {
   check_fails({"more than the 2 items"});
   write_file(labels, "<html>Not found</html>");
   check_fails({"not an IDX file"});
+  write_file(labels, idx_file({2}, "ab"));
   const std::string packed = read_file(images);
   write_file(images, packed.substr(0, packed.size() - 3));
   check_fails({"train-images", "cut short"});

@@ -3,27 +3,36 @@
 
 #include <cstdint>
 #include <optional>
-#include <random>
 #include <span>
 #include <vector>
 
 namespace overspill::io {
 
-/// The standard fixes an engine's output but not a distribution's, so we scale the output
-/// ourselves.
+/// SplitMix64. It is the same everywhere, as the standard's distributions are not, and costs
+/// nothing to seed for each sample.
 class Random {
  public:
-  explicit Random(std::uint64_t seed) : engine_(seed) {}
+  explicit Random(std::uint64_t seed) : state_(seed) {}
 
-  std::size_t below(std::size_t limit) { return engine_() % limit; }
+  std::uint64_t bits() {
+    std::uint64_t word = state_ += 0x9e3779b97f4a7c15ULL;
+    word = (word ^ (word >> 30U)) * 0xbf58476d1ce4e5b9ULL;
+    word = (word ^ (word >> 27U)) * 0x94d049bb133111ebULL;
+    return word ^ (word >> 31U);
+  }
   /// From 0 up to 1.
-  double fraction() { return static_cast<double>(engine_() >> 11U) * 0x1p-53; }
+  double fraction() {
+    return static_cast<double>(static_cast<std::int64_t>(bits() >> 11U)) * 0x1p-53;
+  }
+  std::size_t below(std::size_t limit) {
+    return limit <= UINT32_MAX / 256 ? (bits() >> 24U) * limit >> 40U : bits() % limit;
+  }
   float between(float low, float high) {
-    return low + (high - low) * static_cast<float>(engine_() >> 40U) / (1U << 24U);
+    return low + (high - low) * static_cast<float>(bits() >> 40U) / (1U << 24U);
   }
 
  private:
-  std::mt19937_64 engine_;
+  std::uint64_t state_;
 };
 
 /// Which samples each step of a run takes.

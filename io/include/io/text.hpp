@@ -11,6 +11,9 @@ struct Line {
   std::string text;        ///< UTF-8, unless the file was in a legacy 8-bit encoding.
 };
 
+/// Converts the `bytes` of the file at `path` to UTF-8 if they are UTF-16 or UTF-32.
+void decode_wide_text(const std::filesystem::path& path, std::string& bytes);
+
 /// A file of at most 64 MiB, converted to UTF-8 if it is UTF-16. Throws std::invalid_argument.
 std::string read_text(const std::filesystem::path& path);
 

@@ -1,12 +1,11 @@
 #include "geometry.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <memory>
 
 #include "../files.hpp"
+#include "io/text.hpp"
 #include "parsers.hpp"
 
 namespace overspill::io {
@@ -45,31 +44,6 @@ const Format* format_of(const std::filesystem::path& path) {
   return found == kFormats.end() ? nullptr : found;
 }
 
-/// Null for UTF-8 and the 8-bit encodings. Without a mark, the zeros among ASCII letters tell.
-const char* wide_encoding(std::string_view text) {
-  if (text.starts_with("\xFF\xFE\0\0"sv) || text.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "UTF-16";
-  if (text.size() < 4) return nullptr;
-  if (text[0] != 0 && text[1] == 0 && text[2] != 0 && text[3] == 0) return "UTF-16LE";
-  if (text[0] == 0 && text[1] != 0 && text[2] == 0 && text[3] != 0) return "UTF-16BE";
-  return nullptr;
-}
-
-std::string to_utf8(std::string& bytes, const char* encoding) {
-  iconv_t opened = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(opened) == -1) fail("it is {}; save it as UTF-8", encoding);
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-  std::string text(bytes.size() / 2 * 3, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  iconv(converter.get(), &in, &in_left, &out, &out_left);
-  if (in_left > 0) fail("it starts as {} text, but does not go on so", encoding);
-  text.resize(text.size() - out_left);
-  return text;
-}
-
 /// Replaces what editors and joined files leave behind, without moving the rest.
 void replace_invisible_marks(std::string& text) {
   constexpr std::array kReplacements{std::pair{"\xEF\xBB\xBF"sv, "   "sv},   // Byte-order mark.
@@ -101,7 +75,7 @@ std::string load(const std::filesystem::path& path, Content content) {
   if (bytes.starts_with("\x1F\x8B") || bytes.starts_with("PK\x03\x04")) {
     fail("it is compressed with gzip or zip; unpack it first");
   }
-  if (const char* encoding = wide_encoding(bytes)) bytes = to_utf8(bytes, encoding);
+  decode_wide_text(path, bytes);
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.replace(0, 3, "   ");
   if (content == Content::text) replace_invisible_marks(bytes);
   return bytes;

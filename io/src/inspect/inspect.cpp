@@ -172,7 +172,7 @@ Finding inspect_raw_folder(const fs::path& folder) {
   std::map<std::string, int> splits;
   std::map<std::string, int> categories;
   for (const Source& source : sources) {
-    ++types[lower_case_name(source.path.extension())];
+    ++types[lower_case_name(fs::path(source.path).extension())];
     ++splits[!source.is_test ? "neither" : *source.is_test ? "test" : "train"];
     if (!source.category.empty()) ++categories[source.category];
   }

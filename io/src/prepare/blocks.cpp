@@ -10,7 +10,10 @@
 namespace overspill::io {
 
 Blocks::Blocks(Geometry scan, double size, std::optional<double> stride)
-    : scan_(std::move(scan)), size_(size), stride_(stride) {
+    : scan_(std::move(scan)),
+      size_(size),
+      stride_(stride),
+      inverse_step_(1 / stride.value_or(size)) {
   constexpr double kMostBlocks = 50e6;
   constexpr double kFar = std::numeric_limits<double>::infinity();
   Point greatest{-kFar, -kFar, -kFar};
@@ -45,7 +48,9 @@ void Blocks::visit_blocks(const Point& point, const Visit& visit) const {
   for (std::size_t axis = 0; axis < 2; ++axis) {
     const double place = point[axis] - origin_[axis];
     const auto start = [&](std::int64_t block) { return static_cast<double>(block) * step; };
-    last[axis] = std::min(static_cast<std::int64_t>(place / step), counts_[axis] - 1);
+    last[axis] = std::min(static_cast<std::int64_t>(place * inverse_step_), counts_[axis] - 1);
+    if (last[axis] + 1 < counts_[axis] && start(last[axis] + 1) <= place) ++last[axis];
+    if (start(last[axis]) > place) --last[axis];
     first[axis] = last[axis] + (stride_ ? 1 : 0);
     while (stride_ && first[axis] > 0 && place <= start(first[axis] - 1) + size_) --first[axis];
   }
@@ -85,24 +90,27 @@ std::vector<std::vector<std::uint32_t>> Blocks::sample(std::size_t count, Random
 }
 
 std::vector<float> Blocks::channels(const std::vector<std::uint32_t>& points) const {
-  Point least = scan_.points[points[0]];
-  for (const std::uint32_t index : points) {
-    for (std::size_t axis = 0; axis < 2; ++axis)
-      least[axis] = std::min(least[axis], scan_.points[index][axis]);
-  }
-  const Point centre{least[0] + size_ / 2, least[1] + size_ / 2, origin_[2]};
+  // The gathering has a loop of its own, so that many cache misses are in flight at once.
+  std::vector<Point> places(points.size());
+  std::vector<std::array<std::uint8_t, 3>> colours(points.size());
+  for (std::size_t i = 0; i < points.size(); ++i) places[i] = scan_.points[points[i]];
+  for (std::size_t i = 0; i < points.size() && !scan_.colours.empty(); ++i)
+    colours[i] = scan_.colours[points[i]];
+  Point centre{places[0][0], places[0][1], origin_[2]};
+  Point inverse{};
+  for (std::size_t axis = 0; axis < 3; ++axis)
+    inverse[axis] = extent_[axis] > 0 ? 1 / extent_[axis] : 0;
+  for (const Point& place : places)
+    centre = {std::min(centre[0], place[0]), std::min(centre[1], place[1]), centre[2]};
+  centre = {centre[0] + size_ / 2, centre[1] + size_ / 2, centre[2]};
   std::vector<float> values(points.size() * kBlockChannels);
-  float* out = values.data();
-  for (const std::uint32_t index : points) {
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    float* out = &values[i * kBlockChannels];
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      const double value = scan_.points[index][axis];
-      out[axis] = static_cast<float>(value - centre[axis]);
-      if (!scan_.colours.empty())
-        out[3 + axis] = static_cast<float>(scan_.colours[index][axis]) / 255;
-      if (extent_[axis] > 0)
-        out[6 + axis] = static_cast<float>((value - origin_[axis]) / extent_[axis]);
+      out[axis] = static_cast<float>(places[i][axis] - centre[axis]);
+      out[3 + axis] = static_cast<float>(colours[i][axis] * (1 / 255.0));
+      out[6 + axis] = static_cast<float>((places[i][axis] - origin_[axis]) * inverse[axis]);
     }
-    out += kBlockChannels;
   }
   return values;
 }

@@ -32,6 +32,7 @@ class Blocks {
   Geometry scan_;
   double size_;
   std::optional<double> stride_;
+  double inverse_step_;
   Point origin_{};
   Point extent_{};
   std::array<std::int64_t, 2> counts_{};  ///< Of blocks along x and y.

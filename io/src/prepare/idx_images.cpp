@@ -23,9 +23,9 @@ bool contains(const std::string& text, const char* word) {
 }
 
 /// By whether they are for testing.
-std::map<bool, IdxPair> pair_files(const fs::path& source, const std::vector<fs::path>& files) {
+std::map<bool, IdxPair> pair_files(const fs::path& source, const std::vector<std::string>& files) {
   std::map<bool, IdxPair> splits;
-  for (const fs::path& file : files) {
+  for (const fs::path file : files) {
     const std::string name = lower_case_name(file);
     IdxPair& pair =
         splits[contains(name, "t10k") || contains(name, "test") || contains(name, "val")];
@@ -100,7 +100,7 @@ bool is_idx_file(const fs::path& path) {
          contains(name, "images") != contains(name, "labels") && !is_image_file(path);
 }
 
-Prepared prepare_idx_images(const PrepareOptions& options, const std::vector<fs::path>& files) {
+Prepared prepare_idx_images(const PrepareOptions& options, const std::vector<std::string>& files) {
   const std::map<bool, IdxPair> splits = pair_files(options.source, files);
   const fs::path& first = splits.at(false).images;
   const Shape stored = image_shape(IdxReader(first), first);

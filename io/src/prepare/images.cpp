@@ -24,7 +24,7 @@ bool may_be_image(const fs::path& path) {
 }
 
 /// Small images, such as CIFAR's, are not worth enlarging.
-std::int64_t choose_size(const std::vector<fs::path>& files, Prepared& outcome) {
+std::int64_t choose_size(const std::vector<std::string>& files, Prepared& outcome) {
   constexpr std::size_t kProbes = 16;
   std::int64_t size = 0;
   for (std::size_t i = 0; i < files.size(); i += files.size() / kProbes + 1) {
@@ -52,8 +52,8 @@ std::vector<std::uint8_t> read_clip(const Source& clip, std::int64_t segments, s
 }  // namespace
 
 Prepared prepare_images(const PrepareOptions& options) {
-  const std::vector<fs::path> files = find_raw_files(options.source, may_be_image);
-  const std::vector<fs::path> idx_files = find_raw_files(options.source, is_idx_file);
+  const std::vector<std::string> files = find_raw_files(options.source, may_be_image);
+  const std::vector<std::string> idx_files = find_raw_files(options.source, is_idx_file);
   if (!options.segments && !idx_files.empty() && files.size() < idx_files.size())
     return prepare_idx_images(options, idx_files);
   if (files.empty()) {

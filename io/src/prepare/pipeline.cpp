@@ -54,7 +54,8 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
     if (reading->write) reading->write();
     report_progress(options, ++done, std::ssize(sources));
   };
-  tbb::task_arena arena(options.threads.value_or(tbb::task_arena::automatic));
+  const int cores = tbb::this_task_arena::max_concurrency();
+  tbb::task_arena arena(std::min(options.threads.value_or(cores), cores));
   arena.execute([&] {
     tbb::parallel_pipeline(
         arena.max_concurrency() + 1,

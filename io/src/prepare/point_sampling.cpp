@@ -26,20 +26,30 @@ SampledPoints sample_surface(const Geometry& mesh, std::size_t count, Random& ra
     ends.push_back(total);
   }
   if (!(total > 0) || !std::isfinite(total)) throw std::invalid_argument("its faces have no area");
-  SampledPoints sampled;
+  // All binary searches advance together, without a branch to mispredict.
+  std::vector<double> places(count);
+  const double last = std::nextafter(total, 0);
+  for (double& place : places) place = std::min(random.fraction() * total, last);
+  std::vector<std::uint32_t> found(count);
+  for (auto left = static_cast<std::uint32_t>(ends.size()); left > 1; left -= left / 2) {
+    for (std::size_t i = 0; i < count; ++i)
+      found[i] += left / 2 * static_cast<std::uint32_t>(ends[found[i] + left / 2 - 1] <= places[i]);
+  }
+  SampledPoints sampled{std::vector<Point>(count), std::vector<std::uint32_t>(count)};
   for (std::size_t i = 0; i < count; ++i) {
-    const double place = std::min(random.fraction() * total, std::nextafter(total, 0));
-    const auto& corners =
-        mesh.triangles[std::upper_bound(ends.begin(), ends.end(), place) - ends.begin()];
-    const double root = std::sqrt(random.fraction());
-    const double along = random.fraction();
-    const Point weights{1 - root, root * (1 - along), root * along};
-    Point& point = sampled.points.emplace_back();
+    const auto& corners = mesh.triangles[found[i]];
+    // Two cuts split 1 into three weights.
+    const std::array cuts{random.fraction(), random.fraction()};
+    const double low = std::min(cuts[0], cuts[1]);
+    const double middle = std::abs(cuts[0] - cuts[1]);
+    const double high = 1 - low - middle;
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      for (std::size_t c = 0; c < 3; ++c) point[axis] += weights[c] * mesh.points[corners[c]][axis];
+      sampled.points[i][axis] = low * mesh.points[corners[0]][axis] +
+                                middle * mesh.points[corners[1]][axis] +
+                                high * mesh.points[corners[2]][axis];
     }
-    sampled.sources.push_back(
-        corners[std::max_element(weights.begin(), weights.end()) - weights.begin()]);
+    const auto not_first = static_cast<std::size_t>(low < std::max(middle, high));
+    sampled.sources[i] = corners[not_first << static_cast<unsigned>(middle < high)];
   }
   return sampled;
 }
@@ -68,10 +78,6 @@ void keep_farthest(const Geometry& cloud, std::vector<std::uint32_t>& candidates
 }
 
 }  // namespace
-
-bool is_finite(const Point& point) {
-  return std::isfinite(point[0]) && std::isfinite(point[1]) && std::isfinite(point[2]);
-}
 
 void draw(std::vector<std::uint32_t>& candidates, std::size_t count, Random& random) {
   const std::size_t distinct = candidates.size();

@@ -2,6 +2,8 @@
 // none.
 #pragma once
 
+#include <cmath>
+
 #include "geometry/geometry.hpp"
 #include "io/sampling.hpp"
 
@@ -14,7 +16,9 @@ struct SampledPoints {
   std::vector<std::uint32_t> sources;  ///< The stored point that each is, or lies nearest to.
 };
 
-bool is_finite(const Point& point);
+inline bool is_finite(const Point& point) {
+  return std::isfinite(point[0]) && std::isfinite(point[1]) && std::isfinite(point[2]);
+}
 
 /// Leaves `count` of the candidates, in random order. If there are fewer, all come first and then
 /// repeats.

@@ -36,14 +36,14 @@ std::string room_name(const Source& source) {
   const std::optional<std::int64_t> area = area_of(source.path);
   if (!area) return source.name;
   const std::string prefix = fmt::format("Area_{}_", *area);
-  const std::string own =
-      source.files.front() == source.path ? source.path.stem() : fs::path(source.name).filename();
+  const std::string own = source.files.front() == source.path ? fs::path(source.path).stem()
+                                                              : fs::path(source.name).filename();
   return own.starts_with(prefix) ? own : prefix + own;
 }
 
 /// S3DIS keeps a whole copy of each room beside its annotations, and a file of angles in each area.
 std::vector<Source> find_scans(const fs::path& root) {
-  std::vector<fs::path> files = find_raw_files(root, is_geometry_file);
+  std::vector<std::string> files = find_raw_files(root, is_geometry_file);
   if (std::any_of(files.begin(), files.end(), is_annotation))
     std::erase_if(files, [](const fs::path& file) { return !is_annotation(file); });
   if (files.empty())
@@ -77,27 +77,30 @@ void split_by_area(std::vector<Source>& scans, const PrepareOptions& options) {
 /// A room's objects, end to end. Each point's label is its object's place in `classes`.
 Geometry read_room(const Source& room, const PrepareOptions& options,
                    std::vector<std::string>& classes, Reading& reading) {
+  constexpr std::uintmax_t kLeastLineBytes =
+      24;  // In practice. What is reserved and not used costs nothing.
+  std::uintmax_t expected = 0;
+  for (const std::string& file : room.files) {
+    std::error_code unreadable;
+    const std::uintmax_t bytes = fs::file_size(file, unreadable);
+    expected += unreadable ? 0 : bytes / kLeastLineBytes;
+  }
   Geometry whole;
-  std::vector<Geometry> objects;
-  std::size_t total = 0;
-  for (const fs::path& file : room.files) {
+  whole.points.reserve(expected);
+  whole.colours.reserve(expected);
+  whole.labels.reserve(expected);
+  for (const std::string& file : room.files) {
     reading.attempt(file, [&] {
-      total += objects.emplace_back(read_points(file, options, false, reading)).points.size();
-      const std::string stem = lower_case_name(file.stem());
+      const Geometry object = read_points(file, options, false, reading);
+      whole.points.insert(whole.points.end(), object.points.begin(), object.points.end());
+      whole.colours.insert(whole.colours.end(), object.colours.begin(), object.colours.end());
+      whole.colours.resize(whole.points.size());
+      whole.labels.resize(whole.points.size(), std::ssize(classes));
+      const std::string stem = lower_case_name(fs::path(file).stem());
       const std::size_t number = stem.find_last_not_of("0123456789");
       classes.push_back(number != std::string::npos && stem[number] == '_' ? stem.substr(0, number)
                                                                            : stem);
     });
-  }
-  whole.points.reserve(total);
-  whole.colours.reserve(total);
-  whole.labels.reserve(total);
-  for (std::size_t i = 0; i < objects.size(); ++i) {
-    const Geometry object = std::move(objects[i]);
-    whole.points.insert(whole.points.end(), object.points.begin(), object.points.end());
-    whole.colours.insert(whole.colours.end(), object.colours.begin(), object.colours.end());
-    whole.colours.resize(whole.points.size());
-    whole.labels.resize(whole.points.size(), static_cast<std::int64_t>(i));
   }
   return whole;
 }

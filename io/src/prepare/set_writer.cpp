@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kShardBytes = std::size_t{128} << 20U;
+constexpr std::size_t kWritebackBytes = std::size_t{8} << 20U;
 
 /// HDF5's type, and its size.
 std::pair<hid_t, std::size_t> describe(Row::Type type) {
@@ -88,6 +89,7 @@ void SetWriter::add(bool is_test, const std::string& source, const std::vector<R
     for (const Row& row : rows)
       part.shard->add_data_set(row.name, describe(row.type).first, row.shape);
   }
+  const std::size_t before = part.shard_bytes;
   for (const Row& row : rows) {
     const auto [type, size] = describe(row.type);
     part.shard->append(row.name, type, 1, row.values);
@@ -97,6 +99,8 @@ void SetWriter::add(bool is_test, const std::string& source, const std::vector<R
   require_written(part.codes.write(reinterpret_cast<const char*>(codes.data()),
                                    std::ssize(codes) * sizeof codes[0]));
   require_written(part.sources << as_entry(source) << '\n');
+  if (part.shard_bytes / kWritebackBytes != before / kWritebackBytes)
+    start_writeback(staged_.path() / part.shards.back());
   if (part.shard_bytes >= kShardBytes) close_shard(part);
 }
 

@@ -38,9 +38,12 @@ UnitCloud to_unit_sphere(const std::vector<Point>& points) {
   if (cloud.scale == 0) throw std::invalid_argument("its points all lie in one place");
   if (!std::isfinite(cloud.scale) || !is_finite(cloud.origin))
     throw std::invalid_argument("its coordinates are too large to square");
-  for (const Point& point : points) {
+  cloud.values.resize(3 * points.size());
+  const double inverse = 1 / cloud.scale;
+  for (std::size_t i = 0; i < points.size(); ++i) {
     for (std::size_t axis = 0; axis < 3; ++axis)
-      cloud.values.push_back(static_cast<float>((point[axis] - cloud.origin[axis]) / cloud.scale));
+      cloud.values[3 * i + axis] =
+          static_cast<float>((points[i][axis] - cloud.origin[axis]) * inverse);
   }
   return cloud;
 }
@@ -48,7 +51,7 @@ UnitCloud to_unit_sphere(const std::vector<Point>& points) {
 /// ShapeNet names its splits in train_test_split/*.json, and not by folders.
 void apply_split_lists(const fs::path& root, std::vector<Source>& sources) {
   std::set<std::string> tested;
-  for (const fs::path& list : find_raw_files(root, [](const fs::path& path) {
+  for (const std::string& list : find_raw_files(root, [](const fs::path& path) {
          const std::string name = lower_case_name(path);
          return name == "shuffled_test_file_list.json" || name == "shuffled_val_file_list.json";
        })) {
@@ -64,7 +67,7 @@ void apply_split_lists(const fs::path& root, std::vector<Source>& sources) {
   }
   for (Source& source : sources) {
     if (!tested.empty() && !source.is_test)
-      source.is_test = tested.contains(source.category / source.path.stem());
+      source.is_test = tested.contains(source.category / fs::path(source.path).stem());
   }
 }
 
@@ -81,14 +84,16 @@ std::string part_group(const Source& source, const PrepareOptions& options) {
 
 Prepared prepare_shapes(const PrepareOptions& options) {
   const std::int64_t count = options.points.value_or(2048);
-  std::vector<Source> sources =
-      group_sources(options.source, find_raw_files(options.source, is_geometry_file));
+  bool has_label_files = false;
+  std::vector<Source> sources = group_sources(
+      options.source, find_raw_files(options.source, [&](const fs::path& file) {
+        has_label_files = has_label_files || lower_case_name(file).ends_with(".seg") ||
+                          file.native().ends_with(".labels");
+        return is_geometry_file(file);
+      }));
   if (sources.empty()) refuse(options.source, std::string("expected folders of ") + kGeometryFiles);
   const bool has_categories = !categories_of(sources).empty();
-  const bool by_point = options.label_column || !has_categories ||
-                        std::any_of(sources.begin(), sources.end(), [](const Source& source) {
-                          return find_label_file(source.path).has_value();
-                        });
+  const bool by_point = options.label_column || !has_categories || has_label_files;
   Prepared outcome;
   ClassTable table(options.classes_file);
   if (!by_point) {
@@ -96,7 +101,7 @@ Prepared prepare_shapes(const PrepareOptions& options) {
     table.declare(categories_of(sources));
   }
   std::erase_if(sources, [](const Source& source) {
-    return source.path.filename() == "synsetoffset2category.txt";
+    return source.path.ends_with("synsetoffset2category.txt");
   });
   apply_split_lists(options.source, sources);
   settle_splits(sources, options, outcome);

@@ -16,8 +16,8 @@ namespace fs = std::filesystem;
 
 bool is_litter(const fs::path& path) {
   const std::string name = lower_case_name(path);
-  const std::set<std::string> documents{"readme",  "license",   "licence",
-                                        "copying", "changelog", "citation"};
+  static const std::set<std::string> documents{"readme",  "license",   "licence",
+                                               "copying", "changelog", "citation"};
   const bool is_text = name.ends_with(".txt") || name.ends_with(".md");
   return name.starts_with('.') || name == "__macosx" || name == "__pycache__" || name == "@eadir" ||
          name == "$recycle.bin" ||
@@ -69,13 +69,13 @@ Random Source::random(std::uint64_t seed) const {
   return Random(seed);
 }
 
-std::vector<fs::path> find_raw_files(const fs::path& root, const FileTest& wanted) {
+std::vector<std::string> find_raw_files(const fs::path& root, const FileTest& wanted) {
   std::error_code failure;
   if (!fs::is_directory(root, failure)) {
     require_file(root);
-    return wanted(root) ? std::vector{root} : std::vector<fs::path>{};
+    return wanted(root) ? std::vector{root.string()} : std::vector<std::string>{};
   }
-  std::vector<fs::path> files;
+  std::vector<std::string> files;  // A path takes several times the memory, for its parts.
   // Each folder comes with the real paths of those above it, so that a link cannot lead in a
   // circle.
   std::vector<std::pair<fs::path, std::set<fs::path>>> pending{{root, {}}};
@@ -94,18 +94,17 @@ std::vector<fs::path> find_raw_files(const fs::path& root, const FileTest& wante
     }
     if (failure) refuse(folder, failure.message());
   }
-  std::sort(files.begin(), files.end(), [](const fs::path& a, const fs::path& b) {
-    return naturally_before(a.native(), b.native());
-  });
+  std::sort(files.begin(), files.end(), naturally_before);
   return files;
 }
 
-std::vector<Source> group_sources(const fs::path& root, const std::vector<fs::path>& files,
+std::vector<Source> group_sources(const fs::path& root, const std::vector<std::string>& files,
                                   const std::function<fs::path(const fs::path&)>& owner) {
   std::vector<Source> sources;
+  if (!owner) sources.reserve(files.size());
   std::map<std::string, std::size_t> places;
-  for (const fs::path& file : files) {
-    const fs::path path = owner ? owner(file) : file;
+  for (const std::string& file : files) {
+    const fs::path path = owner ? owner(file) : fs::path(file);
     const std::size_t place =
         owner ? places.try_emplace(path, sources.size()).first->second : sources.size();
     if (place == sources.size()) {
@@ -162,7 +161,7 @@ void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, 
   const double fraction = options.test_fraction.value_or(0.2);
   std::map<std::string, std::vector<std::pair<std::size_t, Source*>>> categories;
   for (Source& source : sources)
-    categories[source.category].emplace_back(source.random(~options.seed).below(SIZE_MAX), &source);
+    categories[source.category].emplace_back(source.random(~options.seed).bits(), &source);
   // Rounding carries over, so that small categories add up to the fraction too.
   double owed = 0;
   for (auto& category : categories) {

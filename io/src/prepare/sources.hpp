@@ -10,9 +10,9 @@ namespace overspill::io {
 
 /// What becomes one sample, or one scan's blocks.
 struct Source {
-  std::filesystem::path path;  ///< A file, or the folder of a clip or a room.
-  std::string name;            ///< The same, from the source folder.
-  std::vector<std::filesystem::path> files;
+  std::string path;  ///< A file, or the folder of a clip or a room.
+  std::string name;  ///< The same, from the source folder.
+  std::vector<std::string> files;
   std::string category;  ///< Its class folder, if it has one.
   std::optional<bool> is_test;
 
@@ -23,12 +23,11 @@ struct Source {
 using FileTest = std::function<bool(const std::filesystem::path&)>;
 
 /// In natural order, without hidden files, READMEs, or what operating systems leave behind.
-std::vector<std::filesystem::path> find_raw_files(const std::filesystem::path& root,
-                                                  const FileTest& wanted);
+std::vector<std::string> find_raw_files(const std::filesystem::path& root, const FileTest& wanted);
 
 /// One source for each value that `owner` takes on the files: the file, or a folder above it.
 std::vector<Source> group_sources(
-    const std::filesystem::path& root, const std::vector<std::filesystem::path>& files,
+    const std::filesystem::path& root, const std::vector<std::string>& files,
     const std::function<std::filesystem::path(const std::filesystem::path&)>& owner = {});
 
 /// The distinct categories, in natural order.
