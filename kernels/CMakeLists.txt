@@ -1,3 +1,6 @@
+# Highway includes its user again for each instruction set, and the CUDA sources are large enough alone.
+set(CMAKE_UNITY_BUILD OFF)
+
 # What the kernels take, and the maths that both back ends share.
 add_library(overspill_kernels INTERFACE)
 target_include_directories(overspill_kernels INTERFACE include)

@@ -51,8 +51,9 @@ add_library(overspill_runtime STATIC
   training/step_plans.cpp
   training/trainer.cpp)
 add_library(Overspill::overspill ALIAS overspill_runtime)
-set_source_files_properties(training/measured_costs.cpp PROPERTIES
-  COMPILE_DEFINITIONS OVERSPILL_VERSION="${PROJECT_VERSION}")
+# The stand-in for CUDA replaces this object when it links.
+set_source_files_properties(devices/cuda_module.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_definitions(overspill_runtime PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
 target_compile_features(overspill_runtime PUBLIC cxx_std_20)
 target_include_directories(overspill_runtime PUBLIC include PRIVATE .)
 target_link_libraries(overspill_runtime PRIVATE

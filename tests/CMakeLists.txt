@@ -37,6 +37,13 @@ add_library(overspill_test_cases OBJECT
   support/main.cpp
   support/models.cpp
   ${PROJECT_SOURCE_DIR}/cli/units.cpp)
+# Each folder's tests use other namespaces, so a unity build joins them by folder.
+set_target_properties(overspill_test_cases PROPERTIES UNITY_BUILD_MODE GROUP)
+set(folders scheduler kernels io runtime cli)
+foreach(folder ${folders})
+  file(GLOB sources ${folder}/*.cpp)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 # Tests reach private headers too.
 target_include_directories(overspill_test_cases PUBLIC . ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_definitions(overspill_test_cases PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
@@ -53,7 +60,13 @@ add_dependencies(overspill-tests overspill)
 add_executable(overspill-odd-names reports/odd_names.cpp)
 target_link_libraries(overspill-odd-names PRIVATE Overspill::overspill)
 
-foreach(folder scheduler kernels io runtime cli)
+# scripts/fuzz builds and runs this. It is here to be compiled and linted with the rest.
+add_library(overspill_fuzz_targets OBJECT fuzz/readers.cpp)
+target_include_directories(overspill_fuzz_targets PRIVATE . ${PROJECT_SOURCE_DIR})
+target_compile_options(overspill_fuzz_targets PRIVATE -O0)
+target_link_libraries(overspill_fuzz_targets PRIVATE overspill_io fmt::fmt)
+
+foreach(folder ${folders})
   add_test(NAME ${folder} COMMAND overspill-tests "--source-file=*tests/${folder}/*")
   set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()

@@ -19,6 +19,7 @@ add_library(overspill_sim OBJECT
   fibres.cpp
   memory.cpp
   streams.cpp)
+set_target_properties(overspill_sim PROPERTIES UNITY_BUILD OFF)  # Each library has its own `call`.
 target_include_directories(overspill_sim PRIVATE .. ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(overspill_sim PUBLIC overspill_cuda_headers cuDNN::cuDNN)
 set(stand_in overspill_sim overspill_sim_kernels overspill_cuda_host overspill_cuda_device)
@@ -29,7 +30,8 @@ target_link_libraries(overspill-cuda-sim PRIVATE overspill_commands ${stand_in})
 # nvcc's own list of our kernels, to hold the tests to.
 get_target_property(kernel_sources overspill_cuda_kernels SOURCES)
 add_library(overspill_sim_ptx OBJECT ${kernel_sources})
-set_target_properties(overspill_sim_ptx PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 75-virtual)
+set_target_properties(overspill_sim_ptx PROPERTIES
+  UNITY_BUILD OFF CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 75-virtual)
 target_link_libraries(overspill_sim_ptx PRIVATE overspill_kernels)
 set(ptx_list ${CMAKE_CURRENT_BINARY_DIR}/ptx_files.txt)
 file(GENERATE OUTPUT ${ptx_list} CONTENT "$<JOIN:$<TARGET_OBJECTS:overspill_sim_ptx>,\n>\n")

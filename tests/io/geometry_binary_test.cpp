@@ -1,28 +1,10 @@
+#include "geometry_checks.hpp"
 #include "geometry_files.hpp"
-#include "io/src/geometry/geometry.hpp"
-#include "support/checks.hpp"
-#include "support/files.hpp"
 
 using namespace overspill::io;
 using namespace overspill::test;
 
 namespace {
-
-using Points = std::vector<std::array<double, 3>>;
-using Colours = std::vector<std::array<std::uint8_t, 3>>;
-using Labels = std::vector<std::int64_t>;
-using Triangles = std::vector<std::array<std::uint32_t, 3>>;
-
-Geometry read_as(const std::string& name, const std::string& bytes,
-                 const GeometryOptions& options = {}) {
-  const Scratch scratch;
-  write_file(scratch / name, bytes);
-  return read_geometry(scratch / name, options);
-}
-
-void check_fails(const std::string& name, const std::string& bytes, const std::string& cause) {
-  check_refused([&] { read_as(name, bytes); }, {name + ": ", cause});
-}
 
 std::string ply_cloud(const std::string& format, const std::string& count,
                       const std::string& rest) {

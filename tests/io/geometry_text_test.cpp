@@ -1,31 +1,12 @@
 #include <fmt/format.h>
 
-#include "io/src/geometry/geometry.hpp"
-#include "support/checks.hpp"
-#include "support/files.hpp"
+#include "geometry_checks.hpp"
 
 using namespace overspill::io;
 using namespace overspill::test;
 using namespace std::string_literals;
 
 namespace {
-
-using Points = std::vector<std::array<double, 3>>;
-using Colours = std::vector<std::array<std::uint8_t, 3>>;
-using Labels = std::vector<std::int64_t>;
-using Triangles = std::vector<std::array<std::uint32_t, 3>>;
-
-Geometry read_as(const std::string& name, const std::string& text,
-                 const GeometryOptions& options = {}) {
-  const Scratch scratch;
-  write_file(scratch / name, text);
-  return read_geometry(scratch / name, options);
-}
-
-void check_fails(const std::string& name, const std::string& text, const std::string& cause,
-                 const GeometryOptions& options = {}) {
-  check_refused([&] { read_as(name, text, options); }, {name + ": ", cause});
-}
 
 Labels labels_in(const std::string& text) {
   const Scratch scratch;

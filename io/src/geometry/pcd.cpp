@@ -12,7 +12,7 @@ namespace {
 /// LZF's longest copy makes 264 bytes from 3.
 constexpr std::uint64_t kMostExpansion = 88;
 
-struct Header {
+struct PcdHeader {
   std::vector<Field> fields;          ///< With the offsets and strides of whole records.
   std::vector<std::uint64_t> counts;  ///< Of each field's values. Only its first is used.
   std::size_t record_bytes = 0;
@@ -38,7 +38,7 @@ std::vector<std::uint64_t> read_counts(TextCursor& cursor) {
   return counts;
 }
 
-void lay_out_fields(Header& header, const std::vector<std::string_view>& names,
+void lay_out_fields(PcdHeader& header, const std::vector<std::string_view>& names,
                     std::vector<std::string_view> types, std::vector<std::uint64_t> sizes) {
   // Early versions leave these out.
   if (types.empty()) types.assign(names.size(), "F");
@@ -68,8 +68,8 @@ void lay_out_fields(Header& header, const std::vector<std::string_view>& names,
 }
 
 /// Leaves the cursor at the first byte of the data.
-Header read_header(TextCursor& cursor) {
-  Header header;
+PcdHeader read_pcd_header(TextCursor& cursor) {
+  PcdHeader header;
   std::vector<std::string_view> names;
   std::vector<std::string_view> types;
   std::vector<std::uint64_t> sizes;
@@ -95,7 +95,7 @@ Header read_header(TextCursor& cursor) {
 }
 
 /// Gives the bytes of a packed colour three fields of their own, after the stored ones.
-void unpack_colour(Header& header, Roles& roles) {
+void unpack_colour(PcdHeader& header, Roles& roles) {
   if (header.packed_colour == kAbsent) return;
   const Field packed = header.fields[header.packed_colour];
   for (std::size_t channel = 0; channel < 3; ++channel) {
@@ -113,7 +113,7 @@ std::uint32_t colour_bits(std::string_view word, double value) {
   return std::bit_cast<std::uint32_t>(static_cast<float>(value));
 }
 
-bool read_text_point(TextCursor& cursor, const Header& header, std::vector<double>& values) {
+bool read_text_point(TextCursor& cursor, const PcdHeader& header, std::vector<double>& values) {
   for (std::size_t i = 0; i < header.counts.size(); ++i) {
     const bool is_colour = static_cast<int>(i) == header.packed_colour;
     const std::string_view word = is_colour ? TextCursor(cursor).word() : "";
@@ -132,7 +132,7 @@ bool read_text_point(TextCursor& cursor, const Header& header, std::vector<doubl
   return cursor.line_is_done();
 }
 
-void read_text(TextCursor cursor, const Header& header, const Roles& roles, Geometry& cloud) {
+void read_text(TextCursor cursor, const PcdHeader& header, const Roles& roles, Geometry& cloud) {
   check_claim(header.points, "points", sizeof "0" * header.record_values, cursor.rest().size() + 1);
   CloudBuilder builder(roles, header.points);
   DroppedLines dropped;
@@ -152,7 +152,7 @@ void read_text(TextCursor cursor, const Header& header, const Roles& roles, Geom
   if (cursor.find_content()) cloud.warnings.emplace_back("it has more data than its header counts");
 }
 
-std::string decompressed(std::string_view data, const Header& header) {
+std::string decompressed(std::string_view data, const PcdHeader& header) {
   if (data.size() < 8) fail("it is cut short: it has no compressed data");
   const auto stored = load_as<std::uint32_t>(data.data());
   const auto expanded = load_as<std::uint32_t>(data.data() + 4);
@@ -173,7 +173,7 @@ std::string decompressed(std::string_view data, const Header& header) {
 }
 
 /// Compressed data has all of one field's values, and then the next's.
-void lay_out_by_column(Header& header) {
+void lay_out_by_column(PcdHeader& header) {
   for (std::size_t i = 0; i < header.fields.size(); ++i) {
     header.fields[i].offset *= header.points;
     header.fields[i].stride = header.fields[i].type.bytes * header.counts[i];
@@ -184,7 +184,7 @@ void lay_out_by_column(Header& header) {
 
 Geometry parse_pcd(const std::string& bytes, const GeometryOptions& options) {
   TextCursor cursor(bytes);
-  Header header = read_header(cursor);
+  PcdHeader header = read_pcd_header(cursor);
   Roles roles = roles_of(header.fields, options);
   const bool is_compressed = header.encoding == "binary_compressed";
   if (is_compressed) lay_out_by_column(header);

@@ -16,7 +16,7 @@ struct Element {
   std::vector<Property> properties;
 };
 
-struct Header {
+struct PlyHeader {
   bool is_text = false;
   bool big_endian = false;
   std::vector<Element> elements;
@@ -28,7 +28,7 @@ struct Header {
   }
 };
 
-Scalar scalar_named(std::string_view name, const Header& header, const TextCursor& cursor) {
+Scalar scalar_named(std::string_view name, const PlyHeader& header, const TextCursor& cursor) {
   struct Named {
     std::string_view old_name;
     std::string_view name;
@@ -48,7 +48,7 @@ Scalar scalar_named(std::string_view name, const Header& header, const TextCurso
   fail("line {}: {} is not a PLY type", cursor.line_number(), excerpt(name));
 }
 
-Property read_property(TextCursor& cursor, const Header& header) {
+Property read_property(TextCursor& cursor, const PlyHeader& header) {
   Property property;
   std::string_view type = cursor.word();
   if (type == "list") {
@@ -61,12 +61,12 @@ Property read_property(TextCursor& cursor, const Header& header) {
 }
 
 /// Leaves the cursor at the first byte of the data.
-Header read_header(TextCursor& cursor) {
+PlyHeader read_ply_header(TextCursor& cursor) {
   cursor.find_content();
   if (const std::string_view magic = cursor.word(); magic != "ply" && magic != "PLY") {
     fail("this is not a PLY file: it does not start with 'ply'");
   }
-  Header header;
+  PlyHeader header;
   bool has_format = false;
   for (cursor.next_line(); cursor.find_content(); cursor.next_line()) {
     const std::string_view keyword = cursor.word();
@@ -144,7 +144,7 @@ class BinaryValues {
 template <class Values>
 class BodyReader {
  public:
-  BodyReader(const Header& header, Values values)
+  BodyReader(const PlyHeader& header, Values values)
       : header_(header),
         values_(values),
         vertices_(header.find("vertex")),
@@ -268,7 +268,7 @@ class BodyReader {
     return values_.record_is_done();
   }
 
-  const Header& header_;
+  const PlyHeader& header_;
   Values values_;
   const Element* vertices_;
   const Element* faces_;
@@ -282,7 +282,7 @@ class BodyReader {
 
 Geometry parse_ply(const std::string& bytes, const GeometryOptions& options) {
   TextCursor cursor(bytes);
-  const Header header = read_header(cursor);
+  const PlyHeader header = read_ply_header(cursor);
   Geometry mesh = header.is_text ? BodyReader(header, TextValues(cursor)).read(options)
                                  : BodyReader(header, BinaryValues(cursor.rest())).read(options);
   mesh.format = header.is_text
