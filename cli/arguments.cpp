@@ -90,6 +90,11 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
       return option != nullptr ? std::optional(option->get_expected_min() == 0) : std::nullopt;
     });
   }
+  for (const std::string& word : words) {
+    // CLI11 would take the next flag as its value.
+    if (word.starts_with("--") && word.find('=') == word.size() - 1)
+      throw std::invalid_argument(word.substr(0, word.size() - 1) + ": its value is empty");
+  }
   std::reverse(words.begin(), words.end());  // CLI11 takes them from the back.
   try {
     app.parse(words);

@@ -26,6 +26,9 @@ std::optional<double> median(std::vector<double> values) {
 /// Keeps a window inside the run, and starts its profile.
 Window start_profile(Trainer& trainer, const Job& job, Window window, const char* flag) {
   if (job.fit.steps == 1 && window.first == 2) window.first = 1;
+  if (window.first <= job.fit.steps && job.fit.steps < window.last)
+    tell(
+        {fmt::format("{}: the run ends at step {}, and so does the profile", flag, job.fit.steps)});
   window.last = std::min(window.last, job.fit.steps);
   try {
     if (window.first > window.last)

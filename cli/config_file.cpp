@@ -73,7 +73,9 @@ void add_config_flags(Words& words, std::size_t command_words, const FlagKind& k
             "{}: line {}: '{}' {}", *path, value.source().begin.line, entry.first.str(), problem));
       };
       if (value.is_table()) {
-        if (own.contains(key) || !commands.contains(key)) tables.push_back(value.as_table());
+        // A later flag wins, and [train] gives way to the command's own table.
+        if (own.contains(key) || !commands.contains(key))
+          tables.insert(key == "train" ? tables.begin() + i + 1 : tables.end(), value.as_table());
         continue;
       }
       std::replace(key.begin(), key.end(), '_', '-');
@@ -85,6 +87,7 @@ void add_config_flags(Words& words, std::size_t command_words, const FlagKind& k
         if (!*stands_alone) throw refusal("needs a value, not true or false");
         if (value.as_boolean()->get()) flags.push_back(flag);
       } else if (value.is_string()) {
+        if (value.as_string()->get().empty()) throw refusal("is empty");
         flags.push_back(flag + "=" + value.as_string()->get());
       } else if (value.is_integer()) {
         flags.push_back(fmt::format("{}={}", flag, value.as_integer()->get()));

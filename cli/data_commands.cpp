@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::size_t kMostRows = 60;
+constexpr std::size_t kMostClassRows = 60;
 
 std::string plain(const Json& value) {  // NOLINT(misc-no-recursion): one level, in what we print
   if (value.is_string()) return printable(value);
@@ -36,13 +36,13 @@ std::string class_rows(const Json& facts) {
   const Json& counts = facts["class_counts"];
   constexpr const char* kRow = "  {:>6} {:>12} {:>12}  {}\n";
   std::string text = fmt::format(kRow, "label", "train", "test", "class");
-  for (std::size_t i = 0; i < std::min(facts["classes"].size(), kMostRows); ++i) {
+  for (std::size_t i = 0; i < std::min(facts["classes"].size(), kMostClassRows); ++i) {
     text += fmt::format(kRow, i, plain(counts["train"][i]),
                         counts.contains("test") ? plain(counts["test"][i]) : "-",
                         plain(facts["classes"][i]));
   }
-  if (facts["classes"].size() > kMostRows)
-    text += fmt::format("  and {} more; see --json\n", facts["classes"].size() - kMostRows);
+  if (facts["classes"].size() > kMostClassRows)
+    text += fmt::format("  and {} more; see --json\n", facts["classes"].size() - kMostClassRows);
   return text;
 }
 
@@ -67,6 +67,18 @@ std::string inspection_text(const std::string& path, const Json& facts) {
   return text;
 }
 
+/// With the first classes by name, so that a misread layout shows at once.
+std::string preparation_text(const PreparedData& prepared, const std::string& out) {
+  constexpr std::size_t kMostNames = 12;
+  std::string text = fmt::format(
+      "wrote {} training and {} test samples of {} classes to {}{}\nclasses:",
+      prepared.train_samples, prepared.test_samples, prepared.classes.size(), printable(out),
+      prepared.skipped.empty() ? "" : fmt::format(", and skipped {}", prepared.skipped.size()));
+  for (std::size_t i = 0; i < std::min(prepared.classes.size(), kMostNames); ++i)
+    text += (i > 0 ? ", " : " ") + printable(prepared.classes[i]);
+  return text + (prepared.classes.size() > kMostNames ? ", ...\n" : "\n");
+}
+
 }  // namespace
 
 int run_prepare(const Arguments& arguments) {
@@ -77,7 +89,7 @@ int run_prepare(const Arguments& arguments) {
     options.on_progress = [&](std::int64_t done, std::int64_t total) {
       if (!progress)
         progress.emplace(total, arguments.raw_data == RawData::scenes ? "scans" : "samples");
-      progress->update(done, "preparing");
+      if (done > 0) progress->update(done, "preparing");
       return caught_signal() == 0;
     };
     catch_signals();
@@ -91,14 +103,7 @@ int run_prepare(const Arguments& arguments) {
   tell(prepared.warnings);
   for (const SkippedFile& file : prepared.skipped)
     tell({fmt::format("skipped {}: {}", file.path, file.reason)});
-  print(arguments.json
-            ? as_json(prepared)
-            : fmt::format("wrote {} training and {} test samples of {} classes to {}{}\n",
-                          prepared.train_samples, prepared.test_samples, prepared.classes.size(),
-                          printable(arguments.out),
-                          prepared.skipped.empty()
-                              ? ""
-                              : fmt::format(", and skipped {}", prepared.skipped.size())));
+  print(arguments.json ? as_json(prepared) : preparation_text(prepared, arguments.out));
   return 0;
 }
 

@@ -5,7 +5,7 @@
 namespace overspill::cli {
 namespace {
 
-const auto count = number<std::int64_t>(1, 1'000'000'000, "a whole number from 1 to 1000000000");
+const auto from_one = number<std::int64_t>(1, 1'000'000'000, "a whole number from 1 to 1000000000");
 const auto seed = number<std::uint64_t>(0, UINT64_MAX, "a whole number of 0 or more");
 constexpr const char* kLabelColumnHelp =
     "Each point's label: a column, from 0 or negative from the end, or a field's name";
@@ -57,15 +57,15 @@ void add_training_flags(CLI::App& command, Arguments& a) {
     path->required();
   }
   data.value("--batch-size", "N", a.batch_size, batch, "Samples a step (default: the model's)");
-  data.value("--points", "N", a.data_options.points, count, "Use each cloud's first N points");
-  data.value("--test-area", "N", a.data_options.test_area, count, "Test on this S3DIS area");
+  data.value("--points", "N", a.data_options.points, from_one, "Use each cloud's first N points");
+  data.value("--test-area", "N", a.data_options.test_area, from_one, "Test on this S3DIS area");
   data.flag("--no-shuffle", a.no_shuffle, "Keep the samples' order");
   data.flag("--no-augment", a.no_augment, "Leave samples as they are stored");
 
   const Group recipe{command, "Recipe (defaults are the model's)"};
-  CLI::Option* epochs = recipe.value("--epochs", "N", a.epochs, count, "Passes over the data");
+  CLI::Option* epochs = recipe.value("--epochs", "N", a.epochs, from_one, "Passes over the data");
   recipe
-      .value("--steps", "N", a.steps, count,
+      .value("--steps", "N", a.steps, from_one,
              command.get_name() == "profile" ? "Steps to profile, after one to warm up (default 3)"
                                              : "The whole run's length, instead")
       ->excludes(epochs);
@@ -76,7 +76,7 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   recipe.choice("--schedule", a.fit.schedule, "Schedule");
   recipe.value("--min-lr", "RATE", a.min_learning_rate, amount,
                "Where the cosine ends (default --lr / 100)");
-  recipe.value("--step-size", "N", a.step_epochs, count,
+  recipe.value("--step-size", "N", a.step_epochs, from_one,
                "Epochs between the step schedule's decays (default 30)");
   recipe.value("--gamma", "X", a.gamma, amount, "The step schedule's factor (default 0.1)");
   recipe.value("--label-smoothing", "X", a.label_smoothing, fraction, "As in PyTorch");
@@ -91,7 +91,7 @@ void add_training_flags(CLI::App& command, Arguments& a) {
                "Such as 3.5GiB (default: what is free, less a reserve)");
   memory.value("--host-memory", "SIZE", a.trainer.host_memory, parse_size,
                "The same, for the host");
-  memory.value("--tile", "N", a.trainer.tile, count, "Samples a tile (default: chosen)");
+  memory.value("--tile", "N", a.trainer.tile, from_one, "Samples a tile (default: chosen)");
   memory.choice("--strategy", a.trainer.strategy, "How to free memory");
   memory.value("--link-bandwidth", "SIZE", a.trainer.link_bandwidth, rate,
                "Bytes a second: slows the CPU back end's copies to a card's link");
@@ -114,8 +114,8 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   run.value("--out", "DIR", a.out, some_text, "The run's folder (default runs/MODEL-N)");
   const auto window = [](const std::string& text) {
     const std::size_t dash = text.find_first_of("-:", 1);
-    if (dash == std::string::npos) return Window{2, count(text) + 1};
-    const Window steps{count(text.substr(0, dash)), count(text.substr(dash + 1))};
+    if (dash == std::string::npos) return Window{2, from_one(text) + 1};
+    const Window steps{from_one(text.substr(0, dash)), from_one(text.substr(dash + 1))};
     if (steps.last < steps.first)
       throw std::invalid_argument("expected FIRST-LAST, not '" + text + "'");
     return steps;
@@ -157,7 +157,7 @@ void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
     own.value("--block-size", "M", p.block_size, length,
               "The side of a block, in the scan's units (default 1)");
     own.value("--stride", "M", p.stride, length, "Between training blocks (default half a block)");
-    own.value("--test-area", "N", p.test_area, count, "Test on the rooms of Area_N");
+    own.value("--test-area", "N", p.test_area, from_one, "Test on the rooms of Area_N");
   }
   const Group set{command, "Data set"};
   set.value("--out", "DIR", a.out, some_text, "The new data set's folder")->required();
@@ -182,7 +182,7 @@ void add_inspect_flags(CLI::App& command, Arguments& a) {
       ->required();
   options.value("--preview", "FILE.png", a.inspection.preview, some_text, "Draw samples");
   options.value("--label-column", "N", a.inspection.label_column, some_text, kLabelColumnHelp);
-  options.value("--test-area", "N", a.inspection.test_area, count,
+  options.value("--test-area", "N", a.inspection.test_area, from_one,
                 "Split an S3DIS set on this area");
   add_common_flags(options, a);
 }

@@ -19,6 +19,11 @@ bool is_predicted_report(const fs::path& path) {
   return start.find(R"(data-overspill-report="predicted")") != std::string::npos;
 }
 
+std::string rate_text(double bytes_per_second) {
+  return bytes_per_second < 1e9 ? fmt::format("{:.1f} MB/s", bytes_per_second / 1e6)
+                                : fmt::format("{:.2f} GB/s", bytes_per_second / 1e9);
+}
+
 }  // namespace
 
 std::string profile_text(const ProfileSummary& profile, const PlanSummary& plan,
@@ -32,7 +37,7 @@ std::string profile_text(const ProfileSummary& profile, const PlanSummary& plan,
       "  step       {}: {:.2f} times the predicted {}, and {:.2f} times the bound\n"
       "  compute    {}, of which recomputation {}\n"
       "  stalled    {}: for copies {}, for data {}, between launches {}\n"
-      "  copies     {}, {:.1f}% hidden behind compute; {:.3g} GB/s up and {:.3g} GB/s down\n",
+      "  copies     {}, {:.1f}% hidden behind compute; {} up and {} down\n",
       profile.verdict, profile.steps, profile.steps > 1 ? "s" : "", hardware,
       format_duration(profile.step_seconds), profile.step_seconds / plan.predicted_seconds,
       format_duration(plan.predicted_seconds), profile.step_seconds / plan.lower_bound_seconds,
@@ -40,10 +45,10 @@ std::string profile_text(const ProfileSummary& profile, const PlanSummary& plan,
       part(profile.link_stall_seconds), part(profile.data_stall_seconds),
       part(profile.stall_seconds - profile.link_stall_seconds - profile.data_stall_seconds),
       format_duration(profile.copy_seconds), 100 * profile.hidden_copy_fraction,
-      profile.upload_bytes_per_second / 1e9, profile.download_bytes_per_second / 1e9);
+      rate_text(profile.upload_bytes_per_second), rate_text(profile.download_bytes_per_second));
   const char* heading = "waited for";
   for (const Stall& stall : profile.worst_stalls) {
-    if (stall.seconds < 0.001 * profile.step_seconds) break;
+    if (stall.seconds < std::max(0.001 * profile.step_seconds, 5e-5)) break;
     text += fmt::format("  {:<10} {}: {} to {}, {}\n", heading, printable(stall.layer),
                         stall.tensor, stall.for_room ? "download" : "upload", part(stall.seconds));
     heading = "";

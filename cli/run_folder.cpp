@@ -64,6 +64,9 @@ void RunFolder::create() {
 void RunFolder::begin(const std::string& settings) {
   create();
   std::error_code failure;
+  if (fs::exists(path_ / kSettings, failure)) {  // These would describe the run that is replaced.
+    for (const char* name : {kTraceFile, kReportFile}) fs::remove(path_ / name, failure);
+  }
   if (fs::exists(path_ / kWeights, failure)) {
     fs::rename(path_ / kWeights, path_ / kReplacedWeights, failure);
   }

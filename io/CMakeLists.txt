@@ -12,6 +12,7 @@ add_library(overspill_io STATIC
   src/prepare/idx_images.cpp
   src/prepare/images.cpp
   src/prepare/labelled_points.cpp
+  src/prepare/layout.cpp
   src/prepare/pipeline.cpp
   src/prepare/point_sampling.cpp
   src/prepare/scenes.cpp

@@ -63,6 +63,14 @@ Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::
   return runs;
 }
 
+bool was_cut_for_training(const fs::path& folder, std::int64_t area) {
+  if (!fs::exists(folder / kTrainSources)) return false;
+  const std::vector<Line> rooms = read_entries(folder / kTrainSources);
+  const std::string prefix = fmt::format("Area_{}_", area);
+  return std::any_of(rooms.begin(), rooms.end(),
+                     [&](const Line& room) { return room.text.starts_with(prefix); });
+}
+
 /// A small split stays in memory. A large one that is compressed is unpacked to the disk, once.
 void choose_keeping(const std::vector<Run>& runs, const OpenOptions& options,
                     std::uint64_t& spooled_bytes, std::vector<std::string>& warnings) {
@@ -132,6 +140,13 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
   if (named != classes) listing.class_names.clear();
   if (options.test_area) {
     runs = split_by_area(runs.train, listing.folder / kRoomList, *options.test_area);
+    if (was_cut_for_training(listing.folder, *options.test_area)) {
+      warnings.push_back(
+          fmt::format("Area_{0} was prepared for training, so its blocks may overlap; for a true "
+                      "score, prepare "
+                      "with --test-area {0}",
+                      *options.test_area));
+    }
   } else if (runs.test.empty() && fs::exists(listing.folder / kRoomList)) {
     warnings.emplace_back("no test area was given, so every room is used for training");
   }

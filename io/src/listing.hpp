@@ -11,6 +11,8 @@ inline constexpr const char* kTestList = "test_files.txt";
 inline constexpr const char* kAllList = "all_files.txt";
 inline constexpr const char* kClassList = "classes.txt";
 inline constexpr const char* kRoomList = "room_filelist.txt";
+inline constexpr const char* kTrainSources = "train_sources.txt";
+inline constexpr const char* kTestSources = "test_sources.txt";
 
 bool named_as_shard(const std::filesystem::path& path);
 

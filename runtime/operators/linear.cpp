@@ -13,9 +13,9 @@ Forward operators::emit_product(Tape& tape, SlotId x, SlotId weight, std::option
   const Index k = inputs;
   const SlotId y = tape.tiled(m * n);
   // `workspace` takes a tile's rows.
-  const auto product = [=](const char* name, Operands reads, auto workspace) {
+  const auto product = [=](const char* name, const Operands& reads, auto workspace) {
     return graph::Node{.name = name,
-                       .reads = std::move(reads),
+                       .reads = reads,
                        .flops_per_sample = 2.0 * static_cast<double>(m * n * k),
                        .workspace = [=](Index samples) { return workspace(samples * m); }};
   };

@@ -15,14 +15,17 @@ namespace {
 using execution::CompiledStep;
 using execution::Target;
 
-/// Over the step's own predicted time, at its tile. Infinite if the host budget does not hold.
-double relative_time(const CompiledStep& step, Target target) {
-  target.tile = step.tile;
+/// Over the step's own predicted time. Infinite if the host budget does not hold.
+double relative_time(const CompiledStep& other, const CompiledStep& step, const Target& target) {
   const auto seconds = [&](const CompiledStep& one) {
     return scheduler::simulate(one.tiled.graph, one.plan, target.machine.link).seconds;
   };
-  const CompiledStep other = execution::compile(step.program, target);
   return other.plan.host_bytes <= target.host_budget ? seconds(other) / seconds(step) : INFINITY;
+}
+
+double at_same_tile(const CompiledStep& step, Target target) {
+  target.tile = step.tile;
+  return relative_time(execution::compile(step.program, target), step, target);
 }
 
 /// A roofline that is as fast as the device was measured to be on this step, for any tile.
@@ -39,7 +42,18 @@ execution::Machine fitted_roofline(const CompiledStep& step, execution::Machine 
 }
 
 std::string saving(double seconds, const ProfileSummary& summary) {
-  return fmt::format("{:.3g} s a step ({:.0f}%)", seconds, 100 * seconds / summary.step_seconds);
+  return fmt::format(
+      "{} a step ({:.0f}%)",
+      seconds < 1 ? fmt::format("{:.1f} ms", 1000 * seconds) : fmt::format("{:.2f} s", seconds),
+      100 * seconds / summary.step_seconds);
+}
+
+/// Infinite unless the target would choose a larger tile, which has only estimated costs.
+double at_larger_tile(const CompiledStep& step, Target target) {
+  if (target.tile) return INFINITY;
+  target.machine = fitted_roofline(step, target.machine);
+  const CompiledStep other = execution::compile(step.program, target);
+  return other.tile > step.tile ? relative_time(other, step, target) : INFINITY;
 }
 
 /// The one change to the memory flags that is predicted to help most.
@@ -52,24 +66,30 @@ std::string best_change(const ProfileSummary& summary, const PlanSummary& plan,
   changed.device_budget =
       std::max(plan.device_bytes, std::min(target.device_budget, plan.in_core_bytes)) + extra;
   std::vector<std::pair<double, std::string>> changes{
-      {relative_time(step, changed), format_bytes(extra) + " more device memory"}};
+      {at_same_tile(step, changed), format_bytes(extra) + " more device memory"}};
+  const double busy_seconds = summary.step_seconds - summary.data_stall_seconds;
+  const double saved_by_retiling = (1 - at_larger_tile(step, changed)) * busy_seconds;
   if (target.strategy != scheduler::Strategy::automatic) {
     changed = target;
     changed.strategy = scheduler::Strategy::automatic;
-    changes.emplace_back(relative_time(step, changed), "--strategy auto");
+    changes.emplace_back(at_same_tile(step, changed), "--strategy auto");
   }
   if (plan.host_bytes > target.host_budget - target.host_budget / 8) {
     changed = target;
     changed.host_budget *= 2;
-    changes.emplace_back(relative_time(step, changed),
+    changes.emplace_back(at_same_tile(step, changed),
                          format_bytes(target.host_budget) + " more host memory");
   }
   const auto& [ratio, change] = *std::min_element(changes.begin(), changes.end());
-  // No plan can save more than was lost to recomputation and copies.
-  const double seconds = std::min((1 - ratio) * (summary.step_seconds - summary.data_stall_seconds),
-                                  summary.recompute_seconds + summary.link_stall_seconds);
-  if (seconds < 0.01 * summary.step_seconds)
+  // At one tile, no plan can save more than was lost to recomputation and copies.
+  const double seconds =
+      std::min((1 - ratio) * busy_seconds, summary.recompute_seconds + summary.link_stall_seconds);
+  if (std::max(seconds, saved_by_retiling) < 0.01 * summary.step_seconds)
     return changes.front().second + " would save under 1% of a step";
+  if (saved_by_retiling > seconds) {
+    return fmt::format("{} would save about {}, with larger tiles", changes.front().second,
+                       saving(saved_by_retiling, summary));
+  }
   return fmt::format("{} would save about {}", change, saving(seconds, summary));
 }
 
@@ -90,6 +110,11 @@ std::string advise(const ProfileSummary& summary, const PlanSummary& plan, const
                summary));
   }
   if (plan.device_bytes < plan.in_core_bytes) return best_change(summary, plan, step, target);
+  if (summary.verdict == "link-bound") {
+    return fmt::format(
+        "it runs in core, and waits for the batch's own upload: a faster link could save up to {}",
+        saving(summary.link_stall_seconds, summary));
+  }
   Target half = target;
   half.device_budget = plan.device_bytes / 2;
   std::string advice = "it runs in core, so more memory would save nothing";

@@ -21,6 +21,9 @@ TEST_CASE("raw clouds go through prepare, inspect and train") {
           .json();
   CHECK(prepared["samples"]["train"] == 2);
   CHECK(prepared["skipped"][0]["path"] == "raw/train/a/bad.ply");
+  check_mentions(shell(folder, "overspill prepare shapes raw --out other").out, {"classes: a, b"});
+  check_mentions(shell(folder, "mkdir e && cd e && overspill prepare shapes ../raw --out .").err,
+                 {"working"});
   const auto set = shell(folder, "overspill inspect set --preview p.png --json").json();
   CHECK(set["shape"] == nlohmann::json{8, 3});
   CHECK(set["class_counts"]["test"] == nlohmann::json{0, 1});
@@ -71,11 +74,15 @@ TEST_CASE("a config file gives the same plan however it was saved, and flags ove
       CHECK(with(saved).json()["tile"] == 3);
     CHECK(with(text, "--tile 5").json()["tile"] == 5);
   }
+  CHECK(with(lines[0] + "\n" + lines[1] + "\n[plan]\ntile = 2\n[train]\ntile = 4\n", "--no-measure")
+            .json()["tile"] == 2);
+  check_mentions(with("", "--out= --overwrite").err, {"--out: its value is empty"});
   for (const auto& [text, phrase] : {std::pair{"My settings\nlr = 1", "line 1 is not TOML"},
                                      {"\nlr: 1", "line 2"},
                                      {"lr = 0,1", "line 1"},
                                      {"\nbatch = 4", "line 2: 'batch' is not a flag"},
                                      {"lr = true", "needs a value"},
+                                     {"out = ''", "'out' is empty"},
                                      {"lr = [1]", "must be text"}}) {
     const Finished refused = with(text);
     CHECK(refused.status == 2);

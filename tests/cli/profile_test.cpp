@@ -47,6 +47,22 @@ TEST_CASE("profile adds its files to a run, and train profiles a window") {
     CHECK(refused.status == 2);
     check_mentions(refused.err, {phrase});
   }
+  CHECK(shell(folder, "overspill train" + flags + "--steps 1 --out b --overwrite").status == 0);
+  CHECK(!std::filesystem::exists(folder / "b/trace.json"));
+}
+
+TEST_CASE("advice counts the larger tiles that more memory brings, and an in-core run's upload") {
+  const Scratch folder;
+  const auto report = [&](const std::string& flags) {
+    shell(folder,
+          "overspill plan --model convnet --input-shape 32x32x3 --batch-size 256 --machine "
+          "gtx1050ti --report " +
+              flags);
+    return read_file(folder / "report.html");
+  };
+  check_mentions(report("--device-memory 12MiB"), {"with larger tiles"});
+  CHECK(report("--device-memory 12MiB --tile 4").find("with larger tiles") == std::string::npos);
+  check_mentions(report("--link-bandwidth 2MB"), {"own upload"});
 }
 
 TEST_CASE("plan --report replaces only another prediction") {

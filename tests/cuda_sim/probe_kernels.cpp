@@ -27,7 +27,7 @@ __global__ void sum(Arguments in) {
   for (unsigned warp = 0; warp < blockDim.x / 32; ++warp) in.values[0] += warp_sums[warp];
 }
 
-[[gnu::no_sanitize("alignment")]] __global__ void misbehave(Arguments in) {
+__attribute__((no_sanitize("alignment"))) __global__ void misbehave(Arguments in) {
   if (in.probe == Probe::divergent_barrier && threadIdx.x % 2 == 0) __syncthreads();
   if (in.probe == Probe::last_writer)
     in.values[0] = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);

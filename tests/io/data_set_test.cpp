@@ -1,5 +1,9 @@
 #include "io/data_set.hpp"
 
+#include <sys/file.h>
+
+#include <cstdio>
+#include <memory>
 #include <numeric>
 
 #include "io/src/hdf5.hpp"
@@ -80,6 +84,16 @@ TEST_CASE("a list gives the same set however it was saved") {
   }
   write_file(folder / "train_files.txt", "a\n\nc\n");
   check_refused([&] { open_data_set(folder.path(), {}); }, {"train_files.txt", "line 3", "'c'"});
+}
+
+TEST_CASE("a shard opens while another program holds its lock") {
+  const Scratch folder;
+  write_numbered_shard(folder / "train.h5", 0, 2);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> other(
+      std::fopen((folder / "train.h5").c_str(), "r+"), std::fclose);
+  REQUIRE(flock(fileno(other.get()), LOCK_EX | LOCK_NB) == 0);
+  DataSet set = open_data_set(folder.path(), {});
+  CHECK(numbers(set.train) == Numbers{0, 1});
 }
 
 TEST_CASE("S3DIS is split by area") {

@@ -117,7 +117,7 @@ TEST_CASE("a damaged line of a cloud is dropped and named") {
       const Geometry cloud = read_as("a.txt", repeated(good, before) + line + repeated(good, 2));
       CHECK(cloud.points == Points(before + 2, {1, 2, 3}));
       CHECK(cloud.colours.size() == cloud.points.size());
-      CHECK(cloud.warnings == std::vector{fmt::format("line {}: {}", before + 1, cause)});
+      CHECK(cloud.warnings == std::vector{fmt::format("dropped line {}: {}", before + 1, cause)});
     }
   }
   const Geometry cloud = read_as("a.txt", repeated(good + good + "1 2\n", 20));
@@ -151,6 +151,10 @@ TEST_CASE("unnamed columns are colours only if they look so") {
   CHECK(read_as("a.txt", "0 0 0 0 0.6 0.8\n").colours.empty());
   CHECK(read_as("a.txt", "0 0 0 0 0 1 12\n0 0 0 1 0 0 12\n").colours.empty());
   CHECK(read_as("a.txt", "0 0 0 10 20 30\n", {"-1"}).colours.empty());
+  CHECK(read_as("a.txt", "0 0 0 0.2 0.4 1 7\n").colours == Colours{{51, 102, 255}});
+  CHECK(read_as("a.txt", "0 0 0 10 20 30 7\n", {"-1"}).warnings.empty());
+  check_mentions(read_as("a.txt", "0 0 0 5 10 20 30 7\n", {"-1"}).warnings.at(0),
+                 {"columns 3 to 5", "4 to 6"});
 
   const Geometry cloud = read_as("a.txt", repeated("0 0 0 10 20 30\n", 99) + "0 0 0 1850 2 3\n");
   CHECK(cloud.colours.back() == std::array<std::uint8_t, 3>{255, 2, 3});

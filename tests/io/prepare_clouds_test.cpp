@@ -214,3 +214,33 @@ TEST_CASE_FIXTURE(Job, "a scan in map coordinates keeps its precision, and its o
   for (std::size_t i = 1; i < data.size(); i += 9)
     CHECK(std::abs(std::remainder(data[i], 0.05)) < 1e-6);
 }
+
+TEST_CASE_FIXTURE(Job,
+                  "a list beside the class folders gives the split, and other formats are listed") {
+  for (const char* name : {"bed/bed_1.txt", "bed/bed_2.txt", "cup/cup_1.txt", "cup/cup_2.stl"})
+    write_file(raw / name, "0,0,0\n1,0,0\n");
+  write_file(raw / "modelnet10_test.txt", "bed_2\r\n");
+  options.out = raw / "set";
+  for (int run = 0; run < 2; ++run) {
+    const Prepared prepared = prepare_shapes(options);
+    CHECK(prepared.classes == Names{"bed", "cup"});
+    REQUIRE(prepared.skipped.size() == 1);
+    check_mentions(prepared.skipped[0].path, {"cup_2.stl"});
+    CHECK(read_file(options.out / "test_sources.txt") == "bed/bed_2.txt\n");
+  }
+  check_refused([&] { prepare_shapes({.source = options.out, .out = work / "again"}); },
+                {"data set already"});
+}
+
+TEST_CASE_FIXTURE(Job, "a room's classes match in any case, and what is missing is said") {
+  for (const std::string room : {"Area_1/a", "Area_2/b"})
+    write_file(raw / (room + "/Annotations/floor_1.txt"), floor_text(1, 0, 0, 0, ""));
+  write_file(options.classes_file = work / "classes.txt", "Clutter\nFloor\n");
+  options.points = 2;
+  options.test_area = 2;
+  check_mentions(fmt::format("{}", fmt::join(prepare_scenes(options).warnings, "\n")),
+                 {"no colours", "only 1 of the 2 classes"});
+  CHECK(stored("train", "label") == Doubles{1, 1});
+  CHECK(open_data_set(options.out, {.test_area = 2}).warnings.empty());
+  check_mentions(open_data_set(options.out, {.test_area = 1}).warnings.at(0), {"may overlap"});
+}

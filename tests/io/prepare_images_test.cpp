@@ -1,5 +1,7 @@
 #include "io/prepare.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <zlib.h>
 
 #include "io/data_set.hpp"
@@ -162,4 +164,42 @@ TEST_CASE("a folder of frames gives the middle one of each segment, in natural o
         std::round(255 * (pixels[i] * set.scaling.deviation[0] + set.scaling.mean[0])));
   CHECK(levels == Floats{2, 6, 10, 100, 100, 100});
   CHECK(labels == std::vector{0, 1});
+}
+
+TEST_CASE("classes and splits are found in the layouts that sets are published in") {
+  using Paths = std::vector<std::string>;
+  const auto prepare = [](const Paths& files) {
+    const Scratch raw;
+    for (const std::string& file : files) write_file(raw / file, grey_png(0));
+    const PrepareOptions options{
+        .source = raw.path(), .out = raw / "set", .size = 1, .test_fraction = 0, .overwrite = true};
+    prepare_images(options);  // So the second run also finds this set among its sources.
+    const Prepared prepared = prepare_images(options);
+    return fmt::format("{}: {} + {} - {}", fmt::join(prepared.classes, " "), prepared.train_samples,
+                       prepared.test_samples, prepared.skipped.size());
+  };
+  CHECK(prepare({"training_set/a/1.png", "training_set/b/2", "test_set/a/3.png"}) ==
+        "a b: 2 + 1 - 0");
+  CHECK(prepare({"seg_train/seg_train/a/1.png", "seg_train/seg_train/b/2.png",
+                 "seg_test/seg_test/b/3.png", "seg_pred/seg_pred/4.png"}) == "a b: 2 + 1 - 1");
+  CHECK(prepare({"x/train/a/1.png", "x/train/b/2.png", "x/test/a/3.png", "docs/4.png"}) ==
+        "a b: 2 + 1 - 1");
+  CHECK(prepare({"a/train/1.png", "a/test/2.png", "b/3.png"}) == "a b: 2 + 1 - 0");
+  CHECK(prepare({"test_tube/1.png", "train_station/2.png"}) ==
+        "test_tube train_station: 2 + 0 - 0");
+  CHECK(prepare({"bus/1.png", "train/2.png"}) == "bus train: 2 + 0 - 0");
+  CHECK(prepare({"bus/train/1.png", "train/train/2.png", "train/val/3.png"}) ==
+        "bus train: 2 + 1 - 0");
+  CHECK(prepare({"train/bus/1.png", "train/train/2.png", "val/bus/3.png"}) ==
+        "bus train: 2 + 1 - 0");
+  check_refused(
+      [&] {
+        prepare({"train/cat/1.png", "test/Cat/2.png"});
+      },
+      {"share no class", "'Cat'"});
+  check_refused(
+      [&] {
+        prepare({"train/a/images/1.png", "train/b/images/2.png", "val/images/3.png"});
+      },
+      {"share no class", "'images'"});
 }

@@ -62,17 +62,20 @@ def test_a_reader_can_zoom_point_and_sort(profiled):
         const [zoomed, from] = [timeline.span / whole, timeline.from];
         mouse("pointermove", 600, 40, { buttons: 1, movementX: -50 });
         const moved = timeline.from > from;
-        const longest = (rows) => rows.reduce((a, b) => (b[END] - b[BEGIN] > a[END] - a[BEGIN] ? b : a));
+        const longest = (rows) =>
+            rows.reduce((a, b) => (b[END] - b[BEGIN] > a[END] - a[BEGIN] ? b : a));
         const recomputed = pointAt(longest(data.slices.filter((slice) => slice[RECOMPUTED])));
         const x = Timeline.LEFT + timeline.width / 2;
-        const colour = [...canvas.getContext("2d").getImageData(x, timeline.lanes[0].top + 2, 1, 1).data];
+        const y = timeline.lanes[0].top + 2;
+        const colour = [...canvas.getContext("2d").getImageData(x, y, 1, 1).data];
         const upload = pointAt(longest(timeline.lanes[1].rows));
         const heading = byId("layers").querySelector("button");
         heading.click();
         const rising = column(0);
         heading.click();
-        return { zoomed, moved, recomputed, colour, upload, rising, falling: column(0), budgets: data.budgets,
-                 verdict: byId("verdict").textContent, source: byId("source").textContent };
+        return { zoomed, moved, recomputed, colour, upload, rising, falling: column(0),
+                 budgets: data.budgets, verdict: byId("verdict").textContent,
+                 source: byId("source").textContent };
     """,
     )
     assert seen["zoomed"] < 0.5
@@ -98,7 +101,8 @@ def test_a_prediction_says_so_and_draws_50000_tasks_in_few_strokes(overspill, tm
         let strokes = 0;
         CanvasRenderingContext2D.prototype.fillRect = () => ++strokes;
         byId("zoom-all").click();
-        return { strokes, source: byId("source").textContent, elements: document.querySelectorAll("*").length };
+        const elements = document.querySelectorAll("*").length;
+        return { strokes, elements, source: byId("source").textContent };
     """,
     )
     assert seen["source"] == "Predicted, not measured"
@@ -110,7 +114,8 @@ def test_names_stay_text(odd_names):
     seen = browse(
         odd_names / "report.html",
         """
-        return { texts: [byId("title").textContent, ...column(0), pointAt(timeline.lanes[0].rows[0])],
+        const hovered = pointAt(timeline.lanes[0].rows[0]);
+        return { texts: [byId("title").textContent, ...column(0), hovered],
                  images: document.images.length };
     """,
     )

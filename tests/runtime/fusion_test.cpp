@@ -137,3 +137,19 @@ TEST_CASE(
   CHECK(plan(builtin_model("dgcnn-seg", {{50000, 9}, 13}), options_for(2)).minimum_device_bytes <
         std::size_t{1} << 30U);
 }
+
+// The stand-in for CUDA would take hours.
+TEST_CASE("one cloud of 50,000 points trains in a hundredth of its distance matrix" *
+          doctest::skip(test_device() != "cpu")) {
+  Model model;
+  const Tensor x = channels_first(model.input("x", {50000, 3}));
+  const Tensor edges =
+      linear(edge_features(x, nearest_neighbours(x, 4)), "edge", {.outputs = 4, .bias = false});
+  model.set_output(linear(max_over(relu(batch_norm(edges, "norm")), 3), "head", {.outputs = 2}));
+  TrainerOptions options = options_for(1);
+  options.device_memory = std::size_t{50000} * 50000 * sizeof(float) / 100;
+  Trainer trainer(model, options);
+  const Batch batch = random_batch(model, 1, 1);
+  const double first = trainer.step({batch.data}, batch.labels, 0.01);
+  CHECK(trainer.step({batch.data}, batch.labels, 0.01) < first);
+}

@@ -24,7 +24,7 @@ TaskGraph tiny_graph(unsigned seed) {
     graph.values.push_back({(last < 3 ? 1 + engine() % 3 : 1) * kUnit});
     graph.tasks.push_back({.reads = {last},
                            .writes = {last + 1},
-                           .seconds = static_cast<double>(1 + engine() % 4 / 3),
+                           .seconds = engine() % 4 == 3 ? 2.0 : 1.0,
                            .recomputable = engine() % 4 != 0});
     if (last >= 3) graph.tasks.back().reads.push_back(engine() % 4 == 0 ? engine() % 3 : 5 - last);
   }

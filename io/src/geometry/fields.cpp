@@ -96,6 +96,19 @@ class ColourSurvey {
   std::size_t axes_ = 0;
 };
 
+/// Whether three columns lie from 0 to 1, and are mostly not of a normal's length.
+bool are_fractional_colours(const std::vector<std::vector<double>>& rows, int red) {
+  std::size_t normals = 0;
+  for (const std::vector<double>& row : rows) {
+    if (!std::all_of(&row[red], &row[red] + 3,
+                     [](double value) { return value >= 0 && value <= 1; }))
+      return false;
+    const double length = std::hypot(row[red], row[red + 1], row[red + 2]);
+    normals += length == 0 || std::abs(length - 1) < 0.02 ? 1 : 0;
+  }
+  return 2 * normals < rows.size();
+}
+
 }  // namespace
 
 bool Scalar::is_known() const {
@@ -183,7 +196,7 @@ Roles roles_of(const std::vector<Field>& fields, const GeometryOptions& options)
 }
 
 void guess_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
-                   bool intensity_comes_first) {
+                   bool intensity_comes_first, std::vector<std::string>& warnings) {
   roles.range = ColourRange::guessed;
   if (rows.empty()) return;
   const auto survey_from = [&](int red) -> std::optional<ColourSurvey> {
@@ -202,11 +215,24 @@ void guess_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
   std::vector<int> starts{next, next + 1};
   if (intensity_comes_first) starts = {next + 1, next};
   if (adjacent && adjacent->are_normals()) starts = {next + 3, next};
-  for (const int red : starts) {
-    if (const auto survey = survey_from(red); survey && 2 * survey->misfits() < rows.size()) {
-      roles.colour = {red, red + 1, red + 2};
-      return;
+  const auto holds_bytes = [&](int red) {
+    const std::optional<ColourSurvey> survey = survey_from(red);
+    return survey && 2 * survey->misfits() < rows.size();
+  };
+  if (const auto red = std::find_if(starts.begin(), starts.end(), holds_bytes);
+      red != starts.end()) {
+    roles.colour = {*red, *red + 1, *red + 2};
+    // Without a known column of labels, a fourth byte is most likely one.
+    if (*red == next && roles.label != kAbsent && holds_bytes(next + 1)) {
+      warnings.push_back(
+          fmt::format("columns {} to {} are taken as colours, though {} to {} could be; a first "
+                      "line that names "
+                      "the columns, as in 'x y z intensity r g b label', settles it",
+                      next, next + 2, next + 1, next + 3));
     }
+  } else if (adjacent && are_fractional_colours(rows, next)) {
+    roles.colour = {next, next + 1, next + 2};
+    roles.range = ColourRange::any;
   }
 }
 

@@ -75,7 +75,7 @@ Roles roles_of(const std::vector<Field>& fields, const GeometryOptions& options)
 
 /// Looks for colours after the position, in some rows of a table that names no columns.
 void guess_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
-                   bool intensity_comes_first);
+                   bool intensity_comes_first, std::vector<std::string>& warnings);
 
 /// Gathers points, and at the end settles their colours' range.
 class CloudBuilder {

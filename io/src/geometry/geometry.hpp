@@ -18,7 +18,8 @@ struct Geometry {
   std::vector<std::int64_t> labels;                     ///< One a point, or none.
   std::vector<std::array<std::uint32_t, 3>> triangles;  ///< Valid indices. Polygons become fans.
   std::int64_t faces = 0;                               ///< As stored.
-  /// What was dropped, such as "line 12: it has 5 fields, not 6". At most a few, then a count.
+  /// What was dropped, such as "dropped line 12: it has 5 fields, not 6". At most a few, then a
+  /// count.
   std::vector<std::string> warnings;
 };
 

@@ -84,11 +84,12 @@ class DroppedLines {
     if (count_ > static_cast<std::int64_t>(cloud.points.size())) {
       fail("most of its lines are not points, such as {}", named_.front());
     }
-    cloud.warnings.insert(cloud.warnings.begin(), named_.begin(), named_.end());
-    if (count_ > kMostNamedLines) {
-      cloud.warnings.insert(cloud.warnings.begin() + kMostNamedLines,
-                            fmt::format("{} lines were dropped in all", count_));
-    }
+    std::vector<std::string> warnings;
+    warnings.reserve(named_.size() + 1);
+    for (const std::string& line : named_) warnings.push_back("dropped " + line);
+    if (count_ > kMostNamedLines)
+      warnings.push_back(fmt::format("{} lines were dropped in all", count_));
+    cloud.warnings.insert(cloud.warnings.begin(), warnings.begin(), warnings.end());
   }
 
  private:

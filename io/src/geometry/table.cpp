@@ -209,7 +209,7 @@ Layout find_layout(const std::string& text, const GeometryOptions& options, bool
   }
   choose_label(roles, layout.names, options);
   const std::vector<std::vector<double>> rows = sampled_values(layout);
-  if (!is_named) guess_colours(roles, rows, is_pts);
+  if (!is_named) guess_colours(roles, rows, is_pts, warnings);
   if (roles.label != kAbsent && !roles.label_was_asked_for) {
     std::size_t whole = 0;
     for (const std::vector<double>& row : rows) whole += is_whole(row[roles.label]) ? 1 : 0;

@@ -134,6 +134,10 @@ bool is_image_file(const std::filesystem::path& path) {
                      [&](std::string_view extension) { return name.ends_with(extension); });
 }
 
+bool starts_as_image(std::string_view head) {
+  return head.starts_with("\xFF\xD8") || head.starts_with("\x89PNG");
+}
+
 DecodedImage read_image(const std::filesystem::path& path) {
   require_file(path);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rbe"),
@@ -143,7 +147,7 @@ DecodedImage read_image(const std::filesystem::path& path) {
   head.resize(std::fread(head.data(), 1, head.size(), stream.get()));
   if (std::ferror(stream.get()) != 0) refuse(path, std::generic_category().message(errno));
   const bool jpeg = head.starts_with("\xFF\xD8");
-  if (!jpeg && !head.starts_with("\x89PNG")) refuse(path, describe_other(head));
+  if (!starts_as_image(head)) refuse(path, describe_other(head));
 
   std::fseek(stream.get(), 0, SEEK_END);
   const ImageFile file{path, stream.get(), std::ftell(stream.get())};

@@ -23,6 +23,9 @@ struct DecodedImage {
 /// Whether its extension, in either case, is a JPEG's or a PNG's.
 bool is_image_file(const std::filesystem::path& path);
 
+/// Whether these first bytes of a file, four or more, are a JPEG's or a PNG's.
+bool starts_as_image(std::string_view head);
+
 /// Upright and in RGB. Throws std::invalid_argument, with "path: cause". Like all of these, it is
 /// safe to call from many threads.
 DecodedImage read_image(const std::filesystem::path& path);

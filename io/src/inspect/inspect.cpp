@@ -124,6 +124,7 @@ std::int64_t check_samples(Split& split, std::vector<std::string>& problems) {
     try {
       split.read(std::array{i}, sample, labels);
     } catch (const std::invalid_argument& problem) {
+      if (!problems.empty() && problems.back() == problem.what()) return i;
       problems.emplace_back(problem.what());
       if (problems.size() >= kMostProblems) return i + 1;
     }

@@ -1,6 +1,7 @@
 #include "prepare/class_table.hpp"
 
 #include <fmt/format.h>
+#include <strings.h>
 
 #include <algorithm>
 
@@ -33,6 +34,13 @@ void ClassTable::declare(const std::vector<std::string>& names) {
 }
 
 bool ClassTable::has(const std::string& name) const { return places_.contains(name); }
+
+std::string ClassTable::spelling_of(const std::string& name) const {
+  const auto found = std::find_if(names_.begin(), names_.end(), [&](const std::string& known) {
+    return strcasecmp(known.c_str(), name.c_str()) == 0;
+  });
+  return found != names_.end() ? *found : name;
+}
 
 std::int32_t ClassTable::code(const Key& key) {
   constexpr std::size_t kMostNumeric = 65536;

@@ -15,6 +15,8 @@ class ClassTable {
   /// Makes these the first classes, or checks them against the file.
   void declare(const std::vector<std::string>& names);
   [[nodiscard]] bool has(const std::string& name) const;
+  /// The class that is spelt so in any case, or else `name`.
+  [[nodiscard]] std::string spelling_of(const std::string& name) const;
   [[nodiscard]] bool is_fixed() const { return !file_.empty(); }
 
   /// The class must have been declared, or be in the file.

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <fstream>
+
 #include "images/image.hpp"
 #include "prepare/idx_images.hpp"
 #include "prepare/pipeline.hpp"
@@ -20,7 +22,12 @@ bool may_be_image(const fs::path& path) {
        {".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"}) {
     if (name.ends_with(extension)) return true;
   }
-  return is_image_file(path);
+  if (path.has_extension()) return is_image_file(path);
+  std::error_code unreadable;
+  std::string head(4, '\0');
+  if (fs::is_regular_file(path, unreadable))
+    std::ifstream(path).read(head.data(), std::ssize(head));
+  return starts_as_image(head);
 }
 
 /// Small images, such as CIFAR's, are not worth enlarging.

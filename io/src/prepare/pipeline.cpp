@@ -54,6 +54,7 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
     if (reading->write) reading->write();
     report_progress(options, ++done, std::ssize(sources));
   };
+  report_progress(options, 0, std::ssize(sources));
   const int cores = tbb::this_task_arena::max_concurrency();
   tbb::task_arena arena(std::min(options.threads.value_or(cores), cores));
   arena.execute([&] {

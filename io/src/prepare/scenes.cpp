@@ -74,6 +74,15 @@ void split_by_area(std::vector<Source>& scans, const PrepareOptions& options) {
   }
 }
 
+Geometry read_scan(const fs::path& file, const PrepareOptions& options, bool labelled,
+                   Reading& reading) {
+  Geometry scan = read_points(file, options, labelled, reading);
+  if (scan.colours.empty())
+    reading.warnings.push_back(file.string() +
+                               ": no colours were found, so channels 3 to 5 are zeros");
+  return scan;
+}
+
 /// A room's objects, end to end. Each point's label is its object's place in `classes`.
 Geometry read_room(const Source& room, const PrepareOptions& options,
                    std::vector<std::string>& classes, Reading& reading) {
@@ -91,7 +100,7 @@ Geometry read_room(const Source& room, const PrepareOptions& options,
   whole.labels.reserve(expected);
   for (const std::string& file : room.files) {
     reading.attempt(file, [&] {
-      const Geometry object = read_points(file, options, false, reading);
+      const Geometry object = read_scan(file, options, false, reading);
       whole.points.insert(whole.points.end(), object.points.begin(), object.points.end());
       whole.colours.insert(whole.colours.end(), object.colours.begin(), object.colours.end());
       whole.colours.resize(whole.points.size());
@@ -124,12 +133,14 @@ class SceneWriter {
   void add(const Source& source, const std::vector<std::string>& objects, const Blocks& blocks,
            const std::vector<std::vector<std::uint32_t>>& sampled) {
     std::vector<std::int32_t> object_codes;
-    for (const std::string& name : objects) {
+    const std::string clutter = table_.spelling_of(kClutter);
+    for (const std::string& object : objects) {
+      const std::string name = table_.spelling_of(object);
       if (!table_.has(name)) {
-        table_.declare({table_.has(kClutter) ? kClutter : name});
+        table_.declare({table_.has(clutter) ? clutter : name});
         ++strangers_[name];
       }
-      object_codes.push_back(table_.code(table_.has(name) ? name : kClutter));
+      object_codes.push_back(table_.code(table_.has(name) ? name : clutter));
     }
     const std::string name = room_name(source);
     for (const std::vector<std::uint32_t>& points : sampled) {
@@ -168,6 +179,9 @@ Prepared prepare_scenes(const PrepareOptions& options) {
   std::vector<Source> scans = find_scans(options.source);
   const bool annotated = is_annotation(scans.front().files.front());
   Prepared outcome;
+  if (annotated && options.label_column)
+    outcome.warnings.emplace_back(
+        "a room's labels are its files' names, so the label column is ignored");
   if (options.test_area) split_by_area(scans, options);
   settle_splits(scans, options, outcome);
 
@@ -176,7 +190,7 @@ Prepared prepare_scenes(const PrepareOptions& options) {
     std::vector<std::string> objects;
     const auto blocks = std::make_shared<const Blocks>(
         annotated ? read_room(source, options, objects, reading)
-                  : read_points(source.path, options, true, reading),
+                  : read_scan(source.path, options, true, reading),
         options.block_size,
         source.is_test.value() ? std::nullopt
                                : std::optional(options.stride.value_or(options.block_size / 2)));

@@ -30,14 +30,17 @@ std::pair<hid_t, std::size_t> describe(Row::Type type) {
 void require_free(const PrepareOptions& options) {
   std::error_code failure;
   const fs::path& out = options.out;
+  if (fs::equivalent(out, ".", failure))
+    refuse(out,
+           "a data set replaces its folder, so that cannot be the working one; name a new folder");
   if (!fs::exists(out, failure) || (fs::is_directory(out) && fs::is_empty(out))) return;
   if (!options.overwrite || !fs::is_directory(out)) {
     refuse(out,
            "something is there already; choose another folder, or add --overwrite to replace a "
            "data set");
   }
-  const std::set<std::string> lists{kTrainList, kTestList,           kAllList,          kClassList,
-                                    kRoomList,  "train_sources.txt", "test_sources.txt"};
+  const std::set<std::string> lists{kTrainList, kTestList,     kAllList,    kClassList,
+                                    kRoomList,  kTrainSources, kTestSources};
   for (const fs::path& file : fs::directory_iterator(out)) {
     const std::string name = file.filename();
     const bool is_shard =
@@ -61,7 +64,7 @@ SetWriter::SetWriter(const PrepareOptions& options, std::string shard_prefix)
 }
 
 fs::path SetWriter::sources_path(const Part& part) const {
-  return staged_.path() / (part.name + "_sources.txt");
+  return staged_.path() / (&part == splits_.data() ? kTrainSources : kTestSources);
 }
 
 void SetWriter::require_written(const std::ios& stream) const {
@@ -149,6 +152,10 @@ void SetWriter::finish(const ClassTable& table, const Shape& label_shape, const 
                                               skipped[0].path, skipped[0].reason)));
   }
   const ClassTable::Final classes = table.finish();
+  if (classes.by_code.size() < classes.names.size()) {
+    outcome.warnings.push_back(fmt::format("only {} of the {} classes occur",
+                                           classes.by_code.size(), classes.names.size()));
+  }
   std::vector<std::string> all_shards;
   for (Part& part : splits_) {
     write_entries(staged_.path() / (&part == splits_.data() ? kTrainList : kTestList), part.shards);

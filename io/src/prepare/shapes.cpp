@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <set>
 
-#include "io/text.hpp"
 #include "prepare/labelled_points.hpp"
+#include "prepare/layout.hpp"
 #include "prepare/point_sampling.hpp"
 #include "prepare/set_writer.hpp"
 
@@ -48,27 +47,11 @@ UnitCloud to_unit_sphere(const std::vector<Point>& points) {
   return cloud;
 }
 
-/// ShapeNet names its splits in train_test_split/*.json, and not by folders.
-void apply_split_lists(const fs::path& root, std::vector<Source>& sources) {
-  std::set<std::string> tested;
-  for (const std::string& list : find_raw_files(root, [](const fs::path& path) {
-         const std::string name = lower_case_name(path);
-         return name == "shuffled_test_file_list.json" || name == "shuffled_val_file_list.json";
-       })) {
-    const auto entries = nlohmann::json::parse(read_text(list), nullptr, false);
-    if (!entries.is_array() || !std::all_of(entries.begin(), entries.end(),
-                                            [](const auto& entry) { return entry.is_string(); })) {
-      refuse(list, "expected a JSON list of names");
-    }
-    for (const auto& entry : entries) {
-      const fs::path name = entry.get<std::string>();
-      tested.insert(name.parent_path().filename() / name.filename());
-    }
-  }
-  for (Source& source : sources) {
-    if (!tested.empty() && !source.is_test)
-      source.is_test = tested.contains(source.category / fs::path(source.path).stem());
-  }
+/// Other formats of shapes count too, so that they are listed as skipped and not passed over.
+bool may_be_shape(const fs::path& path) {
+  static const std::set<std::string> others{".stl", ".glb", ".gltf", ".fbx",  ".3ds", ".dae",
+                                            ".laz", ".e57", ".vtk",  ".step", ".npz"};
+  return is_geometry_file(path) || others.contains(lower_case_name(path.extension()));
 }
 
 /// ShapeNet's .seg files number the parts of each category afresh. Its categories are eight digits.
@@ -89,13 +72,14 @@ Prepared prepare_shapes(const PrepareOptions& options) {
       options.source, find_raw_files(options.source, [&](const fs::path& file) {
         has_label_files = has_label_files || lower_case_name(file).ends_with(".seg") ||
                           file.native().ends_with(".labels");
-        return is_geometry_file(file);
+        return may_be_shape(file);
       }));
   if (sources.empty()) refuse(options.source, std::string("expected folders of ") + kGeometryFiles);
   const bool has_categories = !categories_of(sources).empty();
   const bool by_point = options.label_column || !has_categories || has_label_files;
   Prepared outcome;
   ClassTable table(options.classes_file);
+  apply_split_lists(options.source, sources);
   if (!by_point) {
     require_categories(sources, options, outcome, "");
     table.declare(categories_of(sources));
@@ -103,7 +87,6 @@ Prepared prepare_shapes(const PrepareOptions& options) {
   std::erase_if(sources, [](const Source& source) {
     return source.path.ends_with("synsetoffset2category.txt");
   });
-  apply_split_lists(options.source, sources);
   settle_splits(sources, options, outcome);
 
   SetWriter writer(options, "ply_data_");

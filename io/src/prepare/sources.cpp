@@ -8,6 +8,8 @@
 #include <set>
 
 #include "files.hpp"
+#include "listing.hpp"
+#include "prepare/layout.hpp"
 
 namespace overspill::io {
 namespace {
@@ -24,42 +26,25 @@ bool is_litter(const fs::path& path) {
          (is_text && documents.contains(name.substr(0, name.find_first_of("._- "))));
 }
 
-std::optional<bool> names_test_split(const fs::path& folder) {
-  const std::string name = lower_case_name(folder);
-  if (name == "train" || name == "training") return false;
-  for (const char* word : {"test", "testing", "val", "valid", "validation"}) {
-    if (name == word) return true;
+/// Test classes that training lacks mostly mean that the folders were misread.
+void check_test_classes(const std::vector<Source>& sources, const PrepareOptions& options,
+                        Prepared& outcome) {
+  std::set<std::string> trained;
+  std::set<std::string> tested;
+  for (const Source& source : sources)
+    (source.is_test.value_or(false) ? tested : trained).insert(source.category);
+  const std::size_t shared =
+      std::erase_if(tested, [&](const std::string& name) { return trained.contains(name); });
+  if (tested.empty() || trained.empty()) return;
+  if (shared == 0) {
+    refuse(options.source,
+           fmt::format("the splits share no class: the test folders start with '{}', and the "
+                       "training folders with '{}'",
+                       *tested.begin(), *trained.begin()));
   }
-  return std::nullopt;
-}
-
-/// The folders above each source that name no split. Archives often add one around everything.
-void assign_categories(std::vector<Source>& sources) {
-  std::vector<std::vector<std::string>> folders;
-  for (Source& source : sources) {
-    auto& own = folders.emplace_back();
-    for (const fs::path& part : fs::path(source.name).parent_path()) {
-      const std::optional<bool> is_test = names_test_split(part);
-      if (is_test && !source.is_test) {
-        source.is_test = is_test;
-      } else if (part != "points") {
-        own.push_back(part);
-      }
-    }
-  }
-  std::size_t depth = 0;
-  for (;; ++depth) {
-    std::set<std::string> here;
-    std::set<std::string> below;
-    for (const auto& own : folders) {
-      if (own.size() > depth) here.insert(own[depth]);
-      if (own.size() > depth + 1) below.insert(own[depth + 1]);
-    }
-    if (here.size() != 1 || below.empty()) break;
-  }
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    if (folders[i].size() > depth) sources[i].category = folders[i][depth];
-  }
+  outcome.warnings.push_back(
+      fmt::format("the training split lacks {} of the test classes, starting with '{}'",
+                  tested.size(), *tested.begin()));
 }
 
 }  // namespace
@@ -75,6 +60,10 @@ std::vector<std::string> find_raw_files(const fs::path& root, const FileTest& wa
     require_file(root);
     return wanted(root) ? std::vector{root.string()} : std::vector<std::string>{};
   }
+  const std::vector<fs::path> at_top = files_in(root);
+  if (fs::exists(root / kTrainList, failure) &&
+      std::any_of(at_top.begin(), at_top.end(), named_as_shard))
+    refuse(root, "this is an HDF5 data set already, which 'overspill train --data' reads as it is");
   std::vector<std::string> files;  // A path takes several times the memory, for its parts.
   // Each folder comes with the real paths of those above it, so that a link cannot lead in a
   // circle.
@@ -87,7 +76,8 @@ std::vector<std::string> find_raw_files(const fs::path& root, const FileTest& wa
       std::error_code unknown;  // A broken link is listed, so that opening it names it.
       if (is_litter(entry.path())) continue;
       if (entry.is_directory(unknown)) {
-        pending.emplace_back(entry.path(), above);
+        if (!fs::exists(entry.path() / kTrainSources, unknown))
+          pending.emplace_back(entry.path(), above);
       } else if (wanted(entry.path())) {
         files.push_back(entry.path());
       }
@@ -115,7 +105,7 @@ std::vector<Source> group_sources(const fs::path& root, const std::vector<std::s
     }
     if (owner) sources[place].files.push_back(file);
   }
-  assign_categories(sources);
+  read_folder_layout(sources);
   return sources;
 }
 
@@ -141,6 +131,7 @@ void require_categories(std::vector<Source>& sources, const PrepareOptions& opti
     outcome.skipped.push_back({source.path, "it lies in no class folder"});
   }
   std::erase_if(sources, [](const Source& source) { return source.category.empty(); });
+  check_test_classes(sources, options, outcome);
 }
 
 void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, Prepared& outcome) {

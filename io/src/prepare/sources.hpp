@@ -22,7 +22,8 @@ struct Source {
 
 using FileTest = std::function<bool(const std::filesystem::path&)>;
 
-/// In natural order, without hidden files, READMEs, or what operating systems leave behind.
+/// In natural order, without hidden files, READMEs, prepared data sets, or what operating systems
+/// leave behind.
 std::vector<std::string> find_raw_files(const std::filesystem::path& root, const FileTest& wanted);
 
 /// One source for each value that `owner` takes on the files: the file, or a folder above it.
@@ -34,7 +35,7 @@ std::vector<Source> group_sources(
 std::vector<std::string> categories_of(const std::vector<Source>& sources);
 
 /// Drops the sources that lie in no class folder, and lists those that may be data. Refuses to drop
-/// all.
+/// all, or splits that share no class.
 void require_categories(std::vector<Source>& sources, const PrepareOptions& options,
                         Prepared& outcome, const std::string& remedy);
 

@@ -132,7 +132,8 @@ class Timeline {
     for (let i = Math.ceil(this.from / tick); i * tick < this.from + this.span; ++i) {
       const x = this.x(i * tick);
       drawLine(context, [[x, 6], [x, this.canvas.clientHeight]], COLOURS.grid);
-      drawText(context, timeText(i * tick, 10), x + 4, 12);
+      const label = timeText(i * tick, 10);
+      if (x + 4 + context.measureText(label).width < this.canvas.clientWidth) drawText(context, label, x + 4, 12);
     }
     for (const [begin] of this.data.steps) {
       drawLine(context, [[this.x(begin), 20], [this.x(begin), this.canvas.clientHeight]], COLOURS.text);
