@@ -11,11 +11,13 @@ using PinnedMemory = kernels::Owned<void*, cudaFreeHost>;
 using OwnedEvent = kernels::Owned<cudaEvent_t, cudaEventDestroy>;
 
 /// Destroying a stream does not wait for its work, which may still use memory that goes next.
-inline void finish_and_destroy(cudaStream_t stream) {
-  cudaStreamSynchronize(stream);
-  cudaStreamDestroy(stream);
-}
-using OwnedStream = kernels::Owned<cudaStream_t, finish_and_destroy>;
+struct FinishAndDestroy {
+  void operator()(cudaStream_t stream) const {
+    cudaStreamSynchronize(stream);
+    cudaStreamDestroy(stream);
+  }
+};
+using OwnedStream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, FinishAndDestroy>;
 
 /// Non-blocking, so that a stray use of stream 0 elsewhere in the process cannot undo the overlap.
 inline OwnedStream make_stream() {
