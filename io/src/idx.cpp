@@ -39,12 +39,17 @@ IdxReader::IdxReader(std::filesystem::path path) : path_(std::move(path)), file_
   }
 }
 
-std::vector<std::uint8_t> IdxReader::read_bytes(std::int64_t count) {
-  std::vector<std::uint8_t> bytes(count);
-  if (gzread(file_.get(), bytes.data(), count) == count) return bytes;
+void IdxReader::require_sound() const {
   int code = Z_OK;
   gzerror(file_.get(), &code);
-  if (code == Z_DATA_ERROR) refuse(path_, "its compressed data is damaged");
+  if (code != Z_OK) refuse(path_, "its compressed data is damaged or cut short");
+}
+
+std::vector<std::uint8_t> IdxReader::read_bytes(std::int64_t count) {
+  std::vector<std::uint8_t> bytes(count);
+  const bool is_whole = gzread(file_.get(), bytes.data(), count) == count;
+  require_sound();  // From zlib 1.3.2, the next read forgets that the stream ended early.
+  if (is_whole) return bytes;
   refuse(path_, size_ == 0 ? "it is too short for an IDX file"
                            : fmt::format("it is cut short: its header promises {} items", size_));
 }
@@ -55,12 +60,6 @@ std::vector<std::uint8_t> IdxReader::read(std::int64_t count) {
   std::vector<std::uint8_t> items = read_bytes(count * item_bytes_);
   done_ += count;
   if (done_ == size_) {
-    const auto require_sound = [&] {
-      int code = Z_OK;
-      gzerror(file_.get(), &code);
-      if (code != Z_OK) refuse(path_, "its compressed data is damaged or cut short");
-    };
-    require_sound();  // From zlib 1.3.2, the next read forgets that the stream ended early.
     // Reading on also makes zlib check the sum at the end of the stream.
     if (gzgetc(file_.get()) != -1) {
       refuse(path_, fmt::format("it holds more than the {} items that its header promises", size_));

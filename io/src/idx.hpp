@@ -23,6 +23,7 @@ class IdxReader {
   std::vector<std::uint8_t> read(std::int64_t count);
 
  private:
+  void require_sound() const;
   std::vector<std::uint8_t> read_bytes(std::int64_t count);
 
   std::filesystem::path path_;
