@@ -3,7 +3,7 @@
 #include <tbb/parallel_pipeline.h>
 #include <tbb/task_arena.h>
 
-#include <memory>
+#include <utility>
 
 #include "files.hpp"
 
@@ -27,7 +27,10 @@ void report_progress(const PrepareOptions& options, std::int64_t done, std::int6
 void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& options,
                   Prepared& outcome, const std::function<void(const Source&, Reading&)>& read) {
   constexpr std::size_t kMostWarnings = 100;
-  using Token = std::shared_ptr<Reading>;
+  const int cores = tbb::this_task_arena::max_concurrency();
+  tbb::task_arena arena(std::min(options.threads.value_or(cores), cores));
+  // Only numbers go down the pipeline, since oneTBB leaks what is in it when a stage throws.
+  std::vector<Reading> in_flight(arena.max_concurrency() + 1);
   std::size_t next = 0;
   std::int64_t done = 0;
   std::size_t untold = 0;
@@ -36,33 +39,32 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
     return next++;
   };
   const auto read_one = [&](std::size_t i) {
-    auto reading = std::make_shared<Reading>();
-    reading->attempt(sources[i].path, [&] { read(sources[i], *reading); });
-    return reading;
+    Reading& reading = in_flight[i % in_flight.size()];
+    reading.attempt(sources[i].path, [&] { read(sources[i], reading); });
+    return i;
   };
-  const auto write_one = [&](const Token& reading) {
-    if (options.strict && !reading->skipped.empty())
-      refuse(reading->skipped[0].path, reading->skipped[0].reason);
-    outcome.skipped.insert(outcome.skipped.end(), reading->skipped.begin(), reading->skipped.end());
-    for (const std::string& warning : reading->warnings) {
+  const auto write_one = [&](std::size_t i) {
+    const Reading reading = std::exchange(in_flight[i % in_flight.size()], {});
+    if (options.strict && !reading.skipped.empty())
+      refuse(reading.skipped[0].path, reading.skipped[0].reason);
+    outcome.skipped.insert(outcome.skipped.end(), reading.skipped.begin(), reading.skipped.end());
+    for (const std::string& warning : reading.warnings) {
       if (outcome.warnings.size() < kMostWarnings) {
         outcome.warnings.push_back(warning);
       } else {
         ++untold;
       }
     }
-    if (reading->write) reading->write();
+    if (reading.write) reading.write();
     report_progress(options, ++done, std::ssize(sources));
   };
   report_progress(options, 0, std::ssize(sources));
-  const int cores = tbb::this_task_arena::max_concurrency();
-  tbb::task_arena arena(std::min(options.threads.value_or(cores), cores));
   arena.execute([&] {
     tbb::parallel_pipeline(
-        arena.max_concurrency() + 1,
+        in_flight.size(),
         tbb::make_filter<void, std::size_t>(tbb::filter_mode::serial_in_order, hand_out) &
-            tbb::make_filter<std::size_t, Token>(tbb::filter_mode::parallel, read_one) &
-            tbb::make_filter<Token, void>(tbb::filter_mode::serial_in_order, write_one));
+            tbb::make_filter<std::size_t, std::size_t>(tbb::filter_mode::parallel, read_one) &
+            tbb::make_filter<std::size_t, void>(tbb::filter_mode::serial_in_order, write_one));
   });
   if (untold > 0) outcome.warnings.push_back("and " + std::to_string(untold) + " more warnings");
 }
