@@ -37,7 +37,12 @@ std::string describe_samples(const Shard& shard) {
                      shard.holds_bytes() ? "uint8" : "floats", shard.labels_per_sample());
 }
 
-/// Sends each block to the test split if its room, such as Area_5_office_1, lies in `area`.
+/// Rooms are named as Area_5_office_1 is.
+bool lies_in_area(const Line& room, std::int64_t area) {
+  return (room.text + "_").starts_with(fmt::format("Area_{}_", area));
+}
+
+/// Sends each block to the test split if its room lies in `area`.
 Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::int64_t area) {
   const std::vector<Line> rooms = read_entries(room_list);
   std::size_t blocks = 0;
@@ -46,12 +51,11 @@ Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::
     refuse(room_list,
            fmt::format("it names {} rooms, but the shards hold {} blocks", rooms.size(), blocks));
   }
-  const std::string prefix = fmt::format("Area_{}_", area);
   Runs runs;
   auto room = rooms.begin();
   for (const Run& whole : all) {
     for (std::int64_t row = 0; row < whole.count; ++row, ++room) {
-      auto& split = (room->text + "_").starts_with(prefix) ? runs.test : runs.train;
+      auto& split = lies_in_area(*room, area) ? runs.test : runs.train;
       const bool continues = !split.empty() && split.back().shard == whole.shard &&
                              split.back().first + split.back().count == row;
       if (!continues) split.push_back({whole.shard, row, 0});
@@ -66,9 +70,8 @@ Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::
 bool was_cut_for_training(const fs::path& folder, std::int64_t area) {
   if (!fs::exists(folder / kTrainSources)) return false;
   const std::vector<Line> rooms = read_entries(folder / kTrainSources);
-  const std::string prefix = fmt::format("Area_{}_", area);
   return std::any_of(rooms.begin(), rooms.end(),
-                     [&](const Line& room) { return room.text.starts_with(prefix); });
+                     [&](const Line& room) { return lies_in_area(room, area); });
 }
 
 /// A small split stays in memory. A large one that is compressed is unpacked to the disk, once.

@@ -18,6 +18,8 @@
 namespace overspill::io {
 namespace {
 
+constexpr std::string_view kJpegStart = "\xFF\xD8";
+
 using namespace std::string_view_literals;
 
 constexpr std::int64_t kMostPixels = 100'000'000;
@@ -135,7 +137,7 @@ bool is_image_file(const std::filesystem::path& path) {
 }
 
 bool starts_as_image(std::string_view head) {
-  return head.starts_with("\xFF\xD8") || head.starts_with("\x89PNG");
+  return head.starts_with(kJpegStart) || head.starts_with("\x89PNG");
 }
 
 DecodedImage read_image(const std::filesystem::path& path) {
@@ -146,7 +148,7 @@ DecodedImage read_image(const std::filesystem::path& path) {
   std::string head(256, '\0');
   head.resize(std::fread(head.data(), 1, head.size(), stream.get()));
   if (std::ferror(stream.get()) != 0) refuse(path, std::generic_category().message(errno));
-  const bool jpeg = head.starts_with("\xFF\xD8");
+  const bool jpeg = head.starts_with(kJpegStart);
   if (!starts_as_image(head)) refuse(path, describe_other(head));
 
   std::fseek(stream.get(), 0, SEEK_END);

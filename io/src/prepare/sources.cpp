@@ -60,9 +60,7 @@ std::vector<std::string> find_raw_files(const fs::path& root, const FileTest& wa
     require_file(root);
     return wanted(root) ? std::vector{root.string()} : std::vector<std::string>{};
   }
-  const std::vector<fs::path> at_top = files_in(root);
-  if (fs::exists(root / kTrainList, failure) &&
-      std::any_of(at_top.begin(), at_top.end(), named_as_shard))
+  if (fs::exists(root / kTrainList, failure) && std::ranges::any_of(files_in(root), named_as_shard))
     refuse(root, "this is an HDF5 data set already, which 'overspill train --data' reads as it is");
   std::vector<std::string> files;  // A path takes several times the memory, for its parts.
   // Each folder comes with the real paths of those above it, so that a link cannot lead in a
