@@ -15,6 +15,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 20)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # So that what is installed still finds CUDA and conda's libraries.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
@@ -46,6 +47,9 @@ add_subdirectory(kernels)
 add_subdirectory(io)
 add_subdirectory(runtime)
 add_subdirectory(cli)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake)
+endif()
 
 if(OVERSPILL_TESTS)
   enable_testing()

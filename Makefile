@@ -2,7 +2,7 @@
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
-.PHONY: build test test-reports test-long demo bench lint format bundle clean
+.PHONY: build test test-reports test-long demo bench install lint format bundle clean
 
 build:
 	@scripts/install-packages build
@@ -12,14 +12,15 @@ build:
 test: build
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 
-# The report in headless Chromium, and the trace in Holistic Trace Analysis.
+# The report in headless Chromium, the trace in Holistic Trace Analysis, and events in TensorBoard.
 test-reports: build
 	@scripts/install-packages browser
 	python=$$(scripts/python-env test) && "$$python" -m pytest -q -p no:cacheprovider tests/reports
 
-# Many more orders of the stand-in's streams, then everything under sanitizers.
+# Many more orders of the stand-in's streams and more kills, then everything under sanitizers.
 test-long: build
 	OVERSPILL_SIM_ORDERS=300 ctest --test-dir build --output-on-failure -R cuda_sim
+	OVERSPILL_KILLS=50 build/bin/overspill-tests -tc='*killed again and again*'
 	cmake --preset asan && cmake --build build-asan --parallel $(JOBS)
 	ctest --test-dir build-asan --output-on-failure --parallel $(JOBS)
 	cmake --preset tsan && cmake --build build-tsan --parallel $(JOBS)
@@ -37,7 +38,11 @@ bench: build
 	build/bin/overspill-bench scaling
 	build/bin/overspill-bench profiling
 	python=$$(scripts/python-env bench) && "$$python" bench/versus --out build/bench && \
-	  "$$python" bench/preparation --overspill build/bin/overspill
+	  "$$python" bench/preparation --overspill build/bin/overspill && \
+	  "$$python" bench/endurance.py build/bin/overspill
+
+install: build
+	cmake --install build $(if $(PREFIX),--prefix $(PREFIX))
 
 lint: build
 	@scripts/install-packages lint

@@ -1,18 +1,26 @@
 add_library(overspill_commands OBJECT
   arguments.cpp
   budget_sweep.cpp
-  commands.cpp
   config_file.cpp
   console.cpp
   data_commands.cpp
+  data_flags.cpp
+  doctor_command.cpp
+  evaluation_commands.cpp
   flags.cpp
   job.cpp
   main.cpp
+  metrics_report.cpp
+  plan_command.cpp
   plan_report.cpp
   profile_report.cpp
   progress.cpp
   report.cpp
   run_folder.cpp
+  run_logs.cpp
+  run_settings.cpp
+  training_commands.cpp
+  training_run.cpp
   units.cpp)
 target_compile_definitions(overspill_commands PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(overspill_commands

@@ -1,5 +1,6 @@
 #include "config_file.hpp"
 #include "flags.hpp"
+#include "run_settings.hpp"
 
 namespace overspill::cli {
 namespace {
@@ -10,6 +11,132 @@ void respell_flags(std::vector<std::string>& words) {
     if (!word.starts_with("--")) continue;
     std::replace(word.begin(), std::find(word.begin(), word.end(), '='), '_', '-');
   }
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](CLI::App& parent, Command which, const char* name, const char* help,
+                       const char* examples) -> CLI::App& {
+    CLI::App* command = parent.add_subcommand(name, help);
+    command->footer(fmt::format("Examples:\n{}", examples));
+    command->callback([&arguments, which] { arguments.command = which; });
+    return *command;
+  };
+  add_training_flags(add(app, Command::train, "train", "Train, and evaluate on the test split",
+                         "  overspill train --model dgcnn-seg --data s3dis --test-area 5 "
+                         "--device-memory 3GiB --out run\n"
+                         "  overspill train --resume --out run\n"
+                         "  overspill train --model resnet18 --data pets --init "
+                         "resnet18.safetensors --reinit fc \\\n"
+                         "    --freeze '!layer4,!fc' --lr 0.01 --epochs 5"),
+                     arguments);
+  add_training_flags(
+      add(app, Command::plan, "plan", "Say whether a model fits, how, and how much slower",
+          "  overspill plan --model resnet50 --input-shape 224x224x3 --batch-size 256 "
+          "--device-memory 3GiB\n"
+          "  overspill plan --config dgcnn-seg.toml --machine gtx1050ti --sweep"),
+      arguments);
+  add_training_flags(
+      add(app, Command::profile, "profile", "Run a few steps, and show where their time goes",
+          "  overspill profile --model resnet50 --input-shape 224x224x3 --batch-size 64 "
+          "--device-memory 1GiB"),
+      arguments);
+  add_evaluation_flags(
+      add(app, Command::eval, "eval", "Measure accuracy, IoU and confusion on labelled data",
+          "  overspill eval --run run --best\n"
+          "  overspill eval --model dgcnn-cls --init dgcnn.safetensors --data modelnet_h5 --points "
+          "1024"),
+      arguments);
+  add_evaluation_flags(add(app, Command::predict, "predict", "Write each sample's logits and label",
+                           "  overspill predict --run run --data new.h5 --out labels.h5\n"
+                           "  overspill predict --run run --ply rooms"),
+                       arguments);
+
+  CLI::App& prepare = *app.add_subcommand("prepare", "Turn raw files into HDF5 shards");
+  const auto add_kind = [&](RawData kind, const char* name, const char* help,
+                            const char* examples) {
+    CLI::App& command = add(prepare, Command::prepare, name, help, examples);
+    command.preparse_callback([&arguments, kind](std::size_t) { arguments.raw_data = kind; });
+    add_prepare_flags(command, kind, arguments);
+  };
+  add_kind(RawData::images, "images",
+           "From folders of JPEG and PNG files or of video frames, or from IDX files",
+           "  overspill prepare images flowers --size 224 --out flowers_h5");
+  add_kind(RawData::shapes, "shapes", "From meshes or clouds, one a sample",
+           "  overspill prepare shapes ModelNet40 --points 1024 --out modelnet_h5");
+  add_kind(RawData::scenes, "scenes", "From S3DIS rooms or labelled scans, cut into blocks",
+           "  overspill prepare scenes Stanford3dDataset_v1.2 --test-area 5 --out s3dis_h5");
+  add_inspect_flags(
+      add(app, Command::inspect, "inspect", "Describe a data set, raw file, weights file or run",
+          "  overspill inspect modelnet_h5 --preview samples.png"),
+      arguments);
+  add_doctor_flags(
+      add(app, Command::doctor, "doctor", "Say what this machine can do, and what is wrong with it",
+          "  overspill doctor\n  overspill doctor --device cuda:1 --json"),
+      arguments);
+  app.footer(
+      "Examples:\n  overspill doctor\n"
+      "  overspill prepare shapes ModelNet40 --points 1024 --out modelnet_h5\n"
+      "  overspill train --model dgcnn-cls --data modelnet_h5 --device-memory 2GiB --out run\n"
+      "  overspill eval --run run --best\n"
+      "Each command has its own --help.");
+}
+
+/// The command that the first words name, and their count. It is the one above if a flag follows.
+std::pair<const CLI::App*, std::size_t> find_command(const CLI::App& app, const Words& words) {
+  const CLI::App* command = &app;
+  for (std::size_t depth = 0;; ++depth) {
+    Words names;
+    for (const CLI::App* inner : command->get_subcommands({})) names.push_back(inner->get_name());
+    const std::string word = depth < words.size() ? words[depth] : "";
+    const bool asks = word == "--help" || word == "-h" || word == "--version";
+    if (names.empty() || asks) return {command, depth};
+    if (std::find(names.begin(), names.end(), word) == names.end()) {
+      throw std::invalid_argument(fmt::format(
+          "expected {}: {}{}{}",
+          depth == 0 ? "a command" : "overspill prepare KIND SOURCE --out DIR, with a kind",
+          fmt::join(names, ", "), word.empty() ? "" : ", not '" + word + "'",
+          io::did_you_mean(word, names)));
+    }
+    command = command->get_subcommand(word);
+  }
+}
+
+KnownFlags flags_of(const CLI::App& command) {
+  KnownFlags known;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames())
+      known["--" + name] = option->get_expected_min() == 0;
+  }
+  return known;
+}
+
+void check_flags(const Words& words, const KnownFlags& known) {
+  Words names;
+  for (const auto& flag : known) names.push_back(flag.first);
+  for (const std::string& word : words) {
+    if (word == "--") return;
+    if (!word.starts_with("--")) continue;
+    const std::string flag = word.substr(0, word.find('='));
+    if (!known.contains(flag)) {
+      const std::string hint = io::did_you_mean(flag, names);
+      throw std::invalid_argument(fmt::format("{} is not a flag of this command{}", flag,
+                                              hint.empty() ? "; --help lists them" : hint));
+    }
+    // CLI11 would take the next flag as its value.
+    if (word == flag + "=") throw std::invalid_argument(flag + ": its value is empty");
+  }
+}
+
+Words given_flags(const CLI::App& command) {
+  Words flags;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& value : option->reduced_results()) {
+      if (option->get_expected_min() > 0) flags.push_back(option->get_name() + "=" + value);
+    }
+    if (option->get_expected_max() == 0 && option->count() > 0 && option->as<bool>())
+      flags.push_back(option->get_name());
+  }
+  return flags;
 }
 
 }  // namespace
@@ -29,72 +156,15 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
                "overspill");
   app.set_version_flag("--version", "overspill " OVERSPILL_VERSION);
   app.require_subcommand(0, 1);
-  CLI::App* train = app.add_subcommand("train", "Train, then evaluate on the test split");
-  add_training_flags(*train, arguments);
-  train->footer(
-      "Example:\n  overspill train --model dgcnn-seg --data s3dis --test-area 5 --device-memory "
-      "3GiB");
-  CLI::App* plan = app.add_subcommand("plan", "Say whether a model fits, how, and how much slower");
-  add_training_flags(*plan, arguments);
-  plan->footer(
-      "Example:\n  overspill plan --model resnet50 --input-shape 224x224x3 --batch-size 256 "
-      "--device-memory 3GiB");
-
-  CLI::App* profile =
-      app.add_subcommand("profile", "Run a few steps, and show where their time goes");
-  add_training_flags(*profile, arguments);
-  profile->footer(
-      "Example:\n  overspill profile --model resnet50 --input-shape 224x224x3 --batch-size 64 "
-      "--device-memory 1GiB");
-
-  CLI::App* prepare = app.add_subcommand("prepare", "Turn raw files into HDF5 shards");
-  const auto add_kind = [&](RawData kind, const char* name, const char* help, const char* example) {
-    CLI::App* command = prepare->add_subcommand(name, help);
-    add_prepare_flags(*command, kind, arguments);
-    command->footer(fmt::format("Example:\n  overspill prepare {} {}", name, example));
-    command->callback([&arguments, kind] {
-      arguments.command = Command::prepare;
-      arguments.raw_data = kind;
-    });
-  };
-  add_kind(RawData::images, "images",
-           "From folders of JPEG and PNG files or of video frames, or from IDX files",
-           "flowers --size 224 --out flowers_h5");
-  add_kind(RawData::shapes, "shapes", "From meshes or clouds, one a sample",
-           "ModelNet40 --points 1024 --out modelnet_h5");
-  add_kind(RawData::scenes, "scenes", "From S3DIS rooms or labelled scans, cut into blocks",
-           "Stanford3dDataset_v1.2 --test-area 5 --out s3dis_h5");
-  CLI::App* inspect =
-      app.add_subcommand("inspect", "Describe a data set, raw file, weights file or run");
-  add_inspect_flags(*inspect, arguments);
-  inspect->footer("Example:\n  overspill inspect modelnet_h5 --preview samples.png");
+  add_commands(app, arguments);
 
   respell_flags(words);
-  const std::string first = words.empty() ? "" : words.front();
-  if (!first.starts_with('-') &&
-      app.get_subcommands([&](CLI::App* command) { return command->get_name() == first; })
-          .empty()) {
-    throw std::invalid_argument(fmt::format(
-        "expected a command: train, plan, profile, prepare or inspect{}. See overspill --help",
-        first.empty() ? "" : ", not '" + first + "'"));
-  }
-  const bool has_kind =
-      first == "prepare" && words.size() > 1 &&
-      !prepare->get_subcommands([&](CLI::App* command) { return command->get_name() == words[1]; })
-           .empty();
-  if (has_kind || (first != "prepare" && !first.starts_with('-'))) {
-    const CLI::App* command =
-        has_kind ? prepare->get_subcommand(words[1]) : app.get_subcommand(first);
-    add_config_flags(words, has_kind ? 2 : 1, [&](const std::string& flag) -> std::optional<bool> {
-      const CLI::Option* option = command->get_option_no_throw(flag);
-      return option != nullptr ? std::optional(option->get_expected_min() == 0) : std::nullopt;
-    });
-  }
-  for (const std::string& word : words) {
-    // CLI11 would take the next flag as its value.
-    if (word.starts_with("--") && word.find('=') == word.size() - 1)
-      throw std::invalid_argument(word.substr(0, word.size() - 1) + ": its value is empty");
-  }
+  const auto [command, depth] = find_command(app, words);
+  const KnownFlags known = flags_of(*command);
+  check_flags(words, known);
+  add_config_flags(words, depth, known);
+  if (command->get_name() == "train") add_resumed_flags(words, depth);
+  const std::string name = fmt::format("{}", fmt::join(words.begin(), words.begin() + depth, " "));
   std::reverse(words.begin(), words.end());  // CLI11 takes them from the back.
   try {
     app.parse(words);
@@ -102,19 +172,10 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& problem) {
-    throw std::invalid_argument(fmt::format("{}. See overspill {}--help", problem.what(),
-                                            first.starts_with('-') ? "" : first + " "));
-  }
-  if (*plan) {
-    arguments.command = Command::plan;
-  } else if (*profile) {
-    arguments.command = Command::profile;
-  } else if (*inspect) {
-    arguments.command = Command::inspect;
-  } else if (!*train && !has_kind) {
     throw std::invalid_argument(
-        "expected: overspill prepare images|shapes|scenes SOURCE --out DIR");
+        fmt::format("{}. See overspill {}--help", problem.what(), name.empty() ? "" : name + " "));
   }
+  arguments.flags = given_flags(*command);
   return arguments;
 }
 

@@ -8,7 +8,7 @@
 
 namespace overspill::cli {
 
-enum class Command : std::uint8_t { train, plan, profile, prepare, inspect };
+enum class Command : std::uint8_t { train, plan, profile, eval, predict, prepare, inspect, doctor };
 
 /// Steps, counted from 1.
 struct Window {
@@ -46,6 +46,21 @@ struct Arguments {
   std::optional<double> label_smoothing;
   std::optional<std::int64_t> step_epochs;
   std::optional<double> gamma;
+  std::optional<double> warmup_epochs;
+  bool balances_classes = false;
+
+  bool resume = false;
+  std::optional<std::int64_t> checkpoint_steps;
+  double checkpoint_minutes = 10;
+  std::int64_t eval_epochs = 1;  ///< Zero for only at the end.
+  /// Each flag as it was given, here, in a file or to the run that is resumed, as `--name[=value]`.
+  std::vector<std::string> flags;
+
+  std::string run;  ///< For `eval` and `predict`, as are the next three.
+  bool best = false;
+  std::optional<bool> test_split;
+  std::string ply;
+
   bool overwrite = false;
   bool sweep = false;
   bool no_measure = false;
@@ -55,6 +70,10 @@ struct Arguments {
   /// The members of these two whose defaults do not depend on the model.
   TrainerOptions trainer;
   FitOptions fit{.schedule = Schedule::cosine};
+
+  [[nodiscard]] bool only_evaluates() const {
+    return command == Command::eval || command == Command::predict;
+  }
 };
 
 /// Returns nothing if it printed the help or the version. Throws std::invalid_argument on bad

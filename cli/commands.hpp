@@ -1,10 +1,17 @@
+// Each command returns its exit status. Failures throw.
 #pragma once
 
 #include "arguments.hpp"
 
 namespace overspill::cli {
 
-/// Runs the command and returns its exit status. Failures throw.
-int run(const Arguments& arguments);
+int run_train(const Arguments& arguments);
+int run_profile(Arguments arguments);
+int run_plan(const Arguments& arguments);
+/// `eval` or `predict`.
+int run_evaluation(const Arguments& given);
+int run_prepare(const Arguments& arguments);
+int run_inspect(const Arguments& arguments);
+int run_doctor(const Arguments& arguments);
 
 }  // namespace overspill::cli

@@ -7,28 +7,11 @@
 #include <map>
 #include <set>
 
+#include "io/names.hpp"
 #include "io/text.hpp"
 
 namespace overspill::cli {
 namespace {
-
-using Words = std::vector<std::string>;
-
-bool is_given(const Words& words, const std::string& flag) {
-  return std::any_of(words.begin(), words.end(), [&](const std::string& word) {
-    return word == flag || word.starts_with(flag + "=");
-  });
-}
-
-std::optional<std::string> config_path(const Words& words) {
-  constexpr std::string_view kJoined = "--config=";
-  std::optional<std::string> path;
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    if (words[i] == "--config" && i + 1 < words.size()) path = words[i + 1];
-    if (words[i].starts_with(kJoined)) path = words[i].substr(kJoined.size());
-  }
-  return path;
-}
 
 toml::table parse(const std::string& path) {
   std::string text = io::read_text(path);
@@ -42,25 +25,40 @@ toml::table parse(const std::string& path) {
   }
 }
 
-/// One of the two replaces the other, so the command line's wins over the file's.
-bool is_overridden(const std::string& flag, const Words& words) {
-  const std::map<std::string, std::string> rivals{{"--epochs", "--steps"},
-                                                  {"--steps", "--epochs"},
-                                                  {"--data", "--input-shape"},
-                                                  {"--input-shape", "--data"}};
-  return is_given(words, flag) || (rivals.contains(flag) && is_given(words, rivals.at(flag)));
+/// As it would be typed, or nothing if it is neither text nor a number.
+std::optional<std::string> scalar_text(const toml::node& value) {
+  if (value.is_string()) return value.as_string()->get();
+  if (value.is_integer()) return fmt::format("{}", value.as_integer()->get());
+  if (value.is_floating_point()) return fmt::format("{}", value.as_floating_point()->get());
+  return std::nullopt;
+}
+
+/// A list is typed with commas.
+std::optional<std::string> value_text(const toml::node& value) {
+  if (!value.is_array()) return scalar_text(value);
+  std::string text;
+  for (const toml::node& item : *value.as_array()) {
+    const std::optional<std::string> part = scalar_text(item);
+    if (!part) return std::nullopt;
+    text += (text.empty() ? "" : ",") + *part;
+  }
+  return text;
 }
 
 }  // namespace
 
-void add_config_flags(Words& words, std::size_t command_words, const FlagKind& kind_of) {
-  const std::optional<std::string> path = config_path(words);
-  if (!path) return;
+void add_config_flags(Words& words, std::size_t command_words, const KnownFlags& known) {
+  const std::optional<std::string> path = given_value(words, "--config");
+  if (!path || path->empty()) return;
   const toml::table root = parse(*path);
-  const std::set<std::string> commands{"train",   "plan",   "profile", "prepare",
-                                       "inspect", "images", "shapes",  "scenes"};
+  const std::set<std::string> commands{"train",  "plan",    "profile", "prepare",
+                                       "eval",   "predict", "doctor",  "inspect",
+                                       "images", "shapes",  "scenes"};
   std::set<std::string> own(words.begin(), words.begin() + command_words);
   if (own.contains("plan") || own.contains("profile")) own.insert("train");
+  const bool evaluates = own.contains("eval") || own.contains("predict");
+  Words names;
+  for (const auto& flag : known) names.push_back(flag.first.substr(2));
 
   Words flags;
   std::vector<const toml::table*> tables{&root};
@@ -68,7 +66,7 @@ void add_config_flags(Words& words, std::size_t command_words, const FlagKind& k
     for (const auto& entry : *tables[i]) {
       std::string key(entry.first.str());
       const toml::node& value = entry.second;
-      const auto refusal = [&](const char* problem) {
+      const auto refusal = [&](const std::string& problem) {
         return std::invalid_argument(fmt::format(
             "{}: line {}: '{}' {}", *path, value.source().begin.line, entry.first.str(), problem));
       };
@@ -80,22 +78,21 @@ void add_config_flags(Words& words, std::size_t command_words, const FlagKind& k
       }
       std::replace(key.begin(), key.end(), '_', '-');
       const std::string flag = "--" + key;
-      const std::optional<bool> stands_alone = flag != "--config" ? kind_of(flag) : std::nullopt;
-      if (!stands_alone) throw refusal("is not a flag of this command");
+      if (flag == "--config" || !known.contains(flag)) {
+        throw refusal("is not a flag of this command" +
+                      (evaluates ? "; flags for training alone belong under [train]"
+                                 : io::did_you_mean(key, names)));
+      }
       if (is_overridden(flag, words)) continue;
       if (value.is_boolean()) {
-        if (!*stands_alone) throw refusal("needs a value, not true or false");
+        if (!known.at(flag)) throw refusal("needs a value, not true or false");
         if (value.as_boolean()->get()) flags.push_back(flag);
-      } else if (value.is_string()) {
-        if (value.as_string()->get().empty()) throw refusal("is empty");
-        flags.push_back(flag + "=" + value.as_string()->get());
-      } else if (value.is_integer()) {
-        flags.push_back(fmt::format("{}={}", flag, value.as_integer()->get()));
-      } else if (value.is_floating_point()) {
-        flags.push_back(fmt::format("{}={}", flag, value.as_floating_point()->get()));
-      } else {
-        throw refusal("must be text, a number, true or false");
+        continue;
       }
+      const std::optional<std::string> text = value_text(value);
+      if (!text) throw refusal("must be text, a number, a list of those, true or false");
+      if (text->empty() && !value.is_array()) throw refusal("is empty");
+      if (!text->empty()) flags.push_back(flag + "=" + *text);
     }
   }
   words.insert(words.begin() + command_words, flags.begin(), flags.end());

@@ -1,19 +1,16 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string>
-#include <vector>
+#include "words.hpp"
 
 namespace overspill::cli {
 
-/// Whether a flag can stand without a value, or nothing if the command lacks it.
-using FlagKind = std::function<std::optional<bool>(const std::string&)>;
+/// A command's flags, and whether each can stand without a value.
+using KnownFlags = std::map<std::string, bool>;
 
 /// If `words` name a `--config` file, inserts its flags after the `command_words` that name the
 /// command, so that the others override them. Throws std::invalid_argument, naming the file and
 /// line.
 void add_config_flags(std::vector<std::string>& words, std::size_t command_words,
-                      const FlagKind& kind_of);
+                      const KnownFlags& known);
 
 }  // namespace overspill::cli

@@ -1,5 +1,7 @@
 #include "console.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <iostream>
@@ -24,10 +26,17 @@ void catch_signals() {
   if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup means it.
 }
 
+void survive_failed_writes() {
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
 int caught_signal() { return caught; }
 
 void tell(const std::vector<std::string>& notes) {
-  for (const std::string& note : notes) std::cerr << "overspill: " << printable(note) << '\n';
+  const char* over_bar = isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "";
+  for (const std::string& note : notes)
+    std::cerr << over_bar << "overspill: " << printable(note) << '\n';
 }
 
 void print(const std::string& result) {

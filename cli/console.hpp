@@ -8,7 +8,9 @@ namespace overspill::cli {
 
 /// From now on, the first signal to stop is only noted. A second one ends the process.
 void catch_signals();
-/// Its number, or zero.
+/// From now on, a file size limit fails as a full disk does, and a closed pipe costs only its text.
+void survive_failed_writes();
+/// The first signal's number, or zero.
 int caught_signal();
 
 /// On stderr.

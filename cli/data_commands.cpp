@@ -1,10 +1,8 @@
-#include "data_commands.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "commands.hpp"
 #include "console.hpp"
 #include "progress.hpp"
 #include "report.hpp"
@@ -12,8 +10,6 @@
 
 namespace overspill::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr std::size_t kMostClassRows = 60;
 

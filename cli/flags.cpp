@@ -1,3 +1,4 @@
+// The flags of the commands that run a model.
 #include "flags.hpp"
 
 #include "units.hpp"
@@ -5,36 +6,13 @@
 namespace overspill::cli {
 namespace {
 
-const auto from_one = number<std::int64_t>(1, 1'000'000'000, "a whole number from 1 to 1000000000");
-const auto seed = number<std::uint64_t>(0, UINT64_MAX, "a whole number of 0 or more");
-constexpr const char* kLabelColumnHelp =
-    "Each point's label: a column, from 0 or negative from the end, or a field's name";
+const auto amount = number<double>(0, 1e30, "a number from 0 to 1e30");
+const auto fraction = number<double>(0, 1, "a number from 0 to 1");
+const auto above_zero = number<double>(1e-30, 1e30, "a number above 0");
 
-void add_common_flags(const Group& group, Arguments& a) {
-  group.add(
-      "--config", "FILE", [](const std::string&) {},
-      "A TOML file of flags, which those given here override");
-  group.flag("--json", a.json, "Print one JSON object on stdout");
-}
-
-}  // namespace
-
-void add_training_flags(CLI::App& command, Arguments& a) {
-  const auto batch = number<std::int64_t>(1, 1 << 20, "a whole number from 1 to 1048576");
-  const auto amount = number<double>(0, 1e30, "a number from 0 to 1e30");
-  const auto fraction = number<double>(0, 1, "a number from 0 to 1");
-  const auto rate = [](const std::string& text) {
-    const std::size_t bytes =
-        parse_size(text.ends_with("/s") ? text.substr(0, text.size() - 2) : text);
-    if (bytes == 0) throw std::invalid_argument("expected a rate above 0");
-    return static_cast<double>(bytes);
-  };
-
-  const Group model{command, "Model"};
-  model
-      .value("--model", "NAME", a.model, some_text,
-             "convnet, resnet18, resnet50, tsn-resnet50, vgg16, dgcnn-cls or dgcnn-seg")
-      ->required();
+void add_model_flags(const Group& model, Arguments& a) {
+  model.value("--model", "NAME", a.model, some_text,
+              "convnet, resnet18, resnet50, tsn-resnet50, vgg16, dgcnn-cls or dgcnn-seg");
   model.value("--classes", "N", a.data_options.classes,
               number<std::int64_t>(1, 1'000'000, "a whole number from 1 to 1000000"),
               "Number of classes (default: from the data)");
@@ -44,24 +22,30 @@ void add_training_flags(CLI::App& command, Arguments& a) {
               number<double>(0, 0.9999, "a number of 0 or more, below 1"),
               "For vgg16 and DGCNN (default 0.5)");
   model.value("--init", "FILE", a.trainer.initial_weights, some_text,
-              "Starting weights, as safetensors");
+              "Weights, as safetensors from PyTorch, timm or a run");
+}
 
-  const Group data{command, "Data"};
-  CLI::Option* path = data.value("--data", "PATH", a.data, some_text,
-                                 "A data set's folder, a list of shards, or one .h5 file");
-  if (command.get_name() != "train") {
-    data.value("--input-shape", "SHAPE", a.input_shape, parse_shape,
-               "One sample, such as 4096x9, in place of --data")
-        ->excludes(path);
-  } else {
-    path->required();
-  }
-  data.value("--batch-size", "N", a.batch_size, batch, "Samples a step (default: the model's)");
-  data.value("--points", "N", a.data_options.points, from_one, "Use each cloud's first N points");
-  data.value("--test-area", "N", a.data_options.test_area, from_one, "Test on this S3DIS area");
-  data.flag("--no-shuffle", a.no_shuffle, "Keep the samples' order");
-  data.flag("--no-augment", a.no_augment, "Leave samples as they are stored");
+void add_data_flags(const Group& data, Arguments& a) {
+  DataOptions& options = a.data_options;
+  data.value("--data", "PATH", a.data, some_text,
+             "A data set's folder, a list of shards, or one .h5 file");
+  data.value("--batch-size", "N", a.batch_size,
+             number<std::int64_t>(1, 1 << 20, "a whole number from 1 to 1048576"),
+             "Samples a step (default: the model's)");
+  data.value("--points", "N", options.points, from_one, "Use each cloud's first N points");
+  data.value("--test-area", "N", options.test_area, from_one, "Test on this S3DIS area");
+  data.value("--ignore-label", "N", options.ignored_label,
+             number<std::int32_t>(-1'000'000, 1'000'000, "a whole number, such as -1 or 255"),
+             "A label that counts in neither the loss nor the metrics");
+  data.value("--mean", "X,...", options.mean,
+             list_of(number<float>(-1e6, 1e6, "numbers such as 0.485,0.456,0.406")),
+             "Standardise 8-bit data by this, not by its own");
+  data.value("--std", "X,...", options.deviation,
+             list_of(number<float>(1e-6F, 1e6, "numbers above 0, such as 0.229,0.224,0.225")),
+             "The same, for the deviation");
+}
 
+void add_recipe_flags(CLI::App& command, Arguments& a) {
   const Group recipe{command, "Recipe (defaults are the model's)"};
   CLI::Option* epochs = recipe.value("--epochs", "N", a.epochs, from_one, "Passes over the data");
   recipe
@@ -79,14 +63,43 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   recipe.value("--step-size", "N", a.step_epochs, from_one,
                "Epochs between the step schedule's decays (default 30)");
   recipe.value("--gamma", "X", a.gamma, amount, "The step schedule's factor (default 0.1)");
+  CLI::Option* warmup = recipe.value("--warmup-steps", "N", a.fit.warmup_steps, from_zero,
+                                     "Raise the rate linearly over the first N steps");
+  recipe
+      .value("--warmup-epochs", "X", a.warmup_epochs,
+             number<double>(0, 1e6, "a number from 0 to 1e6"), "The same, in epochs")
+      ->excludes(warmup);
+  recipe.value("--clip-grad-norm", "X", a.trainer.clip_gradient_norm, above_zero,
+               "Scale the gradients down to at most this L2 norm");
+  recipe.add(
+      "--class-weights", "X,...",
+      [&a](const std::string& text) {
+        a.balances_classes = text == "balanced";
+        if (!a.balances_classes)
+          a.trainer.class_weights =
+              list_of(number<float>(0, 1e30F, "'balanced', or numbers such as 1,2.5,0"))(text);
+      },
+      "A weight for each class, or 'balanced' for inverse frequencies");
   recipe.value("--label-smoothing", "X", a.label_smoothing, fraction, "As in PyTorch");
-  recipe.value("--seed", "N", a.trainer.seed, seed,
+  recipe.value("--seed", "N", a.trainer.seed, any_seed,
                "For weights, order, augmentation and dropout (default 0)");
   recipe.choice("--precision", a.trainer.precision, "Products on a card");
+}
 
+void add_device_flag(const Group& group, Arguments& a) {
+  group.value("--device", "NAME", a.trainer.device, some_text,
+              "auto, cpu, cuda or cuda:N (default auto)");
+}
+
+void add_memory_flags(CLI::App& command, Arguments& a) {
+  const auto rate = [](const std::string& text) {
+    const std::size_t bytes =
+        parse_size(text.ends_with("/s") ? text.substr(0, text.size() - 2) : text);
+    if (bytes == 0) throw std::invalid_argument("expected a rate above 0");
+    return static_cast<double>(bytes);
+  };
   const Group memory{command, "Memory"};
-  memory.value("--device", "NAME", a.trainer.device, some_text,
-               "auto, cpu, cuda or cuda:N (default auto)");
+  add_device_flag(memory, a);
   memory.value("--device-memory", "SIZE", a.trainer.device_memory, parse_size,
                "Such as 3.5GiB (default: what is free, less a reserve)");
   memory.value("--host-memory", "SIZE", a.trainer.host_memory, parse_size,
@@ -95,21 +108,11 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   memory.choice("--strategy", a.trainer.strategy, "How to free memory");
   memory.value("--link-bandwidth", "SIZE", a.trainer.link_bandwidth, rate,
                "Bytes a second: slows the CPU back end's copies to a card's link");
-
   memory.flag("--no-measure", a.no_measure,
               "Schedule on estimates, without timing the device first");
-  if (command.get_name() == "plan") {
-    const Group what_if{command, "What-if"};
-    what_if.value("--machine", "NAME", a.trainer.machine, some_text,
-                  "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
-    what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
-    what_if
-        .value(
-            "--report", "[FILE]", a.report, [](const std::string& text) { return text; },
-            "Write a predicted timeline as HTML (default report.html, in --out if that is given)")
-        ->expected(0, 1);
-  }
+}
 
+void add_run_flags(CLI::App& command, Arguments& a) {
   const Group run{command, "Run"};
   run.value("--out", "DIR", a.out, some_text, "The run's folder (default runs/MODEL-N)");
   const auto window = [](const std::string& text) {
@@ -122,68 +125,94 @@ void add_training_flags(CLI::App& command, Arguments& a) {
   };
   run.value("--profile", "STEPS", a.profile, window,
             "Profile N steps after the first, or the steps FIRST-LAST");
+  run.value("--checkpoint-every", "STEPS", a.checkpoint_steps, from_one,
+            "Also save a checkpoint this often");
+  run.value("--checkpoint-minutes", "X", a.checkpoint_minutes, above_zero,
+            "The most time between checkpoints (default 10)");
+  run.value("--eval-every", "EPOCHS", a.eval_epochs, from_zero,
+            "Evaluate this often (default 1); 0 for only at the end");
+  run.flag("--resume", a.resume, "Go on from the checkpoint in --out, or start if there is none");
   run.flag("--overwrite", a.overwrite, "Replace a run that is there already");
+  command.get_option("--resume")->excludes("--overwrite");
   add_common_flags(run, a);
 }
 
-void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
-  PrepareOptions& p = a.preparation;
-  const auto length = number<double>(1e-9, 1e9, "a length from 1e-9 to 1e9");
-  const Group own{command, "Samples"};
-  own.value("SOURCE", "DIR", a.source, some_text, "The folder of raw files")->required();
-  if (kind == RawData::images) {
-    own.value("--size", "N", p.size, number<std::int64_t>(1, 4096, "a whole number from 1 to 4096"),
-              "The side of the stored squares (default 224, or less for small images)");
-    own.value("--segments", "N", p.segments,
-              number<std::int64_t>(1, 1024, "a whole number from 1 to 1024"),
-              "Take each folder of frames as a video, and store N of them");
-  } else {
-    own.value("--points", "N", p.points,
-              number<std::int64_t>(2, 1'000'000, "a whole number from 2 to 1000000"),
-              kind == RawData::shapes ? "Points a shape (default 2048)"
-                                      : "Points a block (default 4096)");
-    own.value("--label-column", "N", p.label_column, some_text, kLabelColumnHelp);
-  }
-  if (kind == RawData::shapes) {
-    const auto is_farthest = [](const std::string& text) {
-      if (text != "random" && text != "farthest")
-        throw std::invalid_argument("expected random or farthest, not '" + text + "'");
-      return text == "farthest";
-    };
-    own.value("--sampling", "NAME", p.farthest_points, is_farthest,
-              "For clouds: random or farthest (default random)");
-  }
-  if (kind == RawData::scenes) {
-    own.value("--block-size", "M", p.block_size, length,
-              "The side of a block, in the scan's units (default 1)");
-    own.value("--stride", "M", p.stride, length, "Between training blocks (default half a block)");
-    own.value("--test-area", "N", p.test_area, from_one, "Test on the rooms of Area_N");
-  }
-  const Group set{command, "Data set"};
-  set.value("--out", "DIR", a.out, some_text, "The new data set's folder")->required();
-  set.value("--test-fraction", "X", p.test_fraction,
-            number<double>(0, 0.999, "a number of 0 or more, below 1"),
-            "Held out if the files have no test split (default 0.2)");
-  set.value("--classes-file", "FILE", p.classes_file, some_text,
-            "Class names, one a line, in the order of their labels");
-  set.value("--seed", "N", p.seed, seed, "For sampling and the split (default 0)");
-  set.value("--threads", "N", p.threads, number<int>(1, 1024, "a whole number from 1 to 1024"),
-            "By default all cores");
-  set.flag("--strict", p.strict, "Stop at an unreadable file, and do not skip it");
-  set.flag("--overwrite", p.overwrite, "Replace a data set that is there already");
-  add_common_flags(set, a);
+}  // namespace
+
+void add_common_flags(const Group& group, Arguments& a) {
+  group.add(
+      "--config", "FILE", [](const std::string&) {},
+      "A TOML file of flags, which those given here override");
+  group.flag("--json", a.json, "Print one JSON object on stdout");
 }
 
-void add_inspect_flags(CLI::App& command, Arguments& a) {
+void add_training_flags(CLI::App& command, Arguments& a) {
+  const Group model{command, "Model"};
+  add_model_flags(model, a);
+  command.get_option("--model")->required();
+  model.patterns("--reinit", a.trainer.redrawn,
+                 "Start these layers afresh, not from --init, as a head of another size needs");
+  model.patterns("--freeze", a.trainer.frozen, "Do not train these layers; '!fc' means all but fc");
+  model.patterns("--freeze-bn", a.trainer.frozen_statistics,
+                 "Keep these BatchNorm layers on their running statistics");
+  model.value("--bn-group", "N", a.trainer.batch_norm_group, from_one,
+              "BatchNorm statistics for each N samples, as under DataParallel");
+
+  const Group data{command, "Data"};
+  add_data_flags(data, a);
+  if (command.get_name() == "train") {
+    command.get_option("--data")->required();
+  } else {
+    data.value("--input-shape", "SHAPE", a.input_shape, parse_shape,
+               "One sample, such as 4096x9, in place of --data")
+        ->excludes("--data");
+  }
+  data.flag("--no-shuffle", a.no_shuffle, "Keep the samples' order");
+  data.flag("--no-augment", a.no_augment, "Leave samples as they are stored");
+
+  add_recipe_flags(command, a);
+  add_memory_flags(command, a);
+  if (command.get_name() == "plan") {
+    const Group what_if{command, "What-if"};
+    what_if.value("--machine", "NAME", a.trainer.machine, some_text,
+                  "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
+    what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
+    what_if
+        .value(
+            "--report", "[FILE]", a.report, [](const std::string& text) { return text; },
+            "Write a predicted timeline as HTML (default report.html, in --out if that is given)")
+        ->expected(0, 1);
+  }
+  add_run_flags(command, a);
+}
+
+void add_evaluation_flags(CLI::App& command, Arguments& a) {
+  const Group model{command, "Model (a run, or --model and --init)"};
+  model.value("--run", "DIR", a.run, some_text, "A run, whose settings are the defaults here");
+  model.flag("--best", a.best, "Take the run's best weights, not its latest");
+  add_model_flags(model, a);
+  command.get_option("--best")->needs("--run")->excludes("--init");
+  model.choice("--precision", a.trainer.precision, "Products on a card");
+
+  const Group data{command, "Data"};
+  add_data_flags(data, a);
+  data.value("--split", "NAME", a.test_split, either("train", "test"),
+             "train or test (default: test, if there is one)");
+  add_memory_flags(command, a);
+
+  const Group output{command, "Output"};
+  if (command.get_name() == "predict") {
+    output.value("--out", "FILE.h5", a.out, some_text, "Write logits and label here");
+    output.value("--ply", "DIR", a.ply, some_text,
+                 "Write each room or cloud as a PLY file, coloured by its points' labels");
+    output.flag("--overwrite", a.overwrite, "Replace files that are there already");
+  }
+  add_common_flags(output, a);
+}
+
+void add_doctor_flags(CLI::App& command, Arguments& a) {
   const Group options{command, "Options"};
-  options
-      .value("PATH", "PATH", a.source, some_text,
-             "A data set, a raw file or folder, a weights file or a run")
-      ->required();
-  options.value("--preview", "FILE.png", a.inspection.preview, some_text, "Draw samples");
-  options.value("--label-column", "N", a.inspection.label_column, some_text, kLabelColumnHelp);
-  options.value("--test-area", "N", a.inspection.test_area, from_one,
-                "Split an S3DIS set on this area");
+  add_device_flag(options, a);
   add_common_flags(options, a);
 }
 

@@ -5,8 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
+#include <numeric>
 
+#include "io/names.hpp"
+#include "io/safetensors.hpp"
 #include "random_samples.hpp"
 
 namespace overspill::cli {
@@ -49,8 +53,8 @@ const Recipe& recipe_for(const std::string& model) {
     if (model == recipe.model) return recipe;
     names.emplace_back(recipe.model);
   }
-  throw std::invalid_argument(fmt::format("--model: there is no model '{}'; choose from {}", model,
-                                          fmt::join(names, ", ")));
+  throw std::invalid_argument(fmt::format("--model: there is no model '{}' among {}{}", model,
+                                          fmt::join(names, ", "), io::did_you_mean(model, names)));
 }
 
 std::filesystem::path cache_folder() {
@@ -60,8 +64,30 @@ std::filesystem::path cache_folder() {
   return home != nullptr ? std::filesystem::path(home) / ".cache/overspill" : "";
 }
 
+/// The rows of the last layer in a weights file, or nothing if it has none of the usual names.
+std::optional<std::int64_t> classes_in(const std::filesystem::path& weights) {
+  for (const auto& [name, shape] : io::SafetensorsReader(weights).shapes()) {
+    for (const char* head : {".fc", ".classifier.6", ".linear3", ".conv9"}) {
+      if (("." + name).ends_with(std::string(head) + ".weight") &&
+          !name.starts_with(io::kOwnPrefix) && !shape.empty())
+        return shape[0];
+    }
+  }
+  return std::nullopt;
+}
+
+DataOptions data_options(const Arguments& arguments) {
+  DataOptions options = arguments.data_options;
+  options.count_labels = arguments.balances_classes;
+  if (!arguments.only_evaluates()) return options;
+  options.use =
+      arguments.command == Command::eval ? DataOptions::Use::evaluate : DataOptions::Use::predict;
+  if (!options.classes) options.classes = classes_in(arguments.trainer.initial_weights);
+  return options;
+}
+
 void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
-  const DataOptions& options = arguments.data_options;
+  const DataOptions options = data_options(arguments);
   Shape& shape = job.model_options.sample_shape;
   if (options.points && !recipe.takes_clouds) {
     throw std::invalid_argument(fmt::format("--points: {} does not take clouds", recipe.model));
@@ -84,6 +110,9 @@ void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
   job.data = open_data(arguments.data, options);
   job.warnings = job.data.warnings;
   shape = job.data.train->sample_shape();
+  if (job.data.mean.empty() && arguments.run.empty() &&
+      !(options.mean.empty() && options.deviation.empty()))
+    job.warnings.emplace_back("--mean and --std are ignored, since the data is not 8-bit");
 }
 
 /// PyTorch's habit is channels first, and a model can be built for that mistake. Empty if all is
@@ -120,11 +149,25 @@ void build_model(Job& job, const Arguments& arguments, const Recipe& recipe) {
     throw std::invalid_argument(source + ": " + problem.what() + doubt);
   }
   const std::int64_t labels = recipe.labels_points ? options.sample_shape[0] : 1;
-  if (job.data.train && job.data.train->labels_per_sample() != labels) {
+  if (arguments.command != Command::predict && job.data.train &&
+      job.data.train->labels_per_sample() != labels) {
     throw std::invalid_argument(fmt::format(
         "{}: {} needs a label for each {}, but the data has one for each {}", source, recipe.model,
         recipe.labels_points ? "point" : "sample", recipe.labels_points ? "cloud" : "point"));
   }
+}
+
+/// As in scikit-learn, each class that occurs gets the same total weight.
+std::vector<float> balancing_weights(const DataSet& data) {
+  std::vector<float> weights(data.classes, 1);
+  const std::vector<std::int64_t>& counts = data.label_counts;
+  const double total = std::accumulate(counts.begin(), counts.end(), 0.0);
+  const auto present =
+      std::count_if(counts.begin(), counts.end(), [](std::int64_t count) { return count > 0; });
+  for (std::size_t c = 0; c < counts.size(); ++c)
+    weights[c] =
+        counts[c] > 0 ? static_cast<float>(total / static_cast<double>(present * counts[c])) : 0;
+  return weights;
 }
 
 void set_optimizer(Job& job, const Arguments& arguments, const Recipe& recipe) {
@@ -139,6 +182,10 @@ void set_optimizer(Job& job, const Arguments& arguments, const Recipe& recipe) {
   const auto classes = static_cast<double>(job.data.classes);
   trainer.label_smoothing = arguments.label_smoothing.value_or(
       recipe.takes_clouds && classes > 1 ? 0.2 * classes / (classes - 1) : 0);
+  if (arguments.balances_classes) trainer.class_weights = balancing_weights(job.data);
+  if (trainer.initial_weights.empty() && !trainer.frozen.empty() &&
+      arguments.command == Command::train)
+    job.warnings.emplace_back("without --init, the layers of --freeze keep their random weights");
   job.fit.learning_rate = arguments.learning_rate.value_or(sgd ? recipe.sgd_rate : 1e-3);
 }
 
@@ -173,18 +220,37 @@ void set_batches(Job& job, const Arguments& arguments, const Recipe& recipe) {
     batch = samples;
   }
   const std::int64_t rest = samples % batch;
-  job.fit.drop_last = recipe.takes_clouds || (rest == 1 && recipe.has_batch_norm);
+  const std::int64_t group = std::min(job.trainer.batch_norm_group.value_or(batch), batch);
+  job.fit.drop_last = recipe.takes_clouds || (rest % group == 1 && recipe.has_batch_norm);
   if (rest > 0 && job.fit.drop_last) {
     job.warnings.push_back(fmt::format(
         "each epoch leaves out its last batch, of {}, {}", rest,
         recipe.takes_clouds ? "as DGCNN's recipe does" : "since BatchNorm needs more samples"));
   }
   const bool short_batch = rest > 0 && !job.fit.drop_last;
-  const std::int64_t steps_per_epoch = samples / batch + (short_batch ? 1 : 0);
+  const std::int64_t steps_per_epoch = job.steps_per_epoch =
+      samples / batch + (short_batch ? 1 : 0);
   job.fit.steps =
       arguments.steps.value_or(arguments.epochs.value_or(recipe.epochs) * steps_per_epoch);
   job.epochs = (job.fit.steps + steps_per_epoch - 1) / steps_per_epoch;
   if (short_batch && job.fit.steps >= steps_per_epoch) job.trainer.last_batch_size = rest;
+  if (arguments.warmup_epochs)
+    job.fit.warmup_steps =
+        std::llround(*arguments.warmup_epochs * static_cast<double>(steps_per_epoch));
+  if (job.fit.warmup_steps > job.fit.steps && arguments.command == Command::train)
+    job.warnings.push_back(
+        fmt::format("the run ends before its {} steps of warm-up do", job.fit.warmup_steps));
+}
+
+void set_evaluation(Job& job, const Arguments& arguments, const Recipe& recipe) {
+  if (arguments.test_split.value_or(false) && !job.data.test)
+    throw std::invalid_argument(fmt::format(
+        "--split: {} has only one split; leave the flag out to take all of it", arguments.data));
+  job.evaluated = job.data.test && arguments.test_split.value_or(true) ? job.data.test.get()
+                                                                       : job.data.train.get();
+  job.trainer.batch_size =
+      std::min(arguments.batch_size.value_or(recipe.batch_size), job.evaluated->size());
+  job.trainer.evaluation_only = true;
 }
 
 }  // namespace
@@ -195,6 +261,11 @@ Job make_job(const Arguments& arguments) {
   if (!arguments.no_measure) job.trainer.cost_cache = cache_folder();
   open_samples(job, arguments, recipe);
   build_model(job, arguments, recipe);
+  job.trainer.ignored_label = arguments.data_options.ignored_label;
+  if (arguments.only_evaluates()) {
+    set_evaluation(job, arguments, recipe);
+    return job;
+  }
   set_optimizer(job, arguments, recipe);
   set_schedule(job, arguments);
   set_batches(job, arguments, recipe);

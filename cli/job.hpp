@@ -4,7 +4,7 @@
 
 namespace overspill::cli {
 
-/// What `train` or `plan` is to do, with every default filled in.
+/// What a command that runs a model is to do, with every default filled in.
 struct Job {
   std::string model_name;
   BuiltinOptions model_options;
@@ -12,8 +12,10 @@ struct Job {
   DataSet data;  ///< Without samples if only a shape was given.
   TrainerOptions trainer;
   FitOptions fit;
+  std::int64_t steps_per_epoch = 0;
   std::int64_t epochs = 0;  ///< The last may be partial.
   std::vector<std::string> warnings;
+  Samples* evaluated = nullptr;  ///< The split of `data` that `eval` or `predict` covers.
 };
 
 /// Opens and checks the data, and builds the model for it.

@@ -19,8 +19,12 @@ std::size_t terminal_columns() {
 
 }  // namespace
 
-Progress::Progress(std::int64_t total, std::string unit)
-    : total_(total), unit_(std::move(unit)), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+Progress::Progress(std::int64_t total, std::string unit, std::int64_t earlier, Manner manner)
+    : total_(total),
+      unit_(std::move(unit)),
+      earlier_(earlier),
+      manner_(manner),
+      on_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 Progress::~Progress() {
   if (on_terminal_ && drawn_) std::cerr << '\n';
@@ -30,11 +34,12 @@ void Progress::update(std::int64_t done, const std::string& detail) {
   using namespace std::chrono_literals;
   const Clock::time_point now = Clock::now();
   if (drawn_ && done < total_ && now - last_drawn_ < (on_terminal_ ? 100ms : 10s)) return;
+  if (!drawn_ && manner_ == Manner::if_slow && now - start_ < 2s) return;
   drawn_ = true;
   last_drawn_ = now;
 
   const double elapsed = std::chrono::duration<double>(now - start_).count();
-  const double rate = static_cast<double>(done) / elapsed;
+  const double rate = static_cast<double>(done - earlier_) / elapsed;
   const std::string timing =
       done < total_
           ? format_duration(std::max(static_cast<double>(total_ - done) / rate, 1.0)) + " left"

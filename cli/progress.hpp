@@ -9,8 +9,11 @@ namespace overspill::cli {
 /// A bar on stderr with a rate and the time left. Off a terminal, it prints a line now and then.
 class Progress {
  public:
-  /// `unit` names what is counted, in the plural.
-  Progress(std::int64_t total, std::string unit);
+  enum class Manner : std::uint8_t { always, if_slow };
+
+  /// `unit` names what is counted, in the plural. `earlier` of them were done before.
+  Progress(std::int64_t total, std::string unit, std::int64_t earlier = 0,
+           Manner manner = Manner::always);
   ~Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -22,6 +25,8 @@ class Progress {
 
   std::int64_t total_;
   std::string unit_;
+  std::int64_t earlier_;
+  Manner manner_;
   bool on_terminal_;
   bool drawn_ = false;
   Clock::time_point start_ = Clock::now();

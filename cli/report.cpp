@@ -3,47 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
+#include "json.hpp"
+#include "metrics_report.hpp"
 #include "units.hpp"
 
 namespace overspill::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-constexpr int kRunVersion = 1;
-
-/// File and class names need not be UTF-8, which JSON must be.
-std::string dump(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-template <class Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json plan_object(const PlanSummary& plan) {
-  return {{"device_bytes", plan.device_bytes},
-          {"host_bytes", plan.host_bytes},
-          {"peak_live_bytes", plan.peak_live_bytes},
-          {"in_core_bytes", plan.in_core_bytes},
-          {"minimum_device_bytes", plan.minimum_device_bytes},
-          {"tile", plan.tile},
-          {"tasks", plan.tasks},
-          {"recomputed_tasks", plan.recomputed_tasks},
-          {"upload_bytes", plan.upload_bytes},
-          {"download_bytes", plan.download_bytes},
-          {"step_flops", plan.step_flops},
-          {"predicted_seconds", plan.predicted_seconds},
-          {"recompute_seconds", plan.recompute_seconds},
-          {"copy_delay_seconds", plan.copy_delay_seconds},
-          {"costs", plan.costs},
-          {"in_core_seconds", plan.in_core_seconds},
-          {"lower_bound_seconds", plan.lower_bound_seconds},
-          {"planning_seconds", plan.planning_seconds}};
-}
 
 Json profile_object(const ProfileSummary& profile) {
   Json stalls = Json::array();
@@ -69,9 +34,28 @@ Json profile_object(const ProfileSummary& profile) {
           {"worst_stalls", stalls}};
 }
 
-std::string percent(double fraction) { return fmt::format("{:.2f}%", 100 * fraction); }
-
 }  // namespace
+
+Json plan_object(const PlanSummary& plan) {
+  return {{"device_bytes", plan.device_bytes},
+          {"host_bytes", plan.host_bytes},
+          {"peak_live_bytes", plan.peak_live_bytes},
+          {"in_core_bytes", plan.in_core_bytes},
+          {"minimum_device_bytes", plan.minimum_device_bytes},
+          {"tile", plan.tile},
+          {"tasks", plan.tasks},
+          {"recomputed_tasks", plan.recomputed_tasks},
+          {"upload_bytes", plan.upload_bytes},
+          {"download_bytes", plan.download_bytes},
+          {"step_flops", plan.step_flops},
+          {"predicted_seconds", plan.predicted_seconds},
+          {"recompute_seconds", plan.recompute_seconds},
+          {"copy_delay_seconds", plan.copy_delay_seconds},
+          {"costs", plan.costs},
+          {"in_core_seconds", plan.in_core_seconds},
+          {"lower_bound_seconds", plan.lower_bound_seconds},
+          {"planning_seconds", plan.planning_seconds}};
+}
 
 std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& sweep) {
   Json json = plan_object(plan);
@@ -90,22 +74,18 @@ std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& swee
 }
 
 std::string as_json(const Outcome& outcome) {
-  Json metrics;
-  if (outcome.metrics) {
-    metrics = {{"samples", outcome.metrics->samples},
-               {"accuracy", outcome.metrics->accuracy},
-               {"mean_class_accuracy", outcome.metrics->mean_class_accuracy},
-               {"miou", outcome.metrics->miou}};
-  }
-  return dump({{"device", outcome.device},
-               {"hardware", outcome.hardware},
-               {"steps", outcome.steps},
-               {"loss", outcome.loss},
-               {"step_seconds", or_null(outcome.step_seconds)},
-               {"plan", plan_object(outcome.plan)},
-               {"eval", metrics},
-               {"profile", outcome.profile ? profile_object(*outcome.profile) : Json()},
-               {"out", outcome.folder}});
+  return dump(
+      {{"device", outcome.device},
+       {"hardware", outcome.hardware},
+       {"steps", outcome.steps},
+       {"loss", outcome.loss},
+       {"step_seconds", or_null(outcome.step_seconds)},
+       {"plan", plan_object(outcome.plan)},
+       {"eval", outcome.metrics ? metrics_object(*outcome.metrics, true) : Json()},
+       {"best",
+        outcome.best ? Json{{"step", outcome.best->step}, {"score", outcome.best->score}} : Json()},
+       {"profile", outcome.profile ? profile_object(*outcome.profile) : Json()},
+       {"out", outcome.folder}});
 }
 
 std::string profile_json(const Outcome& outcome) {
@@ -137,46 +117,6 @@ std::string as_json(const StepReport& step) {
 
 std::string error_json(const std::string& message) { return dump({{"error", message}}); }
 
-std::string settings_json(const Arguments& arguments, const Job& job, const Trainer& trainer) {
-  const TrainerOptions& options = job.trainer;
-  return dump({{"version", kRunVersion},
-               {"model", job.model_name},
-               {"input_shape", job.model_options.sample_shape},
-               {"classes", job.data.classes},
-               {"class_names", job.data.class_names},
-               {"mean", job.data.mean},
-               {"std", job.data.deviation},
-               {"k", job.model_options.k},
-               {"dropout", job.model_options.dropout},
-               {"init", options.initial_weights.string()},
-               {"data", std::filesystem::absolute(arguments.data).string()},
-               {"points", or_null(arguments.data_options.points)},
-               {"test_area", or_null(arguments.data_options.test_area)},
-               {"batch_size", options.batch_size},
-               {"drop_last", job.fit.drop_last},
-               {"shuffle", job.fit.shuffle},
-               {"augment", job.fit.augmentation != Augmentation::none},
-               {"steps", job.fit.steps},
-               {"optimizer", name_of(options.optimizer)},
-               {"lr", job.fit.learning_rate},
-               {"momentum", options.momentum},
-               {"weight_decay", options.weight_decay},
-               {"schedule", name_of(job.fit.schedule)},
-               {"min_lr", job.fit.min_learning_rate},
-               {"step_size", job.fit.step_epochs},
-               {"gamma", job.fit.gamma},
-               {"label_smoothing", options.label_smoothing},
-               {"seed", options.seed},
-               {"precision", name_of(options.precision)},
-               {"device", trainer.device()},
-               {"hardware", trainer.hardware()},
-               {"device_memory", or_null(options.device_memory)},
-               {"host_memory", or_null(options.host_memory)},
-               {"tile", trainer.plan().tile},
-               {"strategy", name_of(options.strategy)}},
-              2);
-}
-
 std::string as_text(const Job& job, const Outcome& outcome) {
   std::string text = fmt::format("trained {} steps on {}, to a loss of {:.4f}", outcome.steps,
                                  outcome.device == "cpu"
@@ -186,19 +126,11 @@ std::string as_text(const Job& job, const Outcome& outcome) {
   if (outcome.step_seconds)
     text += fmt::format(", at {} a step", format_duration(*outcome.step_seconds));
   text += "\n";
-  if (const auto& metrics = outcome.metrics) {
-    text += fmt::format("test accuracy {}, mean class accuracy {}, mIoU {}, on {} samples\n",
-                        percent(metrics->accuracy), percent(metrics->mean_class_accuracy),
-                        percent(metrics->miou), metrics->samples);
-    constexpr std::size_t kMostListed = 50;
-    const std::size_t listed =
-        metrics->class_iou.size() <= kMostListed ? metrics->class_iou.size() : 0;
-    for (std::size_t c = 0; c < listed; ++c) {
-      const auto& iou = metrics->class_iou[c];
-      text += fmt::format(
-          "  IoU {:>7}  {}\n", iou ? percent(*iou) : "n/a",
-          job.data.class_names.empty() ? std::to_string(c) : printable(job.data.class_names[c]));
-    }
+  if (outcome.metrics)
+    text += "test " + metrics_text(*outcome.metrics, job.data.class_names, false);
+  if (outcome.best && outcome.best->step != outcome.steps) {
+    text += fmt::format("the best weights, from step {}, scored {:.2f}%\n", outcome.best->step,
+                        100 * outcome.best->score);
   }
   return text + fmt::format("the run is in {}\n", printable(outcome.folder));
 }

@@ -6,8 +6,15 @@
 
 #include "budget_sweep.hpp"
 #include "job.hpp"
+#include "json.hpp"
 
 namespace overspill::cli {
+
+/// The highest accuracy so far, or mIoU where each point has a label.
+struct Best {
+  std::int64_t step = 0;
+  double score = 0;
+};
 
 struct Outcome {
   std::string device;
@@ -19,7 +26,10 @@ struct Outcome {
   std::optional<Metrics> metrics;
   std::optional<ProfileSummary> profile;
   std::string folder;
+  std::optional<Best> best;
 };
+
+Json plan_object(const PlanSummary& plan);
 
 // Each JSON result is one object on one line.
 std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& sweep);
@@ -29,8 +39,6 @@ std::string profile_json(const Outcome& outcome);
 std::string as_json(const PreparedData& prepared);
 std::string as_json(const StepReport& step);
 std::string error_json(const std::string& message);
-/// Everything that decides a run's result, and what is needed to use its weights on new data.
-std::string settings_json(const Arguments& arguments, const Job& job, const Trainer& trainer);
 
 std::string as_text(const Job& job, const Outcome& outcome);
 

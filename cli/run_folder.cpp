@@ -1,93 +1,174 @@
 #include "run_folder.hpp"
 
-#include <fmt/format.h>
-#include <unistd.h>
+#include <sys/file.h>
 
-#include <cerrno>
-#include <system_error>
+#include <array>
+#include <fstream>
 
+#include "console.hpp"
+#include "io/text.hpp"
 #include "profile_report.hpp"
+#include "run_files.hpp"
 
 namespace overspill::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kLockFile = ".lock";
 /// An overwritten run's weights, until the new run has its own.
 constexpr const char* kReplacedWeights = "replaced.safetensors";
-constexpr const char* kMetrics = "metrics.jsonl";
-constexpr const char* kSettings = "settings.json";
+constexpr const char* kReplacedBest = "replaced-best.safetensors";
 
-void require_written(const fs::path& folder, std::error_code failure) {
-  if (!failure) return;
-  throw std::invalid_argument(
-      fmt::format("--out: cannot write to {}: {}", folder.string(), failure.message()));
+[[noreturn]] void refuse_unwritable(const fs::path& folder, std::error_code failure) {
+  const std::string message =
+      fmt::format("--out: cannot write to {}: {}", folder.string(), failure.message());
+  if (failure == std::errc::no_space_on_device) throw std::runtime_error(message);
+  throw std::invalid_argument(message);
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const Arguments& arguments) : path_(arguments.out), model_(arguments.model) {
+RunFolder::RunFolder(const Arguments& arguments) : arguments_(arguments), path_(arguments.out) {
   std::error_code unreachable;
   if (path_.empty() || !fs::exists(path_, unreachable)) return;
   if (!fs::is_directory(path_)) {
     throw std::invalid_argument(fmt::format("--out: {} is not a folder", path_.string()));
   }
-  std::vector<const char*> names;
-  if (arguments.command == Command::train) names = {kWeights, kMetrics, kSettings};
-  if (arguments.command == Command::profile || arguments.profile)
+  lock();
+  require_unused();
+}
+
+/// The system lets go of the lock when the process ends, however it does.
+void RunFolder::lock() {
+  try {
+    lock_.emplace(path_ / kLockFile);
+  } catch (const std::system_error& failure) {
+    refuse_unwritable(path_, failure.code());
+  }
+  if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK)
+      return tell(
+          {path_.string() + " cannot be locked on this file system, so start no second run there"});
+    std::string holder;
+    std::getline(std::ifstream(path_ / kLockFile), holder);
+    throw std::invalid_argument(
+        fmt::format("--out: {} is locked, since another run is using it{}; wait for that one, or "
+                    "choose another folder",
+                    path_.string(), holder.empty() ? "" : " (" + holder + ")"));
+  }
+  std::array<char, 64> host{};
+  gethostname(host.data(), host.size() - 1);
+  lock_->truncate(0);
+  lock_->append(fmt::format("process {} on {}\n", getpid(), host.data()));
+}
+
+void RunFolder::require_unused() const {
+  if (arguments_.overwrite) return;
+  const NumberedFiles checkpoints = list_checkpoints(path_);
+  std::vector<std::string> names;
+  const bool trains = arguments_.command == Command::train;
+  if (trains && !arguments_.resume) {
+    names = {kWeightsFile, kBestFile, kMetricsFile, kEvalFile, kSettingsFile};
+    if (!checkpoints.empty()) names.push_back(checkpoints.begin()->second.filename());
+  } else if (trains && checkpoints.empty()) {
+    names = {kWeightsFile};  // They are saved after a checkpoint, so someone has removed that.
+  }
+  if (!trains || (arguments_.profile && !arguments_.resume))
     names.insert(names.end(), {kTraceFile, kReportFile});
-  for (const char* name : names) {
-    if (!arguments.overwrite && fs::exists(path_ / name, unreachable)) {
-      throw std::invalid_argument(
-          fmt::format("--out: {} holds {} already; choose another folder, or add --overwrite",
-                      path_.string(), name));
-    }
+  for (const std::string& name : names) {
+    std::error_code unreachable;
+    if (!fs::exists(path_ / name, unreachable)) continue;
+    throw std::invalid_argument(fmt::format(
+        "--out: {} holds {} already{}; {}choose another folder, or {} --overwrite", path_.string(),
+        name, trains && arguments_.resume ? ", but no checkpoint to resume" : "",
+        trains && !arguments_.resume ? "add --resume to go on with that run, " : "",
+        arguments_.resume ? "replace it with" : "add"));
   }
 }
 
+std::optional<CheckpointInfo> RunFolder::find_checkpoint() {
+  const NumberedFiles checkpoints = list_checkpoints(path_);
+  std::vector<std::string> damage;
+  for (auto file = checkpoints.rbegin(); file != checkpoints.rend(); ++file) {
+    try {
+      const CheckpointInfo info = read_checkpoint(file->second);
+      checkpoint_ = file->second;
+      for (std::string& problem : damage) problem += "; going back to the checkpoint before it";
+      tell(damage);
+      return info;
+    } catch (const std::invalid_argument& problem) {
+      damage.emplace_back(problem.what());
+    }
+  }
+  if (damage.empty()) return std::nullopt;
+  throw std::invalid_argument(
+      fmt::format("--resume: {}, and there is no earlier checkpoint that is whole. Restore a copy, "
+                  "or start a new run from {} with --init",
+                  damage.front(), (path_ / kWeightsFile).string()));
+}
+
 void RunFolder::create() {
+  if (lock_) return;
   std::error_code failure;
   if (path_.empty()) {
     // Creating the folder is the test, so two runs that start together get different ones.
     for (int number = 1; !failure; ++number) {
-      path_ = fs::path("runs") / fmt::format("{}-{}", model_, number);
+      path_ = fs::path("runs") /
+              fmt::format("{}-{}", fs::path(arguments_.model).stem().string(), number);
       if (fs::create_directories(path_, failure)) break;
     }
   } else {
     fs::create_directories(path_, failure);
   }
-  if (!failure && access(path_.c_str(), W_OK) != 0) failure.assign(errno, std::generic_category());
-  require_written(path_, failure);
+  if (failure) refuse_unwritable(path_, failure);
+  lock();
+  // Another run may have come and gone while this one was planning.
+  if (!list_checkpoints(path_).empty() && arguments_.resume)
+    throw std::invalid_argument(
+        fmt::format("--out: another run has just used {}; try again", path_.string()));
+  require_unused();
+}
+
+/// In an order that a kill can interrupt anywhere, and leave no mixture of two runs to resume.
+void RunFolder::clear_earlier_run() const {
+  for (const auto& [name, spare] :
+       {std::pair{kWeightsFile, kReplacedWeights}, {kBestFile, kReplacedBest}}) {
+    if (fs::exists(path_ / name)) fs::rename(path_ / name, path_ / spare);
+  }
+  for (const auto& file : list_checkpoints(path_)) fs::remove(file.second);
+  for (const auto& file : list_numbered(path_, events_name)) fs::remove(file.second);
+  fs::remove(path_ / kEvalFile);
+  if (!fs::exists(path_ / kSettingsFile)) return;
+  for (const char* name : {kTraceFile, kReportFile}) fs::remove(path_ / name);
 }
 
 void RunFolder::begin(const std::string& settings) {
   create();
-  std::error_code failure;
-  if (fs::exists(path_ / kSettings, failure)) {  // These would describe the run that is replaced.
-    for (const char* name : {kTraceFile, kReportFile}) fs::remove(path_ / name, failure);
+  for (const fs::path& file : fs::directory_iterator(path_)) {  // What a kill left half written.
+    const std::string name = file.filename();
+    if (name.starts_with('.') && name.find(".safetensors.partial-") != std::string::npos)
+      fs::remove(file);
   }
-  if (fs::exists(path_ / kWeights, failure)) {
-    fs::rename(path_ / kWeights, path_ / kReplacedWeights, failure);
-  }
-  if (!failure) {
-    std::ofstream file(path_ / kSettings);
-    file << settings << std::flush;
-    if (file) metrics_.open(path_ / kMetrics);
-    if (!file || !metrics_) failure.assign(errno, std::generic_category());
-  }
-  require_written(path_, failure);
+  if (checkpoint_.empty()) clear_earlier_run();
+  io::replace_text(path_ / kSettingsFile, settings);
 }
 
-void RunFolder::log_step(const std::string& line) {
-  if (metrics_ << line << std::flush) return;
-  throw std::system_error(errno, std::generic_category(),
-                          "cannot write " + (path_ / kMetrics).string());
+void RunFolder::save_checkpoint(Trainer& trainer, const std::string& note) {
+  const fs::path saved = path_ / checkpoint_name(trainer.steps_done());
+  trainer.save_checkpoint(saved, note);
+  if (saved == checkpoint_) return;
+  for (const auto& [step, file] : list_checkpoints(path_)) {
+    if (file != saved && file != checkpoint_) fs::remove(file);
+  }
+  checkpoint_ = saved;
 }
 
-void RunFolder::save_weights(Trainer& trainer) const {
-  trainer.save_weights(path_ / kWeights);
-  fs::remove(path_ / kReplacedWeights);
+void RunFolder::save_latest(Trainer& trainer) const {
+  trainer.save_weights(path_ / kWeightsFile);
+  for (const char* name : {kReplacedWeights, kReplacedBest}) fs::remove(path_ / name);
 }
+
+void RunFolder::save_best(Trainer& trainer) const { trainer.save_weights(path_ / kBestFile); }
 
 }  // namespace overspill::cli

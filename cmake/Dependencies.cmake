@@ -17,13 +17,15 @@ find_package(tomlplusplus 3 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(Iconv REQUIRED)
 
-# Debian's shared HDF5 brings in curl and a TLS stack, which the bundle would have to carry.
+# Debian's shared HDF5 brings in curl and a TLS stack, which the bundle would have to carry. So
+# programs take its archive, which a shared library cannot.
 find_package(HDF5 REQUIRED COMPONENTS C)
 get_filename_component(hdf5_folder "${HDF5_C_LIBRARY_hdf5}" DIRECTORY)
 find_library(HDF5_ARCHIVE libhdf5.a PATHS "${hdf5_folder}" NO_DEFAULT_PATH)
 set(hdf5_libraries ${HDF5_C_LIBRARIES})
 if(HDF5_ARCHIVE)
-  list(TRANSFORM hdf5_libraries REPLACE ".*/libhdf5\\.so$" "${HDF5_ARCHIVE}")
+  list(TRANSFORM hdf5_libraries REPLACE "(.*/libhdf5\\.so)$"
+    "$<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>,${HDF5_ARCHIVE},\\1>")
 endif()
 add_library(overspill_hdf5 INTERFACE IMPORTED)
 target_include_directories(overspill_hdf5 INTERFACE ${HDF5_C_INCLUDE_DIRS})

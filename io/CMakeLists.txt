@@ -1,5 +1,6 @@
 add_library(overspill_io STATIC
   src/data_set.cpp
+  src/events.cpp
   src/files.cpp
   src/hdf5.cpp
   src/idx.cpp
@@ -7,6 +8,8 @@ add_library(overspill_io STATIC
   src/inspect/inspect.cpp
   src/inspect/preview.cpp
   src/listing.cpp
+  src/names.cpp
+  src/predictions.cpp
   src/prepare/blocks.cpp
   src/prepare/class_table.cpp
   src/prepare/idx_images.cpp

@@ -40,13 +40,18 @@ add_library(overspill_runtime STATIC
   profiling/timeline.cpp
   profiling/trace.cpp
   profiling/what_if.cpp
+  training/checkpoint.cpp
   training/cost_cache.cpp
   training/data.cpp
+  training/doctor.cpp
   training/engine.cpp
   training/evaluate.cpp
   training/feeder.cpp
   training/fit.cpp
+  training/freezing.cpp
+  training/initial_weights.cpp
   training/measured_costs.cpp
+  training/self_test.cpp
   training/state_dict.cpp
   training/step_plans.cpp
   training/trainer.cpp)

@@ -4,8 +4,10 @@ find_package(JPEG REQUIRED)
 add_library(overspill_test_cases OBJECT
   cli/command_test.cpp
   cli/data_test.cpp
+  cli/evaluation_test.cpp
   cli/plan_test.cpp
   cli/profile_test.cpp
+  cli/resume_test.cpp
   cli/units_test.cpp
   io/data_set_test.cpp
   io/geometry_binary_test.cpp
@@ -22,12 +24,14 @@ add_library(overspill_test_cases OBJECT
   kernels/point_cases.cpp
   kernels/simple_cases.cpp
   kernels/window_cases.cpp
+  runtime/checkpoint_test.cpp
   runtime/fit_test.cpp
   runtime/fusion_test.cpp
   runtime/gradient_test.cpp
   runtime/invariants_test.cpp
   runtime/model_test.cpp
   runtime/profile_test.cpp
+  runtime/recipe_test.cpp
   runtime/trainer_test.cpp
   scheduler/bound_test.cpp
   scheduler/packer_test.cpp
@@ -56,6 +60,7 @@ target_link_libraries(overspill_test_cases PUBLIC
 add_executable(overspill-tests)
 target_link_libraries(overspill-tests PRIVATE overspill_test_cases)
 add_dependencies(overspill-tests overspill)
+configure_file(fixtures/version1.tar.gz ${PROJECT_BINARY_DIR}/share/version1.tar.gz COPYONLY)
 
 add_executable(overspill-odd-names reports/odd_names.cpp)
 target_link_libraries(overspill-odd-names PRIVATE Overspill::overspill)
@@ -70,6 +75,10 @@ foreach(folder ${folders})
   add_test(NAME ${folder} COMMAND overspill-tests "--source-file=*tests/${folder}/*")
   set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
+
+if(NOT OVERSPILL_SANITIZE)
+  add_test(NAME installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed ${PROJECT_BINARY_DIR})
+endif()
 
 # ThreadSanitizer's runtime would clash with the stand-in's hooks, and it has one thread anyway.
 if(OVERSPILL_HAS_CUDA AND NOT OVERSPILL_SANITIZE STREQUAL "thread")

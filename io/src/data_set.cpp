@@ -4,9 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "files.hpp"
+#include "io/names.hpp"
 #include "io/text.hpp"
 #include "listing.hpp"
 #include "shard.hpp"
@@ -18,15 +20,19 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kMostClasses = 1'000'000;
 
+using Names = std::vector<std::string>;
+
 struct Runs {
   std::vector<Run> train;
   std::vector<Run> test;
+  std::vector<std::string> train_names;
+  std::vector<std::string> test_names;
 };
 
 std::vector<Run> open_shards(const std::vector<fs::path>& files, const OpenOptions& options) {
   std::vector<Run> runs;
   for (const fs::path& file : files) {
-    auto shard = std::make_shared<Shard>(file, options.points);
+    auto shard = std::make_shared<Shard>(file, options.points, options.without_labels);
     if (shard->size() > 0) runs.push_back({shard, 0, shard->size()});
   }
   return runs;
@@ -56,6 +62,7 @@ Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::
   for (const Run& whole : all) {
     for (std::int64_t row = 0; row < whole.count; ++row, ++room) {
       auto& split = lies_in_area(*room, area) ? runs.test : runs.train;
+      (&split == &runs.test ? runs.test_names : runs.train_names).push_back(room->text);
       const bool continues = !split.empty() && split.back().shard == whole.shard &&
                              split.back().first + split.back().count == row;
       if (!continues) split.push_back({whole.shard, row, 0});
@@ -72,6 +79,58 @@ bool was_cut_for_training(const fs::path& folder, std::int64_t area) {
   const std::vector<Line> rooms = read_entries(folder / kTrainSources);
   return std::any_of(rooms.begin(), rooms.end(),
                      [&](const Line& room) { return lies_in_area(room, area); });
+}
+
+/// What the first of the `lists` that has a line for each sample calls them, or else nothing.
+std::vector<std::string> source_names(const std::vector<Run>& runs, const fs::path& folder,
+                                      std::initializer_list<const char*> lists) {
+  std::size_t samples = 0;
+  for (const Run& run : runs) samples += run.count;
+  for (const char* list : lists) {
+    std::vector<std::string> names;
+    try {
+      for (Line& line : read_entries(folder / list)) names.push_back(std::move(line.text));
+    } catch (const std::invalid_argument&) {
+      continue;  // Names are a nicety.
+    }
+    if (names.size() == samples) return names;
+  }
+  return {};
+}
+
+/// The stored scaling of bytes, or what replaces it.
+Scaling choose_scaling(const Shard& shard, const Scaling& given) {
+  Scaling scaling = shard.scaling();
+  if (!shard.holds_bytes()) return scaling;
+  for (const auto list : {&Scaling::mean, &Scaling::deviation}) {
+    std::vector<float>& own = scaling.*list;
+    const std::vector<float>& other = given.*list;
+    if (other.size() > 1 && other.size() != own.size()) {
+      refuse(shard.path(),
+             fmt::format("its samples have {} channels, but the mean or deviation is for {}",
+                         own.size(), other.size()));
+    }
+    for (std::size_t c = 0; c < own.size() && !other.empty(); ++c) own[c] = other[c % other.size()];
+  }
+  return scaling;
+}
+
+/// By stored label, its place among the `wanted` names. Empty if there is nothing to match.
+std::vector<std::int32_t> match_classes(const fs::path& path,
+                                        const std::vector<std::string>& stored,
+                                        const std::vector<std::string>& wanted) {
+  if (wanted.empty() || stored == wanted) return {};
+  std::map<std::string, std::int32_t> places;
+  for (const std::string& name : wanted) places.emplace(name, places.size());
+  std::vector<std::int32_t> renumbered;
+  for (const std::string& name : stored) {
+    if (!places.contains(name)) {
+      refuse(path, fmt::format("the model was not trained on its class '{}'{}", name,
+                               did_you_mean(name, wanted)));
+    }
+    renumbered.push_back(places[name]);
+  }
+  return renumbered;
 }
 
 /// A small split stays in memory. A large one that is compressed is unpacked to the disk, once.
@@ -108,10 +167,15 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
   }
   Listing listing = find_files(path, options.test_area.has_value());
   Runs runs{open_shards(listing.train, options), open_shards(listing.test, options)};
+  if (runs.train.empty() && options.for_evaluation) std::swap(runs.train, runs.test);
   if (runs.train.empty()) refuse(path, "it holds no training samples");
+  const Labelling labelling{options.ignored_label,
+                            match_classes(path, listing.class_names,
+                                          options.without_labels ? Names() : options.class_names)};
 
   const auto named = static_cast<std::int64_t>(listing.class_names.size());
-  const auto known_classes = named > 0 && !options.classes ? named : options.classes;
+  const auto known_classes =
+      named > 0 && (!options.classes || !labelling.renumbered.empty()) ? named : options.classes;
   const Shard& first = *runs.train.front().shard;
   Shard::LabelRange labels{kMostClasses, 0};
   for (const auto* split : {&runs.train, &runs.test}) {
@@ -121,26 +185,31 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
                                               describe_samples(*run.shard), first.path().string(),
                                               describe_samples(first)));
       }
-      const Shard::LabelRange range = run.shard->check_labels(known_classes.value_or(kMostClasses));
+      const Shard::LabelRange range =
+          run.shard->check_labels(known_classes.value_or(kMostClasses), options.ignored_label);
       labels = {std::min(labels.least, range.least), std::max(labels.greatest, range.greatest)};
     }
   }
-  const std::int64_t classes = known_classes.value_or(labels.greatest + 1);
-  const Scaling scaling = first.scaling();
+  std::int64_t classes = known_classes.value_or(labels.greatest + 1);
+  if (!options.class_names.empty()) {
+    listing.class_names = options.class_names;
+    classes = std::ssize(options.class_names);
+  }
+  const Scaling scaling = choose_scaling(first, options.scaling);
 
   std::vector<std::string> warnings;
-  if (!known_classes && labels.least > 0) {
+  if (!known_classes && labels.least > (options.ignored_label == 0 ? 1 : 0)) {
     warnings.push_back(
         fmt::format("the labels run from {} to {}, but classes count from 0, so "
                     "there are {} classes and some are empty",
                     labels.least, labels.greatest, classes));
   }
-  if (named > 0 && classes > labels.greatest + 1 && !options.classes) {
+  if (named > 0 && classes > labels.greatest + 1 && !options.classes && !options.for_evaluation) {
     warnings.push_back(
         fmt::format("{} classes are named, from '{}' on, but the highest label is {}", named,
                     listing.class_names.front(), labels.greatest));
   }
-  if (named != classes) listing.class_names.clear();
+  if (std::ssize(listing.class_names) != classes) listing.class_names.clear();
   if (options.test_area) {
     runs = split_by_area(runs.train, listing.folder / kRoomList, *options.test_area);
     if (was_cut_for_training(listing.folder, *options.test_area)) {
@@ -150,6 +219,10 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
                       "with --test-area {0}",
                       *options.test_area));
     }
+  } else if (options.for_evaluation) {
+    runs.train_names =
+        source_names(runs.train, listing.folder, {kTrainSources, kTestSources, kRoomList});
+    runs.test_names = source_names(runs.test, listing.folder, {kTestSources});
   } else if (runs.test.empty() && fs::exists(listing.folder / kRoomList)) {
     warnings.emplace_back("no test area was given, so every room is used for training");
   }
@@ -158,9 +231,14 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
   for (const auto* split : {&runs.train, &runs.test})
     choose_keeping(*split, options, spooled_bytes, warnings);
   std::optional<Split> test;
-  if (!runs.test.empty()) test.emplace(std::move(runs.test), scaling);
-  return {Split(std::move(runs.train), scaling), std::move(test), classes,
-          std::move(listing.class_names),        scaling,         std::move(warnings)};
+  if (!runs.test.empty())
+    test.emplace(std::move(runs.test), scaling, labelling, std::move(runs.test_names));
+  return {Split(std::move(runs.train), scaling, labelling, std::move(runs.train_names)),
+          std::move(test),
+          classes,
+          std::move(listing.class_names),
+          scaling,
+          std::move(warnings)};
 }
 
 }  // namespace overspill::io

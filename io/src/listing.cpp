@@ -61,7 +61,7 @@ void list_folder(Listing& listing, bool by_area) {
   }
   if (has_train_list) {
     listing.train = read_list(folder / kTrainList);
-  } else if (listing.train.empty()) {
+  } else if (listing.train.empty() && listing.test.empty() && !is_there(folder / kTestList)) {
     refuse(folder, fmt::format("expected {}, {} or files named *train*.h5 here. Raw files need "
                                "'overspill prepare' first",
                                kTrainList, kAllList));

@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <system_error>
 
+#include "checksum.hpp"
 #include "files.hpp"
 
 namespace overspill::io {
@@ -57,7 +58,12 @@ void SafetensorsReader::parse_header(const std::string& header, std::uint64_t da
   try {
     const auto tensors = nlohmann::json::parse(header);
     for (const auto& item : tensors.items()) {
-      if (item.key() == kMetadata) continue;
+      if (item.key() == kMetadata) {
+        for (const auto& fact : item.value().items()) {
+          if (fact.value().is_string()) metadata_[fact.key()] = fact.value();
+        }
+        continue;
+      }
       const auto begin = item.value().at("data_offsets").at(0).get<std::uint64_t>();
       const auto end = item.value().at("data_offsets").at(1).get<std::uint64_t>();
       if (begin > end || end > data_bytes) {
@@ -76,6 +82,18 @@ std::map<std::string, std::vector<std::int64_t>> SafetensorsReader::shapes() con
   std::map<std::string, std::vector<std::int64_t>> shapes;
   for (const auto& [name, entry] : entries_) shapes[name] = entry.shape;
   return shapes;
+}
+
+void SafetensorsReader::verify_checksum() {
+  const auto entry = entries_.find(kChecksumName);
+  if (entry == entries_.end()) refuse(path_, "it has no checksum");
+  std::uint32_t stored = 0;
+  read_as<std::uint32_t>(kChecksumName, std::span(&stored, 1), std::identity());
+  Checksum sum;
+  sum.add_from_file(path_, 0, entry->second.begin);
+  if (sum.value() != stored ||
+      entry->second.begin + sizeof stored != std::filesystem::file_size(path_))
+    refuse(path_, "it is damaged: its checksum does not match its content");
 }
 
 template <class Stored, class Value, class Convert>
@@ -116,9 +134,10 @@ std::int64_t SafetensorsReader::read_count(const std::string& name) {
   return std::isfinite(value) ? std::llround(value) : 0;
 }
 
-void write_safetensors(const std::filesystem::path& path,
-                       const std::vector<TensorSource>& tensors) {
-  nlohmann::json description{{kMetadata, {{"format", "pt"}}}};
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors,
+                       const Metadata& metadata) {
+  nlohmann::json description{{kMetadata, metadata}};
+  description[kMetadata]["format"] = "pt";
   std::uint64_t offset = 0;
   for (const TensorSource& tensor : tensors) {
     const bool wide = tensor.type == StoredType::int64;
@@ -129,12 +148,18 @@ void write_safetensors(const std::filesystem::path& path,
                                 {"data_offsets", {offset, offset + bytes}}};
     offset += bytes;
   }
-  std::string header = description.dump();
+  if (!metadata.empty()) {
+    description[kChecksumName] = {
+        {"dtype", "U8"}, {"shape", {4}}, {"data_offsets", {offset, offset + 4}}};
+  }
+  std::string header = description.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   header.resize((header.size() + 7) / 8 * 8, ' ');
 
   Staged staged(path);
   std::ofstream file(staged.path(), std::ios::binary);
+  Checksum sum;
   const auto write = [&](std::span<const std::byte> bytes) {
+    if (!metadata.empty()) sum.add(bytes);
     file.write(reinterpret_cast<const char*>(bytes.data()),
                static_cast<std::streamsize>(bytes.size()));
   };
@@ -142,6 +167,8 @@ void write_safetensors(const std::filesystem::path& path,
   write(std::as_bytes(std::span(&header_bytes, 1)));
   write(std::as_bytes(std::span(header)));
   for (const TensorSource& tensor : tensors) write(tensor.bytes());
+  const std::uint32_t crc = sum.value();
+  if (!metadata.empty()) write(std::as_bytes(std::span(&crc, 1)));
   if (file) file.close();
   if (!file)
     throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());

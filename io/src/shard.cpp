@@ -32,8 +32,8 @@ std::optional<std::vector<float>> read_attribute(const Handle& owner, const char
 
 }  // namespace
 
-Shard::Shard(std::filesystem::path path, std::optional<std::int64_t> points)
-    : path_(std::move(path)) {
+Shard::Shard(std::filesystem::path path, std::optional<std::int64_t> points, bool without_labels)
+    : path_(std::move(path)), without_labels_(without_labels) {
   const hdf5::Lock lock;
   open();
   const auto version = read_attribute(file_, kVersionAttribute);
@@ -41,9 +41,11 @@ Shard::Shard(std::filesystem::path path, std::optional<std::int64_t> points)
     refuse(path_, "it was written by a later version of Overspill");
   }
   describe_data(points);
-  describe_labels(hdf5::dimensions(data_)[1]);
   data_band_ = band_rows(data_, sample_bytes());
-  label_band_ = band_rows(label_, labels_per_sample_ * sizeof(std::int32_t));
+  if (label_) {
+    describe_labels(hdf5::dimensions(data_)[1]);
+    label_band_ = band_rows(label_, labels_per_sample_ * sizeof(std::int32_t));
+  }
   if (holds_bytes_) {
     scaling_ = {channel_attribute("mean", 0), channel_attribute("std", 1)};
     if (*std::min_element(scaling_.deviation.begin(), scaling_.deviation.end()) <= 0) {
@@ -65,7 +67,7 @@ void Shard::open() {
                        found.empty() ? "nothing" : fmt::format("{}", fmt::join(found, ", "))));
   };
   data_ = open_set("data");
-  label_ = open_set("label");
+  if (!without_labels_) label_ = open_set("label");
   file_ = std::move(file);
 }
 
@@ -169,7 +171,8 @@ void Shard::read_rows(const Handle& set, std::int64_t first, std::int64_t count,
   }
 }
 
-Shard::LabelRange Shard::check_labels(std::int64_t limit) {
+Shard::LabelRange Shard::check_labels(std::int64_t limit, std::optional<std::int64_t> ignored) {
+  if (without_labels_) return {0, 0};
   const hdf5::Lock lock;
   open();
   const std::int64_t block = std::max<std::int64_t>((1 << 20) / labels_per_sample_, 1);
@@ -181,10 +184,15 @@ Shard::LabelRange Shard::check_labels(std::int64_t limit) {
     read_rows(label_, first, count, labels_per_sample_, H5T_NATIVE_DOUBLE, labels.data());
     for (std::int64_t i = 0; i < count * labels_per_sample_; ++i) {
       const double label = labels[i];
+      if (ignored && label == static_cast<double>(*ignored)) continue;
       if (!(label >= 0 && label < static_cast<double>(limit)) || label != std::floor(label)) {
-        refuse(path_, fmt::format("sample {} has the label {}, but labels must be whole numbers "
-                                  "from 0 to {}",
-                                  first + i / labels_per_sample_, label, limit - 1));
+        refuse(path_,
+               fmt::format("sample {} has the label {}, but labels must be whole numbers "
+                           "from 0 to {}{}",
+                           first + i / labels_per_sample_, label, limit - 1,
+                           label == -1 || label == -100 || label == 255
+                               ? fmt::format("; if it means no class, add --ignore-label {}", label)
+                               : ""));
       }
       range = {std::min(range.least, static_cast<std::int64_t>(label)),
                std::max(range.greatest, static_cast<std::int64_t>(label))};
@@ -215,10 +223,22 @@ void Shard::keep(const std::shared_ptr<Spool>& spool) {
 }
 
 void Shard::read_labels(std::int64_t first, std::span<std::int32_t> labels) {
+  if (without_labels_) return std::fill(labels.begin(), labels.end(), 0);
   const hdf5::Lock lock;
   open();
   read_rows(label_, first, std::ssize(labels) / labels_per_sample_, labels_per_sample_,
             H5T_NATIVE_INT32, labels.data());
+}
+
+std::array<double, 3> Shard::origin(std::int64_t row) {
+  const hdf5::Lock lock;
+  open();
+  std::array<double, 3> corner{};
+  if (const Handle set(H5Dopen2(*file_, "origin", H5P_DEFAULT));
+      set && hdf5::dimensions(set) == Shape{size_, 3})
+    read_rows(set, row, 1, 3, H5T_NATIVE_DOUBLE, corner.data());
+  close();
+  return corner;
 }
 
 void Shard::read(std::int64_t row, std::span<float> data, std::span<std::int32_t> labels) {

@@ -14,7 +14,8 @@ inline constexpr std::int32_t kShardVersion = 1;
 class Shard {
  public:
   /// Checks the file's structure. It is open only while it is being read.
-  Shard(std::filesystem::path path, std::optional<std::int64_t> points);
+  Shard(std::filesystem::path path, std::optional<std::int64_t> points,
+        bool without_labels = false);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::int64_t size() const { return size_; }
@@ -30,8 +31,8 @@ class Shard {
     std::int64_t least;
     std::int64_t greatest;
   };
-  /// Reads all labels, and refuses any that is not a whole number in [0, limit).
-  LabelRange check_labels(std::int64_t limit);
+  /// Reads all labels, and refuses any that is not a whole number in [0, limit), or `ignored`.
+  LabelRange check_labels(std::int64_t limit, std::optional<std::int64_t> ignored = {});
 
   /// Whether reading one sample from the file would unpack others too, or is compressed at all.
   [[nodiscard]] bool is_packed() const { return is_packed_; }
@@ -42,6 +43,8 @@ class Shard {
   void read(std::int64_t row, std::span<float> data, std::span<std::int32_t> labels);
   /// The labels of as many samples from `first` on as fit.
   void read_labels(std::int64_t first, std::span<std::int32_t> labels);
+  /// A row of `origin`, or zeros if the file has none. Closes the file.
+  std::array<double, 3> origin(std::int64_t row);
   /// Lets go of the file until the next read, since a set may have more shards than descriptors.
   void close();
 
@@ -60,6 +63,7 @@ class Shard {
                  std::int64_t width, hid_t type, void* out) const;
 
   std::filesystem::path path_;
+  bool without_labels_;
   hdf5::Handle file_;
   hdf5::Handle data_;
   hdf5::Handle label_;

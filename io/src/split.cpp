@@ -4,13 +4,17 @@
 #include <cmath>
 #include <numeric>
 
-#include "files.hpp"
+#include "checksum.hpp"
 #include "shard.hpp"
 
 namespace overspill::io {
 
-Split::Split(std::vector<Run> runs, Scaling scaling)
-    : runs_(std::move(runs)), scaling_(std::move(scaling)) {
+Split::Split(std::vector<Run> runs, Scaling scaling, Labelling labelling,
+             std::vector<std::string> names)
+    : runs_(std::move(runs)),
+      scaling_(std::move(scaling)),
+      labelling_(std::move(labelling)),
+      names_(std::move(names)) {
   for (const Run& run : runs_) ends_.push_back((ends_.empty() ? 0 : ends_.back()) + run.count);
 }
 
@@ -22,11 +26,55 @@ std::vector<std::int64_t> Split::count_labels(std::int64_t classes) {
     for (std::int64_t done = 0; done < run.count; done += block) {
       labels.resize(std::min(block, run.count - done) * labels_per_sample());
       run.shard->read_labels(run.first + done, labels);
-      for (const std::int32_t label : labels) ++counts.at(label);
+      renumber(labels);
+      for (const std::int32_t label : labels) {
+        if (label != labelling_.ignored) ++counts.at(label);
+      }
     }
     run.shard->close();
   }
   return counts;
+}
+
+std::uint64_t Split::fingerprint() const {
+  constexpr std::uint64_t kMostBytes = std::uint64_t{4} << 30U;
+  constexpr std::uint64_t kBlockBytes = std::uint64_t{4} << 20U;
+  std::vector<std::filesystem::path> files;
+  std::uint64_t total = 0;
+  Checksum sum;
+  for (const Run& run : runs_) {
+    const std::array rows{run.first, run.count};
+    sum.add(std::as_bytes(std::span(rows)));
+    if (!files.empty() && files.back() == run.shard->path()) continue;
+    total += std::filesystem::file_size(files.emplace_back(run.shard->path()));
+  }
+  for (const std::filesystem::path& file : files) {
+    const std::uint64_t bytes = std::filesystem::file_size(file);
+    for (std::uint64_t at = 0; at < bytes; at += (total / kMostBytes + 1) * kBlockBytes)
+      sum.add_from_file(file, at, std::min(kBlockBytes, bytes - at));
+  }
+  return total << 32U | sum.value();
+}
+
+std::pair<Shard*, std::int64_t> Split::locate(std::int64_t index) const {
+  if (index < 0 || index >= size()) {
+    throw std::invalid_argument(fmt::format("there is no sample {} among {}", index, size()));
+  }
+  const auto end = std::upper_bound(ends_.begin(), ends_.end(), index);
+  const Run& run = runs_[end - ends_.begin()];
+  return {run.shard.get(), run.first + run.count - (*end - index)};
+}
+
+std::array<double, 3> Split::origin(std::int64_t index) {
+  const auto [shard, row] = locate(index);
+  return shard->origin(row);
+}
+
+void Split::renumber(std::span<std::int32_t> labels) const {
+  if (labelling_.renumbered.empty()) return;
+  for (std::int32_t& label : labels) {
+    if (label != labelling_.ignored) label = labelling_.renumbered.at(label);
+  }
 }
 
 Shape Split::sample_shape() const { return runs_.front().shard->sample_shape(); }
@@ -47,20 +95,15 @@ void Split::read(std::span<const std::int64_t> indices, std::span<float> data,
                    [&](std::size_t a, std::size_t b) { return indices[a] < indices[b]; });
   Shard* current = nullptr;
   for (const std::size_t place : places) {
-    const std::int64_t index = indices[place];
-    if (index < 0 || index >= size()) {
-      throw std::invalid_argument(fmt::format("there is no sample {} among {}", index, size()));
-    }
-    const auto end = std::upper_bound(ends_.begin(), ends_.end(), index);
-    const Run& run = runs_[end - ends_.begin()];
-    if (current != nullptr && current != run.shard.get()) current->close();
-    current = run.shard.get();
-    const std::int64_t row = run.first + run.count - (*end - index);
+    const auto [shard, row] = locate(indices[place]);
+    if (current != nullptr && current != shard) current->close();
+    current = shard;
     const std::span<float> sample = data.subspan(place * floats, floats);
     current->read(row, sample, labels.subspan(place * label_count, label_count));
     finish(*current, row, sample);
   }
   if (current != nullptr) current->close();
+  renumber(labels);
 }
 
 /// Standardises bytes. Refuses floats that are not finite, since a ReLU or a maximum could hide

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <memory>
 #include <string_view>
+#include <system_error>
 
 #include "files.hpp"
 
@@ -80,7 +81,8 @@ void replace_text(const std::filesystem::path& path, const std::string& text) {
   std::ofstream file(staged.path(), std::ios::binary);
   file << text;
   file.close();
-  if (!file) throw std::runtime_error("cannot write " + path.string());
+  if (!file)
+    throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
   staged.commit();
 }
 

@@ -23,15 +23,17 @@ template <GridKernel Kernel>
 OVERSPILL_SHARED void run_cells(const Kernel kernel, Grid grid, Range rows, Range columns) {
   for (Index row = rows.begin; row < rows.end; ++row) {
     Index column = columns.begin;
-    for (; column + CacheLine::kWidth <= columns.end; column += CacheLine::kWidth) {
-      if constexpr (requires { kernel.stripes(); }) {
-        if (row + 1 < grid.rows) fetch_ahead(kernel.stripes(), (row + 1) * grid.columns + column);
+    if constexpr (!OneLaneKernel<Kernel>) {
+      for (; column + CacheLine::kWidth <= columns.end; column += CacheLine::kWidth) {
+        if constexpr (requires { kernel.stripes(); }) {
+          if (row + 1 < grid.rows) fetch_ahead(kernel.stripes(), (row + 1) * grid.columns + column);
+        }
+        kernel.template at<CacheLine>(row, column);
       }
-      kernel.template at<CacheLine>(row, column);
-    }
-    if (column + EightLanes::kWidth <= columns.end) {
-      kernel.template at<EightLanes>(row, column);
-      column += EightLanes::kWidth;
+      if (column + EightLanes::kWidth <= columns.end) {
+        kernel.template at<EightLanes>(row, column);
+        column += EightLanes::kWidth;
+      }
     }
     for (; column < columns.end; ++column) kernel.template at<OneLane>(row, column);
   }

@@ -39,7 +39,7 @@ struct GridVisitor {
   void operator()(const Kernel& kernel) const {
     if constexpr (GridKernel<Kernel>) {
       const Grid grid = kernel.grid();
-      if constexpr (!std::is_same_v<Kernel, CrossEntropy>) {  // It has one column.
+      if constexpr (!OneLaneKernel<Kernel>) {
         if (grid.aligned && grid.columns % FourLanes::kWidth == 0)
           return launch_cells<FourLanes>(kernel, grid, stream);
       }

@@ -34,8 +34,12 @@ std::string processor() {
   std::ifstream info("/proc/cpuinfo");
   std::string model;
   for (std::string line; std::getline(info, line) && !line.empty();) {
-    if (line.starts_with("model") || line.starts_with("cpu family") || line.starts_with("CPU part"))
-      model += line + "; ";
+    const std::size_t colon = line.find(": ");
+    if (colon != std::string::npos &&
+        (line.starts_with("model") || line.starts_with("cpu family") ||
+         line.starts_with("CPU part")))
+      model += line.substr(colon + 2) +
+               (line.starts_with("model name") || line.starts_with("CPU") ? ", " : "/");
   }
   return model + std::to_string(tbb::info::default_concurrency()) + " threads";
 }
@@ -109,7 +113,7 @@ class CpuDevice final : public Device {
     for (WorkQueue& stream : queues_) stream.wait_for(stream.pushed());
   }
 
-  Description description_{"cpu", "CPU", 2, processor()};
+  Description description_{"cpu", "CPU", 2, processor(), {}, processor()};
   std::optional<double> link_bandwidth_;
   std::unique_ptr<kernels::Launcher> kernels_ = kernels::make_cpu_launcher();
   std::optional<Pages> device_;

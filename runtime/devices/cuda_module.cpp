@@ -7,15 +7,24 @@
 
 namespace overspill::devices {
 
-OpenCuda load_cuda_module() {
+const CudaModule& load_cuda_module() {
   // The driver is checked first because loading cuBLAS and cuDNN takes time and memory.
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
     throw std::runtime_error("no NVIDIA driver is installed (libcuda.so.1 was not found)");
   }
   const std::filesystem::path name = "liboverspill_cuda.so";
   std::error_code unreadable;
-  const auto program = std::filesystem::read_symlink("/proc/self/exe", unreadable);
-  const auto beside = program.parent_path().parent_path() / "lib" / name;
+  // Beside the library that holds this code, or else in ../lib from the program.
+  Dl_info holder{};
+  dladdr(reinterpret_cast<void*>(&load_cuda_module), &holder);
+  auto beside =
+      std::filesystem::path(holder.dli_fname != nullptr ? holder.dli_fname : "").parent_path() /
+      name;
+  if (!beside.is_absolute() || !std::filesystem::exists(beside, unreadable)) {
+    beside =
+        std::filesystem::read_symlink("/proc/self/exe", unreadable).parent_path().parent_path() /
+        "lib" / name;
+  }
   const bool is_beside = std::filesystem::exists(beside, unreadable);
   void* module = dlopen((is_beside ? beside : name).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module != nullptr ? dlsym(module, kCudaEntry) : nullptr;
@@ -25,7 +34,7 @@ OpenCuda load_cuda_module() {
                    : "Overspill was built without its CUDA back end, or it has moved: ") +
         std::string(dlerror()));
   }
-  return reinterpret_cast<OpenCuda>(entry);
+  return *reinterpret_cast<const CudaModule* (*)()>(entry)();
 }
 
 }  // namespace overspill::devices

@@ -34,6 +34,7 @@ struct Description {
   int copy_engines = 2;
   std::string speed_key;           ///< Whatever else the speed of its kernels depends on.
   std::vector<std::string> notes;  ///< What a user should be told. `allocate` may add to them.
+  std::string rounding_key;        ///< Whatever else the bits of its results depend on.
 };
 
 /// A back end: two arenas and three in-order streams. Work is queued from one thread and runs
@@ -67,9 +68,34 @@ class Device : public kernels::Launcher {
   virtual std::vector<Span> take_spans() = 0;
 };
 
-/// What the CUDA module exports under the name kCudaEntry. The caller owns the result. It throws
-/// std::runtime_error, saying why, if the card cannot be used.
-using OpenCuda = Device* (*)(int index, bool allow_tf32);
-inline constexpr const char* kCudaEntry = "overspill_open_cuda";
+struct CardFacts {
+  std::string name;
+  std::string capability;
+  std::size_t total_bytes = 0;
+  std::size_t free_bytes = 0;
+  int copy_engines = 0;
+  std::string problem;  ///< Why it cannot be used, and the remedy. Empty if it can.
+};
+
+/// Versions are dotted, or empty if unknown.
+struct CudaFacts {
+  std::string driver_cuda;  ///< The latest that the driver supports.
+  std::string cuda;
+  std::string cudnn;
+  std::string problem;  ///< Why no card can be listed, and the remedy.
+  std::vector<CardFacts> cards;
+};
+
+/// What the CUDA module offers.
+struct CudaModule {
+  /// The caller owns the result. Throws std::runtime_error, saying why, if the card cannot be used.
+  Device* (*open)(int index, bool allow_tf32);
+  CudaFacts (*survey)();
+  /// The most, of `bytes` and its halves, that the system pins at once. A card must be open.
+  std::size_t (*pinnable_bytes)(std::size_t bytes);
+};
+
+/// The name of its one exported function, which returns a `const CudaModule*`.
+inline constexpr const char* kCudaEntry = "overspill_cuda_module";
 
 }  // namespace overspill::devices

@@ -50,25 +50,12 @@ std::size_t usable_host_bytes() {
   return available - std::min(kHostReserve, available / 4);
 }
 
-int card_index(const std::string& name) {
-  constexpr std::string_view kPrefix = "cuda:";
-  int index = 0;
-  if (name == "auto" || name == "cuda") return index;
-  if (name.starts_with(kPrefix)) {
-    const char* end = name.data() + name.size();
-    const auto parsed = std::from_chars(name.data() + kPrefix.size(), end, index);
-    if (parsed.ec == std::errc() && parsed.ptr == end && index >= 0) return index;
-  }
-  throw std::invalid_argument(
-      fmt::format("there is no device '{}'; choose auto, cpu, cuda or cuda:N", name));
-}
-
 void open_device(Selection& selection, const TrainerOptions& options, Purpose purpose) {
   if (options.device != "cpu") {
     const int index = card_index(options.device);
     selection.is_cuda = true;
     try {
-      selection.device.reset(load_cuda_module()(index, options.precision == Precision::tf32));
+      selection.device.reset(load_cuda_module().open(index, options.precision == Precision::tf32));
       return;
     } catch (const std::runtime_error& failure) {
       if (options.device == "auto") {
@@ -85,6 +72,19 @@ void open_device(Selection& selection, const TrainerOptions& options, Purpose pu
 }
 
 }  // namespace
+
+int card_index(const std::string& name) {
+  constexpr std::string_view kPrefix = "cuda:";
+  int index = 0;
+  if (name == "auto" || name == "cuda") return index;
+  if (name.starts_with(kPrefix)) {
+    const char* end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + kPrefix.size(), end, index);
+    if (parsed.ec == std::errc() && parsed.ptr == end && index >= 0) return index;
+  }
+  throw std::invalid_argument(
+      fmt::format("there is no device '{}'; choose auto, cpu, cuda or cuda:N", name));
+}
 
 std::size_t available_host_bytes() {
   const auto kibibytes = read_figure("/proc/meminfo", "MemAvailable:");

@@ -24,6 +24,9 @@ enum class Purpose : std::uint8_t {
   plan,  ///< Budgets are taken as given, and a card may be absent.
 };
 
+/// The card that "auto", "cuda" or "cuda:N" means. Throws std::invalid_argument for any other name.
+int card_index(const std::string& name);
+
 Selection select_device(const TrainerOptions& options, Purpose purpose);
 
 /// For a card that is only described. Its budget defaults to its memory, less what a driver takes.

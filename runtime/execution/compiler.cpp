@@ -16,7 +16,11 @@ constexpr Index kMostTasks = 500'000;
 
 Index smallest_tile(const Program& program) {
   const auto nodes = static_cast<Index>(program.nodes.size());
-  return kernels::ceil_div(program.batch, std::max<Index>(kMostTasks / nodes, 1));
+  const Index least = kernels::ceil_div(program.batch, std::max<Index>(kMostTasks / nodes, 1));
+  if (least <= program.group) return least;
+  throw std::invalid_argument(fmt::format(
+      "BatchNorm groups of {} would cut the step into more than {} tasks; use {} or more",
+      program.group, kMostTasks, least));
 }
 
 TiledProgram tile_with_costs(const Program& program, Index tile, const Machine& machine,
@@ -41,7 +45,7 @@ Floor floor_at(const Program& program, Index tile) {
 /// The tile asked for, or else the smallest allowed: the one that sets the least budget.
 Index tightest_tile(const Program& program, const Target& target) {
   const Index least = smallest_tile(program);
-  const Index tile = std::min(target.tile.value_or(least), program.batch);
+  const Index tile = std::min(target.tile.value_or(least), program.group);
   if (tile < least) {
     throw std::invalid_argument(
         fmt::format("a tile of {} would cut the step into more than {} tasks; use {} or more", tile,
@@ -87,7 +91,7 @@ Arrangement best_order(const Program& program, Index tile, const Machine& machin
   for (const scheduler::Value& value : best.tiled.graph.values) {
     state_bytes += value.role == scheduler::Role::state ? value.bytes : 0;
   }
-  const bool matters = tile < program.batch && state_bytes > request.device_bytes / 4;
+  const bool matters = tile < program.group && state_bytes > request.device_bytes / 4;
   if (matters || wanted) best.seconds = scheduler::estimate_seconds(best.tiled.graph, request);
   if (!matters) return best;
   const std::vector<scheduler::TaskId> mixed = best.tiled.graph.barriers;
@@ -106,7 +110,7 @@ Index choose_tile(const Program& program, const Target& target) {
   const Index least = smallest_tile(program);
   const Machine& machine = target.reference;
   const scheduler::Request request{.device_bytes = target.device_budget, .link = machine.link};
-  Index tile = program.batch;
+  Index tile = program.group;
   while (tile > least && tile > graph::largest_tile(program)) tile = smaller_tile(program, tile);
   if (scheduler::fits_in_core(tile_with_costs(program, tile, machine).graph, request)) return tile;
 

@@ -146,7 +146,8 @@ void Executor::launch(const CompiledStep& step, const scheduler::Instruction& in
             addresses_,
             {scratch > 0 ? addresses_.back() : nullptr, scratch},
             instance.first_sample,
-            instance.samples});
+            instance.samples,
+            instance.group});
 }
 
 }  // namespace overspill::execution

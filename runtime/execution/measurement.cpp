@@ -87,7 +87,14 @@ auto stage(devices::Device& device, const CompiledStep& step, std::size_t id,
   const kernels::Workspace workspace{arenas.device + offset,
                                      static_cast<Index>(task.workspace_bytes)};
   return [&device, &node, instance, addresses, workspace] {
-    node.run({device, {}, node, addresses, workspace, instance.first_sample, instance.samples});
+    node.run({device,
+              {},
+              node,
+              addresses,
+              workspace,
+              instance.first_sample,
+              instance.samples,
+              instance.group});
   };
 }
 
@@ -129,6 +136,14 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
     }
     entry->second = std::max(taken - round_trip, 0.0) + launch_seconds;
   }
+}
+
+double measure_copies(devices::Device& device, std::size_t bytes) {
+  std::memset(device.allocate(bytes, bytes).host, 0, bytes);
+  double seconds = 0;
+  for (const Stream stream : {Stream::upload, Stream::download})
+    seconds = std::max(seconds, median_of_three(device, [&] { device.copy(stream, 0, 0, bytes); }));
+  return static_cast<double>(bytes) / seconds;
 }
 
 scheduler::Link measure_link(devices::Device& device, std::size_t device_budget,

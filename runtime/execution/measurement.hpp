@@ -14,6 +14,9 @@ namespace overspill::execution {
 void measure_tasks(devices::Device& device, const CompiledStep& step, double launch_seconds,
                    std::map<std::string, double>& seconds);
 
+/// Bytes a second in the slower direction, with nothing else running.
+double measure_copies(devices::Device& device, std::size_t bytes);
+
 /// Both directions at once, with kernels running beside them. Keeps the latency and engines of
 /// `link`.
 scheduler::Link measure_link(devices::Device& device, std::size_t device_budget,

@@ -107,6 +107,10 @@ Tensor Model::input(const std::string& name, const Shape& sample_shape, DataType
   return tensor;
 }
 
+void Model::add_alias(const std::string& alias, const std::string& layer) {
+  graph_->aliases[alias] = layer;
+}
+
 void Model::set_output(const Tensor& logits) {
   if (&graph::Access::graph(logits) != graph_.get()) {
     throw std::invalid_argument("the output belongs to another model");

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -88,6 +90,10 @@ struct Graph {
   /// The state_dict's integer entries, each of which counts the calls of a layer in training.
   /// A name is listed once for each call in a step.
   std::vector<std::string> counters;
+  /// Other names of layers in weight files: each alias, and the layer that it means.
+  std::map<std::string, std::string> aliases;
+  /// The BatchNorm layers that use their running statistics in training too, and leave them alone.
+  std::set<std::string> frozen_norms;
 
   /// The index of the parameter, which is added unless one has its name already.
   std::size_t declare(const Parameter& parameter);

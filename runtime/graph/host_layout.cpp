@@ -15,6 +15,7 @@ HostLayout::HostLayout(const Graph& graph, Index batch, int moments) {
     for (std::size_t& offset : offsets) offset = reserve(element_count(parameter.shape));
   }
   const TensorType& output = graph.tensors[graph.output.value()].type;
+  class_weights = reserve(output.channels());
   loss = reserve(1);
   logits = reserve(batch * output.elements());
 

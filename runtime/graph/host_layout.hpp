@@ -16,6 +16,7 @@ struct HostLayout {
 
   /// For each parameter: its values, followed by those of its moments.
   std::vector<std::vector<std::size_t>> parameters;
+  std::size_t class_weights = 0;
   std::size_t loss = 0;
   std::size_t logits = 0;
   std::vector<std::size_t> inputs;  ///< In the first bank, as are the labels.

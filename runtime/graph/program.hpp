@@ -3,6 +3,9 @@
 // A slot is tiled (each tile has its own) or shared (the step has one). A node with a tiled operand
 // runs once a tile. If it writes a shared slot, the first tile writes it and the others add to it
 // in order. That one rule covers the loss, weight gradients and BatchNorm's statistics.
+//
+// The batch may be cut into groups that BatchNorm keeps apart. Each has its own of a shared slot
+// that is marked `by_group`, and the same rule joins the groups in any other.
 #pragma once
 
 #include <cstddef>
@@ -31,6 +34,7 @@ struct Slot {
   std::optional<IndexRange> indices;
   scheduler::Role role = scheduler::Role::transient;
   std::size_t host_offset = 0;
+  bool by_group = false;
 
   [[nodiscard]] Index bytes() const { return elements * element_bytes; }
 };
@@ -43,6 +47,7 @@ struct StepInputs {
   double momentum = 0;
   double weight_decay = 0;
   double label_smoothing = 0;
+  double loss_scale = 1;  ///< One over the summed weights of the batch's labels.
 };
 
 struct Node;
@@ -56,6 +61,7 @@ struct Binding {
   kernels::Workspace workspace;
   Index first_sample = 0;
   Index samples = 0;
+  kernels::Range group{0, 1};  ///< The samples that BatchNorm joins these with.
 
   template <class Element>
   [[nodiscard]] Element* as(SlotId slot) const {
@@ -66,6 +72,9 @@ struct Binding {
   [[nodiscard]] float* scratch() const { return static_cast<float*>(workspace.data); }
   /// Whether an earlier tile has already written the node's shared results.
   [[nodiscard]] bool accumulate() const { return first_sample > 0; }
+  /// The samples before these in their group, which have written its slots already.
+  [[nodiscard]] Index earlier_in_group() const { return first_sample - group.begin; }
+  [[nodiscard]] Index group_samples() const { return group.end - group.begin; }
   void launch(const kernels::Call& call) const { launcher.launch(call); }
 };
 
@@ -85,6 +94,7 @@ struct Node {
 
 struct Program {
   Index batch = 0;
+  Index group = 0;  ///< The samples of each group but the last. At most the batch.
   std::vector<Slot> slots;
   std::vector<Node> nodes;
   std::size_t forward_nodes = 0;  ///< Those before the loss.

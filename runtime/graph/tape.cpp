@@ -22,11 +22,13 @@ Tape::Tape(const Graph& graph, const HostLayout& layout, Index batch, bool train
     : graph_(graph),
       layout_(layout),
       training_(training),
-      program_{.batch = batch, .slot_bytes = layout.bytes} {}
+      program_{.batch = batch, .group = batch, .slot_bytes = layout.bytes} {}
 
 Program Tape::training(const Graph& graph, const HostLayout& layout, Index batch,
-                       Optimizer optimizer) {
+                       const Recipe& recipe) {
   Tape tape(graph, layout, batch, true);
+  if (!graph.counters.empty())
+    tape.program_.group = std::min(recipe.norm_group.value_or(batch), batch);
   const SlotId logits = tape.run_forward();
   if (!tape.wants_gradient(logits)) {
     throw std::invalid_argument("the model's output depends on no trainable layer");
@@ -39,9 +41,15 @@ Program Tape::training(const Graph& graph, const HostLayout& layout, Index batch
                                        .host_offset = layout.labels});
   const SlotId loss =
       tape.add_slot({.elements = 1, .role = Role::output, .host_offset = layout.loss});
-  tape.add_gradient(logits, emit_cross_entropy(tape, logits, output.channels(), labels, loss));
-  tape.run_backward(optimizer);
-  return std::move(tape.program_);
+  std::optional<SlotId> weights;
+  if (recipe.weighs_classes) {
+    weights = tape.add_slot(
+        {.elements = output.channels(), .role = Role::state, .host_offset = layout.class_weights});
+  }
+  tape.add_gradient(logits,
+                    emit_cross_entropy(tape, logits, output.channels(), labels, weights, loss));
+  tape.run_backward(recipe);
+  return std::move(tape).finish();
 }
 
 Program Tape::evaluation(const Graph& graph, const HostLayout& layout, Index batch) {
@@ -49,7 +57,27 @@ Program Tape::evaluation(const Graph& graph, const HostLayout& layout, Index bat
   const SlotId logits = tape.run_forward();
   tape.program_.slots[logits].role = Role::output;
   tape.program_.slots[logits].host_offset = layout.logits;
-  return std::move(tape.program_);
+  return std::move(tape).finish();
+}
+
+/// Leaves out the nodes whose results nothing uses, as around frozen layers.
+Program Tape::finish() && {
+  std::vector<bool> needed(program_.slots.size());
+  std::vector<Node> kept;
+  for (std::size_t id = program_.nodes.size(); id-- > 0;) {
+    Node& node = program_.nodes[id];
+    if (node.updates.empty() &&
+        std::none_of(node.writes.begin(), node.writes.end(), [&](SlotId slot) {
+          return needed[slot] || program_.slots[slot].role == Role::output;
+        })) {
+      if (id < program_.forward_nodes) --program_.forward_nodes;
+      continue;
+    }
+    for (const SlotId slot : node.reads) needed[slot] = true;
+    kept.push_back(std::move(node));
+  }
+  program_.nodes.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
+  return std::move(program_);
 }
 
 SlotId Tape::add_slot(const Slot& slot) {
@@ -69,6 +97,8 @@ SlotId Tape::tiled_indices(Index elements_per_sample, Index element_bytes, Index
 
 SlotId Tape::shared(Index elements) { return add_slot({.elements = elements}); }
 
+SlotId Tape::by_group(Index elements) { return add_slot({.elements = elements, .by_group = true}); }
+
 SlotId Tape::like(SlotId slot) {
   return is_tiled(slot) ? tiled(elements(slot)) : shared(elements(slot));
 }
@@ -76,9 +106,8 @@ SlotId Tape::like(SlotId slot) {
 SlotId Tape::parameter(std::size_t id, std::optional<kernels::Range> rows) {
   const Parameter& whole = graph_.parameters[id];
   const kernels::Range range = rows.value_or(kernels::Range{0, whole.shape[0]});
-  uses_trainable_ = uses_trainable_ || whole.trainable;
   const auto known = pieces_.find({id, range.begin});
-  if (known != pieces_.end()) return known->second;
+  if (known != pieces_.end()) return parameters_used_.emplace_back(known->second);
 
   const Index row_elements = element_count(whole.shape) / whole.shape[0];
   std::vector<std::size_t> offsets = layout_.parameters[id];
@@ -87,7 +116,8 @@ SlotId Tape::parameter(std::size_t id, std::optional<kernels::Range> rows) {
                                 .role = Role::state,
                                 .host_offset = offsets.front()});
   wanted_[slot] = whole.trainable;
-  records_.back().first_used.push_back({slot, {offsets.begin() + 1, offsets.end()}});
+  records_.back().first_used.push_back({slot, {offsets.begin() + 1, offsets.end()}, current_});
+  parameters_used_.push_back(slot);
   return pieces_[{id, range.begin}] = slot;
 }
 
@@ -126,8 +156,8 @@ SlotId Tape::chain(const std::vector<SlotId>& operands, Forward stage) {
 
 void Tape::chain(const std::vector<SlotId>& operands, const std::vector<SlotId>& results,
                  std::function<void(Tape&)> backward) {
-  const bool wanted = uses_trainable_ || std::any_of(operands.begin(), operands.end(),
-                                                     [&](SlotId slot) { return wanted_[slot]; });
+  const bool wanted =
+      std::any_of(operands.begin(), operands.end(), [&](SlotId slot) { return wanted_[slot]; });
   for (const SlotId result : results) wanted_[result] = wanted;
   records_.push_back({current_, results, std::move(backward)});
 }
@@ -153,16 +183,20 @@ SlotId Tape::run_forward() {
     std::vector<SlotId> operands;
     for (const std::size_t operand : tensor.operands) operands.push_back(slot_of[operand]);
     current_ = id;
-    uses_trainable_ = false;
+    parameters_used_.clear();
     records_.push_back(
         {.tensor = id});  // It takes the parameters, to update them after all stages.
-    slot_of[id] = chain(operands, tensor.lower(*this, operands));
+    Forward lowered = tensor.lower(*this, operands);
+    operands.insert(operands.end(), parameters_used_.begin(), parameters_used_.end());
+    slot_of[id] = chain(operands, std::move(lowered));
   }
   program_.forward_nodes = program_.nodes.size();
   return slot_of[output];
 }
 
-void Tape::run_backward(Optimizer optimizer) {
+void Tape::run_backward(const Recipe& recipe) {
+  std::vector<Piece> waiting;
+  std::optional<SlotId> squares;
   for (; !records_.empty(); records_.pop_back()) {
     const Record& record = records_.back();
     current_ = record.tensor;
@@ -173,14 +207,28 @@ void Tape::run_backward(Optimizer optimizer) {
     for (const Piece& piece : record.first_used) {
       const std::optional<SlotId> whole = gradient(piece.slot);
       if (!whole) continue;
-      std::vector<SlotId> moments;
-      for (const std::size_t offset : piece.moment_offsets) {
-        moments.push_back(add_slot(
-            {.elements = elements(piece.slot), .role = Role::state, .host_offset = offset}));
+      if (recipe.most_gradient_norm) {
+        squares = emit_squares(*this, *whole, squares);
+        waiting.push_back(piece);
+      } else {
+        update(piece, recipe.optimizer, std::nullopt);
       }
-      emit_update(*this, optimizer, piece.slot, *whole, moments);
     }
   }
+  if (!squares) return;
+  const SlotId factor = emit_clip_factor(*this, *squares, recipe.most_gradient_norm.value());
+  // The latest gradients are the likeliest to be on the device still.
+  for (; !waiting.empty(); waiting.pop_back()) update(waiting.back(), recipe.optimizer, factor);
+}
+
+void Tape::update(const Piece& piece, Optimizer optimizer, std::optional<SlotId> factor) {
+  current_ = piece.tensor;
+  std::vector<SlotId> moments;
+  for (const std::size_t offset : piece.moment_offsets) {
+    moments.push_back(
+        add_slot({.elements = elements(piece.slot), .role = Role::state, .host_offset = offset}));
+  }
+  emit_update(*this, optimizer, piece.slot, gradient(piece.slot).value(), moments, factor);
 }
 
 }  // namespace overspill::graph

@@ -11,17 +11,32 @@
 
 namespace overspill::graph {
 
+/// What shapes a training step, besides the model and the size of the batch.
+struct Recipe {
+  Optimizer optimizer = Optimizer::sgd;
+  std::optional<Index> norm_group;  ///< The samples that share BatchNorm's statistics.
+  std::optional<double> most_gradient_norm;
+  bool weighs_classes = false;
+};
+
 /// Where operators write their nodes, and which collects the gradients that they hand back.
 class Tape {
  public:
-  /// The forward pass, the loss, the gradients, and each update as soon as its gradient is whole.
+  /// The forward pass, the loss, the gradients, and each update as soon as its gradient is whole
+  /// or, if they are clipped, once all are.
   static Program training(const Graph& graph, const HostLayout& layout, Index batch,
-                          Optimizer optimizer);
+                          const Recipe& recipe);
   /// The forward pass, with running statistics and no dropout, leaving the logits on the host.
   static Program evaluation(const Graph& graph, const HostLayout& layout, Index batch);
 
   [[nodiscard]] bool is_training() const { return training_; }
   [[nodiscard]] Index batch() const { return program_.batch; }
+  /// The samples of the last group, which is the smallest.
+  [[nodiscard]] Index least_group() const { return (batch() - 1) % program_.group + 1; }
+  /// Whether a BatchNorm layer uses the batch's statistics.
+  [[nodiscard]] bool measures(const std::string& norm) const {
+    return training_ && !graph_.frozen_norms.contains(norm);
+  }
   /// Tells the current operator from all others of the model.
   [[nodiscard]] std::size_t operator_id() const { return current_; }
   [[nodiscard]] Index elements(SlotId slot) const { return program_.slots[slot].elements; }
@@ -30,6 +45,7 @@ class Tape {
   SlotId tiled(Index elements_per_sample);
   SlotId tiled_indices(Index elements_per_sample, Index element_bytes, IndexRange range = {});
   SlotId shared(Index elements);
+  SlotId by_group(Index elements);
   /// A new slot of the same size and kind.
   SlotId like(SlotId slot);
   /// A parameter, or some of its rows. Ranges of one parameter must be equal or disjoint.
@@ -38,6 +54,7 @@ class Tape {
   void emit(Node node);
 
   /// For an operator of several stages: notes one stage's gradient rule, and returns its result.
+  /// `operands` include the parameters that it uses.
   SlotId chain(const std::vector<SlotId>& operands, Forward stage);
   /// The same for several results. `backward` asks for their gradients, of which one exists at
   /// least.
@@ -54,6 +71,7 @@ class Tape {
   struct Piece {
     SlotId slot;
     std::vector<std::size_t> moment_offsets;
+    std::size_t tensor;
   };
   struct Record {
     std::size_t tensor;
@@ -65,7 +83,9 @@ class Tape {
   Tape(const Graph& graph, const HostLayout& layout, Index batch, bool training);
   SlotId add_slot(const Slot& slot);
   SlotId run_forward();
-  void run_backward(Optimizer optimizer);
+  void run_backward(const Recipe& recipe);
+  void update(const Piece& piece, Optimizer optimizer, std::optional<SlotId> factor);
+  Program finish() &&;
 
   const Graph& graph_;
   const HostLayout& layout_;
@@ -76,15 +96,19 @@ class Tape {
   std::vector<std::vector<SlotId>> terms_;  ///< By slot: at most two, which sum to its gradient.
   std::map<std::pair<std::size_t, Index>, SlotId> pieces_;  ///< By parameter and first row.
   std::vector<Record> records_;
-  bool uses_trainable_ = false;  ///< Of the current operator.
+  std::vector<SlotId> parameters_used_;  ///< By the current operator.
 };
 
 // The nodes that a tape adds by itself. They are defined beside the other operators.
 
 SlotId emit_sum(Tape& tape, SlotId a, SlotId b);
 /// Writes the mean cross-entropy to `loss`, and returns its gradient by the logits.
-SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId labels, SlotId loss);
+SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId labels,
+                          std::optional<SlotId> weights, SlotId loss);
+/// Adds the squares of `gradient` to `total`, or else to a new sum, and returns that slot.
+SlotId emit_squares(Tape& tape, SlotId gradient, std::optional<SlotId> total);
+SlotId emit_clip_factor(Tape& tape, SlotId squares, double limit);
 void emit_update(Tape& tape, Optimizer optimizer, SlotId weight, SlotId gradient,
-                 const std::vector<SlotId>& moments);
+                 const std::vector<SlotId>& moments, std::optional<SlotId> factor);
 
 }  // namespace overspill::graph

@@ -7,11 +7,13 @@
 
 namespace overspill::graph {
 
-/// One run of a node. A node that is not tiled covers the whole batch.
+/// One run of a node. A node that is not tiled covers its group if each has a run, and else the
+/// batch.
 struct Instance {
   std::size_t node = 0;
   Index first_sample = 0;
   Index samples = 0;
+  kernels::Range group{0, 1};
 };
 
 /// A program instantiated once a tile. Its tasks have no costs yet.
@@ -27,7 +29,8 @@ enum class Order : std::uint8_t {
   by_layer,  ///< By layer also where weights outweigh just one tile's activations.
 };
 
-/// Cuts the first `samples` samples into tiles of `tile`, the last perhaps shorter.
+/// Cuts the first `samples` samples into groups, and those into tiles of `tile`; the last of either
+/// may be shorter. Groups run one after another, so only one group's activations are ever live.
 TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile,
                             Order order = Order::mixed);
 

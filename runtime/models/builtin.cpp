@@ -28,6 +28,17 @@ constexpr std::array kEntries{
     Entry{"dgcnn-seg", models::dgcnn_seg, 2, kCloud},
 };
 
+/// What DGCNN's PyTorch port and timm call some layers.
+void add_aliases(const std::string& name, Model& model) {
+  const int units = name == "dgcnn-cls" ? 5 : name == "dgcnn-seg" ? 8 : 0;
+  for (int unit = 1; unit <= units; ++unit)
+    model.add_alias(fmt::format("bn{}", unit), fmt::format("conv{}.1", unit));
+  if (name != "vgg16") return;
+  model.add_alias("pre_logits.fc1", "classifier.0");
+  model.add_alias("pre_logits.fc2", "classifier.3");
+  model.add_alias("head.fc", "classifier.6");
+}
+
 }  // namespace
 
 Model builtin_model(const std::string& name, const BuiltinOptions& options) {
@@ -41,6 +52,7 @@ Model builtin_model(const std::string& name, const BuiltinOptions& options) {
     }
     Model model;
     model.set_output(entry.build(model.input("data", options.sample_shape), options));
+    add_aliases(name, model);
     return model;
   }
   throw std::invalid_argument(

@@ -3,15 +3,17 @@
 
 namespace overspill::graph {
 
-SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId labels, SlotId loss) {
+SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId labels,
+                          std::optional<SlotId> weights, SlotId loss) {
   const Index rows = tape.elements(labels);
-  const float scale = 1.0F / static_cast<float>(tape.batch() * rows);
   const SlotId gradient = tape.like(logits);
   const auto run = [=](const Binding& b) {
     const Index all = b.samples * rows;
     float* losses = b.scratch();
     b.launch(kernels::CrossEntropy{b[logits], b.as<std::int32_t>(labels), losses, b[gradient], all,
-                                   classes, static_cast<float>(b.step.label_smoothing), scale});
+                                   classes, static_cast<float>(b.step.label_smoothing),
+                                   static_cast<float>(b.step.loss_scale),
+                                   operators::address_or_null(b, weights)});
     kernels::sum_all_rows(b.launcher, {losses, b[loss], all, all, 1, 1.0F, b.accumulate()},
                           losses + all);
   };
@@ -19,7 +21,7 @@ SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId label
     return (samples * rows + kernels::tree_floats(samples * rows, 1)) * kernels::kFloatBytes;
   };
   tape.emit({.name = "cross_entropy",
-             .reads = {logits, labels},
+             .reads = operators::present({logits, labels, weights}),
              .writes = {gradient, loss},
              .workspace = workspace,
              .run = run});

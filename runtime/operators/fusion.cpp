@@ -42,7 +42,7 @@ class Fuser {
   /// Taking over a norm delays it, which could reorder the updates of one that is called twice.
   [[nodiscard]] bool can_wait(const NormLayer& layer) const {
     return std::count(graph_.counters.begin(), graph_.counters.end(),
-                      layer.name + ".num_batches_tracked") == 1;
+                      layer.name + ".num_batches_tracked") <= 1;
   }
 
   const Norm* sole_norm(const TensorNode& node, std::size_t which = 0) {

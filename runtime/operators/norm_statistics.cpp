@@ -12,16 +12,16 @@ constexpr float kMomentum = 0.1F;
 
 NormStatistics::NormStatistics(Tape& tape, NormLayer layer)
     : layer_(std::move(layer)),
-      batch_rows_(tape.batch() * layer_.rows),
       weight_(tape.parameter(layer_.weight)),
       bias_(tape.parameter(layer_.bias)),
-      coefficients_(tape.shared(kernels::kCoefficientRows * layer_.channels)) {
-  if (!tape.is_training()) return;
-  if (batch_rows_ < 2) {
+      coefficients_(tape.by_group(kernels::kCoefficientRows * layer_.channels)) {
+  if (!tape.measures(layer_.name)) return;
+  if (tape.least_group() * layer_.rows < 2) {
     throw std::invalid_argument("batch_norm " + layer_.name +
-                                " would see one value a channel: it cannot train on a batch of 1");
+                                " would see one value a channel: it cannot train on a " +
+                                (tape.batch() == 1 ? "batch of 1" : "group of 1"));
   }
-  moments_ = tape.shared(kernels::kMomentRows * layer_.channels);
+  moments_ = tape.by_group(kernels::kMomentRows * layer_.channels);
 }
 
 std::function<Index(Index)> NormStatistics::workspace(Index rows, Index group) const {
@@ -45,10 +45,10 @@ void NormStatistics::settle(Tape& tape) const {
                                : Operands{mean, variance, weight_, bias_},
              .writes = {coefficients_},
              .run = [=, *this](const Binding& b) {
-               b.launch(kernels::NormCoefficients{
-                   b[moments_.value_or(mean)], moments_ ? b[*moments_] + channels : b[variance],
-                   b[weight_], b[bias_], b[coefficients_], channels,
-                   moments_ ? 1.0F / static_cast<float>(batch_rows_) : 1.0F, kEpsilon});
+               b.launch(kernels::NormCoefficients{b[moments_.value_or(mean)],
+                                                  moments_ ? b[*moments_] + channels : b[variance],
+                                                  b[weight_], b[bias_], b[coefficients_], channels,
+                                                  moments_ ? share(b) : 1.0F, kEpsilon});
              }});
   if (!moments_) return;
   tape.emit({.name = "batch_norm running update",
@@ -56,7 +56,7 @@ void NormStatistics::settle(Tape& tape) const {
              .updates = {mean, variance},
              .run = [=, *this](const Binding& b) {
                b.launch(kernels::UpdateRunningMoments{b[*moments_], b[mean], b[variance], channels,
-                                                      batch_rows_, kMomentum});
+                                                      group_rows(b), kMomentum});
              }});
 }
 
@@ -100,8 +100,8 @@ void NormStatistics::hand_out(Tape& tape, SlotId sums) const {
              .writes = gradients,
              .run = [=, channels = layer_.channels](const Binding& b) {
                for (const Index row : {0, 1}) {
-                 b.launch(kernels::CopyColumns{b[sums] + row * channels, channels,
-                                               b[gradients[row]], channels, 1, channels});
+                 b.launch(kernels::SumRows{b[sums] + row * channels, b[gradients[row]], 1, 1,
+                                           channels, 1.0F, b.accumulate()});
                }
              }});
   tape.add_gradient(weight_, gradients[0]);
@@ -109,7 +109,7 @@ void NormStatistics::hand_out(Tape& tape, SlotId sums) const {
 }
 
 kernels::NormTotals NormStatistics::totals(const Binding& b, SlotId sums) const {
-  return {b[coefficients_], b[sums], 1.0F / static_cast<float>(batch_rows_)};
+  return {b[coefficients_], b[sums], moments_ ? share(b) : 0.0F};
 }
 
 }  // namespace overspill::operators

@@ -24,7 +24,8 @@ class NormStatistics {
     node.run = [=, *this](const Binding& b) {
       const kernels::GroupMoments<decltype(rows_of(b))> leaves{
           rows_of(b), b.scratch(), b.samples * layer_.rows, group, layer_.channels};
-      kernels::accumulate_moments(b.launcher, leaves, b[*moments_], b.first_sample * layer_.rows);
+      kernels::accumulate_moments(b.launcher, leaves, b[*moments_],
+                                  b.earlier_in_group() * layer_.rows);
     };
     tape.emit(std::move(node));
   }
@@ -34,22 +35,24 @@ class NormStatistics {
 
   /// Adds a node that sums over `rows` of each sample, and hands the parameters their gradients.
   /// `leaves_of(binding)` gives the NormGradientSums, whose `sums` are the scratch space.
+  /// Returns the slot for `totals`. Frozen statistics pass on no gradient, so they give one that
+  /// nothing has to wait for.
   template <class LeavesOf>
   SlotId sum_gradient(Tape& tape, graph::Node node, Index rows, Index group,
                       LeavesOf leaves_of) const {
-    const SlotId sums = tape.shared(2 * layer_.channels);
+    const SlotId sums = tape.by_group(2 * layer_.channels);
     node.writes.push_back(sums);
     node.workspace = workspace(rows, group);
     node.run = [=, width = 2 * layer_.channels](const Binding& b) {
       b.launch(leaves_of(b));
       const Index parts = kernels::ceil_div(b.samples * rows, group);
-      kernels::sum_all_rows(b.launcher,
-                            {b.scratch(), b[sums], parts, parts, width, 1.0F, b.accumulate()},
-                            b.scratch() + parts * width);
+      kernels::sum_all_rows(
+          b.launcher, {b.scratch(), b[sums], parts, parts, width, 1.0F, b.earlier_in_group() > 0},
+          b.scratch() + parts * width);
     };
     tape.emit(std::move(node));
     hand_out(tape, sums);
-    return sums;
+    return moments_ ? sums : coefficients_;
   }
 
   /// The slots of a NormGradientSums on stored rows.
@@ -69,14 +72,18 @@ class NormStatistics {
 
  private:
   [[nodiscard]] std::function<Index(Index)> workspace(Index rows, Index group) const;
+  [[nodiscard]] Index group_rows(const Binding& b) const { return b.group_samples() * layer_.rows; }
+  /// What each row counts for in the statistics.
+  [[nodiscard]] float share(const Binding& b) const {
+    return 1.0F / static_cast<float>(group_rows(b));
+  }
   void hand_out(Tape& tape, SlotId sums) const;
 
   NormLayer layer_;
-  Index batch_rows_;
   SlotId weight_;
   SlotId bias_;
   SlotId coefficients_;
-  std::optional<SlotId> moments_;  ///< Empty in evaluation.
+  std::optional<SlotId> moments_;  ///< Empty in evaluation, or if the statistics are frozen.
 };
 
 }  // namespace overspill::operators

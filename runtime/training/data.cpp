@@ -1,31 +1,15 @@
 // The public face of io/'s data sets.
 #include "overspill/data.hpp"
 
-#include "io/data_set.hpp"
+#include <algorithm>
+
 #include "io/inspect.hpp"
 #include "io/prepare.hpp"
 #include "overspill/prepare.hpp"
+#include "training/stored_samples.hpp"
 
 namespace overspill {
 namespace {
-
-class StoredSamples final : public Samples {
- public:
-  explicit StoredSamples(io::Split split) : split_(std::move(split)) {}
-
-  [[nodiscard]] std::int64_t size() const override { return split_.size(); }
-  [[nodiscard]] Shape sample_shape() const override { return split_.sample_shape(); }
-  [[nodiscard]] std::int64_t labels_per_sample() const override {
-    return split_.labels_per_sample();
-  }
-  void read(std::span<const std::int64_t> indices, std::span<float> data,
-            std::span<std::int32_t> labels) override {
-    split_.read(indices, data, labels);
-  }
-
- private:
-  io::Split split_;
-};
 
 void check(const PrepareOptions& options) {
   const auto require = [](bool holds, const char* message) {
@@ -51,15 +35,29 @@ void check(const PrepareOptions& options) {
 }  // namespace
 
 DataSet open_data(const std::filesystem::path& path, const DataOptions& options) {
+  using training::StoredSamples;
+  if (std::any_of(options.deviation.begin(), options.deviation.end(),
+                  [](float value) { return !(value > 0); }))
+    throw std::invalid_argument("a deviation must be above 0");
   io::DataSet stored =
-      io::open_data_set(path, {options.classes, options.points, options.test_area});
+      io::open_data_set(path, {.classes = options.classes,
+                               .points = options.points,
+                               .test_area = options.test_area,
+                               .ignored_label = options.ignored_label,
+                               .scaling = {options.mean, options.deviation},
+                               .class_names = options.class_names,
+                               .for_evaluation = options.use != DataOptions::Use::train,
+                               .without_labels = options.use == DataOptions::Use::predict});
+  std::vector<std::int64_t> counts;
+  if (options.count_labels) counts = stored.train.count_labels(stored.classes);
   return {std::make_unique<StoredSamples>(std::move(stored.train)),
           stored.test ? std::make_unique<StoredSamples>(std::move(*stored.test)) : nullptr,
           stored.classes,
           std::move(stored.class_names),
           std::move(stored.scaling.mean),
           std::move(stored.scaling.deviation),
-          std::move(stored.warnings)};
+          std::move(stored.warnings),
+          std::move(counts)};
 }
 
 PreparedData prepare(RawData kind, const std::filesystem::path& source,

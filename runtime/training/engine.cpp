@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "profiling/profile.hpp"
+#include "training/initial_weights.hpp"
 
 namespace overspill::training {
 namespace {
@@ -33,11 +35,13 @@ Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selec
       state_(plans_.graph(), plans_.layout(), executor_.host()),
       summary_(plans_.summary()) {
   summary_.notes.insert(summary_.notes.end(), device().notes.begin(), device().notes.end());
-  if (options.initial_weights.empty()) {
-    state_.draw(options.seed);
-  } else {
-    state_.load(options.initial_weights);
-  }
+  set_initial_weights(state_, graph(), options);
+  std::copy(options.class_weights.begin(), options.class_weights.end(),
+            reinterpret_cast<float*>(executor_.host() + plans_.layout().class_weights));
+}
+
+void Engine::claim_banks(std::function<void()> give_up) {
+  if (const auto earlier = std::exchange(give_up_banks_, std::move(give_up))) earlier();
 }
 
 const graph::TensorType& Engine::output() const {
@@ -59,6 +63,24 @@ std::span<std::int32_t> Engine::label_slot(int bank) const {
       static_cast<std::size_t>(options_.batch_size * output().rows())};
 }
 
+void Engine::check_labels(int bank, Index samples, std::span<const std::int64_t> numbers) const {
+  const std::span labels = label_slot(bank).first(samples * output().rows());
+  check_range("the label", labels, output().rows(), output().channels(), numbers,
+              options_.ignored_label);
+  if (options_.ignored_label)
+    std::replace(labels.begin(), labels.end(), *options_.ignored_label, -1);
+}
+
+/// Where PyTorch's loss would be 0 / 0, ours is 0, so that one unlabelled batch does not end a run.
+double Engine::loss_scale(const Batch& batch) const {
+  const std::vector<float>& weights = options_.class_weights;
+  double total = 0;
+  for (const std::int32_t label : label_slot(batch.bank).first(batch.samples * output().rows())) {
+    if (label >= 0) total += weights.empty() ? 1 : weights[label];
+  }
+  return total > 0 ? 1 / total : 0;
+}
+
 double Engine::train(const Batch& batch, double learning_rate,
                      const std::function<std::optional<Batch>()>& next) {
   if (!(learning_rate >= 0) || !std::isfinite(learning_rate)) {
@@ -74,7 +96,7 @@ double Engine::train(const Batch& batch, double learning_rate,
   const bool recorded = recorder_ && steps_done_ >= recorded_after_ && !recorder_->is_full();
   executor_.run(plans_.training(batch.samples),
                 {steps_done_ + 1, options_.seed, learning_rate, options_.momentum,
-                 options_.weight_decay, options_.label_smoothing},
+                 options_.weight_decay, options_.label_smoothing, loss_scale(batch)},
                 {batch.bank * bank_bytes, batch.announced, next_shift},
                 recorded ? &*recorder_ : nullptr);
   if (recorder_ && !recorded) recorder_->skip();
@@ -121,9 +143,11 @@ Profile Engine::finish_profile() {
 }
 
 void check_range(const std::string& what, std::span<const std::int32_t> values, Index per_sample,
-                 Index limit, std::span<const std::int64_t> numbers) {
-  const auto bad = std::find_if(values.begin(), values.end(),
-                                [&](std::int32_t value) { return value < 0 || value >= limit; });
+                 Index limit, std::span<const std::int64_t> numbers,
+                 std::optional<std::int32_t> ignored) {
+  const auto bad = std::find_if(values.begin(), values.end(), [&](std::int32_t value) {
+    return (value < 0 || value >= limit) && value != ignored;
+  });
   if (bad == values.end()) return;
   const Index place = (bad - values.begin()) / per_sample;
   throw std::invalid_argument(fmt::format("sample {} has {} {}, outside the range 0 to {}",

@@ -21,10 +21,17 @@ class Engine {
   [[nodiscard]] const graph::Graph& graph() const { return plans_.graph(); }
   [[nodiscard]] const graph::TensorType& output() const;
   [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
+  void set_steps_done(std::int64_t steps) { steps_done_ = steps; }
 
+  /// Takes the banks from their last user, by calling the `give_up` that it left.
+  void claim_banks(std::function<void()> give_up = {});
   /// The slots of a full batch.
   [[nodiscard]] std::span<std::byte> input_slot(int bank, std::size_t input) const;
   [[nodiscard]] std::span<std::int32_t> label_slot(int bank) const;
+
+  /// Checks a bank's first labels, and turns the ignored ones into -1. `numbers` is as for
+  /// `check_range`. Another thread may run the other bank meanwhile.
+  void check_labels(int bank, Index samples, std::span<const std::int64_t> numbers = {}) const;
 
   /// Plans a batch size now, so that no later step can fail for want of memory.
   void prepare(Index samples) { plans_.training(samples); }
@@ -34,7 +41,7 @@ class Engine {
     Index samples = 0;
     bool announced = false;  ///< It is what the step before was told would come next.
   };
-  /// Steps on a batch whose labels are in range, and returns the loss. `next` is called while the
+  /// Steps on a batch whose labels are checked, and returns the loss. `next` is called while the
   /// step runs, and may wait for the following batch.
   double train(const Batch& batch, double learning_rate,
                const std::function<std::optional<Batch>()>& next = {});
@@ -48,6 +55,8 @@ class Engine {
   Profile finish_profile();
 
  private:
+  [[nodiscard]] double loss_scale(const Batch& batch) const;
+
   TrainerOptions options_;
   StepPlans plans_;
   std::unique_ptr<devices::Device> device_;
@@ -55,13 +64,15 @@ class Engine {
   StateDict state_;
   PlanSummary summary_;
   std::int64_t steps_done_ = 0;
+  std::function<void()> give_up_banks_;
   std::optional<execution::Recorder> recorder_;
   std::int64_t recorded_after_ = 0;  ///< A count of steps.
 };
 
-/// Throws unless all `values`, of which each sample has `per_sample`, lie in [0, limit).
-/// `numbers` names the samples; if it is empty, their places do.
+/// Throws unless all `values`, of which each sample has `per_sample`, lie in [0, limit) or are
+/// `ignored`. `numbers` names the samples; if it is empty, their places do.
 void check_range(const std::string& what, std::span<const std::int32_t> values, Index per_sample,
-                 Index limit, std::span<const std::int64_t> numbers = {});
+                 Index limit, std::span<const std::int64_t> numbers = {},
+                 std::optional<std::int32_t> ignored = {});
 
 }  // namespace overspill::training

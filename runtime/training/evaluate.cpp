@@ -1,8 +1,13 @@
+// Passes over a data set in evaluation mode.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "io/predictions.hpp"
 #include "io/sampling.hpp"
 #include "training/feeder.hpp"
+#include "training/stored_samples.hpp"
 
 namespace overspill {
 namespace {
@@ -16,54 +21,129 @@ struct ClassCounts {
 };
 
 /// Intersections and unions are summed over all points first, as published mIoU figures are.
-Metrics measure(const std::vector<ClassCounts>& classes, Index samples) {
-  Metrics metrics{.samples = samples};
+void measure(const std::vector<ClassCounts>& classes, Metrics& metrics) {
   double labels = 0;
   double present = 0;
   for (const ClassCounts& counts : classes) {
     auto& iou = metrics.class_iou.emplace_back();
+    auto& accuracy = metrics.class_accuracy.emplace_back();
     if (counts.labelled == 0) continue;
     iou = counts.both / (counts.labelled + counts.predicted - counts.both);
+    accuracy = counts.both / counts.labelled;
     metrics.miou += *iou;
-    metrics.mean_class_accuracy += counts.both / counts.labelled;
+    metrics.mean_class_accuracy += *accuracy;
     metrics.accuracy += counts.both;
     labels += counts.labelled;
     ++present;
   }
+  if (present == 0) return;
   metrics.accuracy /= labels;
   metrics.mean_class_accuracy /= present;
   metrics.miou /= present;
-  return metrics;
 }
 
-}  // namespace
+struct Inferred {
+  int bank;
+  Index first_sample;
+  std::span<const float> logits;
+  std::vector<std::int32_t> choices;
+};
 
-Metrics Trainer::evaluate(Samples& samples, const std::function<bool(std::int64_t)>& on_batch) {
-  training::Feeder feeder(*engine_, samples, Augmentation::none);
-  io::BatchOrder order(samples.size(), engine_->options().batch_size, false, std::nullopt);
-  std::vector<ClassCounts> counts(engine_->output().channels());
+/// Hands each batch to `use`, and returns the count of samples done.
+template <class Use>
+Index infer_all(training::Engine& engine, Samples& samples, bool labelled,
+                const std::function<bool(std::int64_t)>& on_batch, const Use& use) {
+  training::Feeder feeder(engine, samples, Augmentation::none, labelled);
+  io::BatchOrder order(samples.size(), engine.options().batch_size, false, std::nullopt);
+  const graph::TensorType& output = engine.output();
   Index done = 0;
   feeder.request(order.batch(0));
   for (Index step = 0; step < order.steps_per_epoch(); ++step) {
     const training::Feeder::Batch batch = feeder.take();
     if (step + 1 < order.steps_per_epoch()) feeder.request(order.batch(step + 1));
-    const std::span<const float> logits = engine_->infer(batch.bank, batch.samples);
-    const std::span<const std::int32_t> labels = engine_->label_slot(batch.bank);
-    for (std::size_t row = 0; row < logits.size() / counts.size(); ++row) {
-      const auto scores = logits.subspan(row * counts.size(), counts.size());
+    Inferred inferred{batch.bank, done, engine.infer(batch.bank, batch.samples)};
+    for (Index row = 0; row < batch.samples * output.rows(); ++row) {
+      const auto scores = inferred.logits.subspan(row * output.channels(), output.channels());
       if (!std::all_of(scores.begin(), scores.end(), [](float s) { return std::isfinite(s); })) {
         throw std::runtime_error(
-            "training has diverged: the logits of a test sample are not finite");
+            fmt::format("the weights have diverged: the logits of test sample {} are not finite",
+                        done + row / output.rows()));
       }
-      const auto choice = std::max_element(scores.begin(), scores.end()) - scores.begin();
-      ++counts[labels[row]].labelled;
-      ++counts[choice].predicted;
-      if (choice == labels[row]) ++counts[choice].both;
+      inferred.choices.push_back(static_cast<std::int32_t>(
+          std::max_element(scores.begin(), scores.end()) - scores.begin()));
     }
+    use(inferred);
     done += batch.samples;
     if (on_batch && !on_batch(done)) break;
   }
-  return measure(counts, done);
+  return done;
+}
+
+}  // namespace
+
+Metrics Trainer::evaluate(Samples& samples, const std::function<bool(std::int64_t)>& on_batch) {
+  constexpr std::size_t kMostConfused = 1000;
+  std::vector<ClassCounts> counts(engine_->output().channels());
+  Metrics metrics;
+  if (counts.size() <= kMostConfused)
+    metrics.confusion.assign(counts.size(), std::vector<std::int64_t>(counts.size()));
+  metrics.samples = infer_all(*engine_, samples, true, on_batch, [&](const Inferred& batch) {
+    const std::span<const std::int32_t> labels = engine_->label_slot(batch.bank);
+    for (std::size_t row = 0; row < batch.choices.size(); ++row) {
+      const std::int32_t choice = batch.choices[row];
+      if (labels[row] < 0) continue;
+      ++counts[labels[row]].labelled;
+      ++counts[choice].predicted;
+      if (choice == labels[row]) ++counts[choice].both;
+      if (!metrics.confusion.empty()) ++metrics.confusion[labels[row]][choice];
+    }
+  });
+  measure(counts, metrics);
+  return metrics;
+}
+
+void Trainer::predict(Samples& samples, const PredictionPaths& paths,
+                      const std::function<bool(std::int64_t)>& on_batch) {
+  const graph::TensorType& output = engine_->output();
+  const Shape sample = samples.sample_shape();
+  const Index points = output.rows();
+  std::optional<io::CloudFiles> clouds;
+  if (!paths.ply_folder.empty()) {
+    if (sample.size() != 2 || points != sample[0])
+      throw std::invalid_argument("PLY files need a model that labels each point of a cloud");
+    clouds.emplace(paths.ply_folder);
+  }
+  std::optional<io::PredictionFile> file;
+  if (!paths.hdf5.empty()) {
+    Shape shape(output.shape.begin() + 2, output.shape.end());
+    if (output.shape[0] > 1) shape.insert(shape.begin(), output.shape[0]);
+    shape.push_back(output.channels());
+    file.emplace(paths.hdf5, shape);
+  }
+  // Asked for now, since the split is the reader's once batches are under way.
+  std::vector<io::CloudFiles::Cloud> places(clouds ? samples.size() : 0);
+  if (auto* stored = dynamic_cast<training::StoredSamples*>(&samples)) {
+    for (Index i = 0; i < std::ssize(places); ++i) {
+      places[i].source = stored->split().source_name(i);
+      const bool continues =
+          i > 0 && !places[i].source.empty() && places[i].source == places[i - 1].source;
+      places[i].origin = continues ? places[i - 1].origin : stored->split().origin(i);
+    }
+  }
+  const Index done = infer_all(*engine_, samples, false, on_batch, [&](const Inferred& batch) {
+    if (file) file->append(batch.logits, batch.choices);
+    const auto* values = reinterpret_cast<const float*>(engine_->input_slot(batch.bank, 0).data());
+    for (Index i = 0; clouds && i < std::ssize(batch.choices) / points; ++i) {
+      io::CloudFiles::Cloud& cloud = places[batch.first_sample + i];
+      cloud.values = {values + i * points * sample[1],
+                      static_cast<std::size_t>(points * sample[1])};
+      cloud.labels = std::span(batch.choices).subspan(i * points, points);
+      clouds->add(cloud);
+    }
+  });
+  if (done < samples.size()) return;
+  if (clouds) clouds->flush();
+  if (file) file->commit();
 }
 
 }  // namespace overspill

@@ -8,10 +8,11 @@
 
 namespace overspill::training {
 
-Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation)
+Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation, bool labelled)
     : engine_(engine),
       samples_(samples),
       augmentation_(augmentation),
+      labelled_(labelled),
       shape_(samples.sample_shape()) {
   const graph::Graph& graph = engine.graph();
   const graph::TensorType& input = graph.tensors[graph.inputs.front()].type;
@@ -23,7 +24,7 @@ Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation)
                                             input.describe(), graph::describe(shape_)));
   }
   const Index labels = samples.labels_per_sample();
-  if (labels != engine.output().rows()) {
+  if (labelled && labels != engine.output().rows()) {
     throw std::invalid_argument(fmt::format(
         "the model takes {} labels a sample, but the data has {}", engine.output().rows(), labels));
   }
@@ -41,14 +42,25 @@ Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation)
 }
 
 void Feeder::request(std::vector<std::int64_t> indices, std::uint64_t key) {
-  const Batch batch{std::exchange(next_bank_, 1 - next_bank_), static_cast<Index>(indices.size())};
-  pending_ = std::async(std::launch::async, [this, batch, key, wanted = std::move(indices)] {
-    fill(batch.bank, wanted, key);
+  indices_ = std::move(indices);
+  key_ = key;
+  start();
+}
+
+void Feeder::start() {
+  engine_.claim_banks([this] {
+    if (pending_.valid()) std::exchange(pending_, {}).wait();
+    peeked_ = false;
+  });
+  const Batch batch{std::exchange(next_bank_, 1 - next_bank_), std::ssize(indices_)};
+  pending_ = std::async(std::launch::async, [this, batch] {
+    fill(batch.bank);
     return batch;
   });
 }
 
 Feeder::Batch Feeder::take() {
+  if (!pending_.valid()) start();
   Batch batch = std::exchange(pending_, {}).get();
   batch.announced = std::exchange(peeked_, false);
   return batch;
@@ -65,16 +77,20 @@ std::optional<Feeder::Batch> Feeder::peek() {
   }
 }
 
-void Feeder::fill(int bank, const std::vector<std::int64_t>& indices, std::uint64_t key) {
+void Feeder::fill(int bank) {
   const std::size_t floats = graph::element_count(shape_);
   const graph::TensorType& output = engine_.output();
   const std::span data(reinterpret_cast<float*>(engine_.input_slot(bank, 0).data()),
-                       indices.size() * floats);
-  const std::span labels = engine_.label_slot(bank).first(indices.size() * output.rows());
-  samples_.read(indices, data, labels);
-  check_range("the label", labels, output.rows(), output.channels(), indices);
-  for (std::size_t i = 0; augmentation_ != Augmentation::none && i < indices.size(); ++i) {
-    io::Random random(kernels::derive_key(key, i));
+                       indices_.size() * floats);
+  if (!labelled_) {
+    std::vector<std::int32_t> unused(indices_.size() * samples_.labels_per_sample());
+    return samples_.read(indices_, data, unused);
+  }
+  const std::span labels = engine_.label_slot(bank).first(indices_.size() * output.rows());
+  samples_.read(indices_, data, labels);
+  engine_.check_labels(bank, std::ssize(indices_), indices_);
+  for (std::size_t i = 0; augmentation_ != Augmentation::none && i < indices_.size(); ++i) {
+    io::Random random(kernels::derive_key(key_, i));
     if (augmentation_ == Augmentation::crop_and_flip) {
       io::crop_and_flip(
           {data.subspan(i * floats, floats), shape_.end()[-3], shape_.end()[-2], shape_.back()},

@@ -19,12 +19,16 @@ constexpr std::uint64_t kAugmentStream = kShuffleStream + 1;
 
 /// `step` and `epoch` count from 0.
 double learning_rate(const FitOptions& options, Index step, Index epoch) {
+  const Index warmup = options.warmup_steps;
+  if (step < warmup)
+    return options.learning_rate * static_cast<double>(step + 1) / static_cast<double>(warmup);
   if (options.schedule == Schedule::step) {
     const Index decays = epoch / options.step_epochs;
     return options.learning_rate * std::pow(options.gamma, decays);
   }
   if (options.schedule == Schedule::constant) return options.learning_rate;
-  const double progress = static_cast<double>(step) / static_cast<double>(options.steps);
+  const double progress =
+      static_cast<double>(step - warmup) / static_cast<double>(options.steps - warmup);
   return std::lerp(options.min_learning_rate, options.learning_rate,
                    (1 + std::cos(std::numbers::pi * progress)) / 2);
 }
@@ -34,6 +38,7 @@ double learning_rate(const FitOptions& options, Index step, Index epoch) {
 void Trainer::fit(Samples& samples, const FitOptions& options,
                   const std::function<bool(const StepReport&)>& on_step) {
   if (options.step_epochs < 1) throw std::invalid_argument("step_epochs must be at least 1");
+  if (options.warmup_steps < 0) throw std::invalid_argument("warmup_steps must be 0 or more");
   training::Feeder feeder(*engine_, samples, options.augmentation);
   const std::uint64_t seed = engine_->options().seed;
   const Index batch_size = engine_->options().batch_size;

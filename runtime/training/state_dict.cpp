@@ -7,7 +7,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "io/safetensors.hpp"
 #include "kernels/elementwise.hpp"
 
 namespace overspill::training {
@@ -39,6 +38,13 @@ void to_our_order(const Parameter& parameter, std::span<float> values) {
   if (taps > 1) transpose_each(values, parameter.shape[1], taps);
 }
 
+std::vector<float> in_their_order(const StateDict::Entry& entry) {
+  std::vector<float> values(entry.values.begin(), entry.values.end());
+  const Index taps = reordered_taps(*entry.parameter);
+  if (taps > 1) transpose_each(values, taps, entry.parameter->shape[1]);
+  return values;
+}
+
 bool all_finite(std::span<const float> values) {
   return std::all_of(values.begin(), values.end(),
                      [](float value) { return std::isfinite(value); });
@@ -67,13 +73,17 @@ StateDict::StateDict(const graph::Graph& graph, const graph::HostLayout& layout,
     entries_[parameter.name] = {&parameter, slot(0)};
     for (std::size_t moment = 1; moment < layout.parameters[id].size(); ++moment) {
       std::fill_n(slot(moment).begin(), slot(moment).size(), 0.0F);
+      moments_[fmt::format("{}moment{}.{}", io::kOwnPrefix, moment, parameter.name)] = {
+          &parameter, slot(moment)};
     }
   }
   for (const std::string& name : graph.counters) counters_[name] = 0;
+  for (const std::string& norm : graph.frozen_norms) counters_[norm + ".num_batches_tracked"] = 0;
 }
 
-void StateDict::draw(std::uint64_t seed) {
+void StateDict::draw(std::uint64_t seed, const std::function<bool(const std::string&)>& chosen) {
   for (const auto& named : entries_) {
+    if (!chosen(named.first)) continue;
     const Entry& entry = named.second;
     std::uint64_t key = seed;
     for (const unsigned char letter : named.first) key = kernels::derive_key(key, letter);
@@ -83,41 +93,23 @@ void StateDict::draw(std::uint64_t seed) {
   }
 }
 
-void StateDict::load(const std::filesystem::path& path) {
-  io::SafetensorsReader file(path);
-  const auto refuse = [&](const std::string& problem) {
-    throw std::invalid_argument(fmt::format("{}: {}", path.string(), problem));
-  };
-  const auto shapes = file.shapes();
-  for (const auto& [name, entry] : entries_) {
-    const auto stored = shapes.find(name);
-    if (stored == shapes.end()) {
-      refuse(fmt::format("it lacks the model's tensor '{}'; its own names start with '{}'", name,
-                         shapes.empty() ? "" : shapes.begin()->first));
-    }
-    if (stored->second != entry.parameter->shape) {
-      refuse(fmt::format(
-          "'{}' is {} in the file, but {} in the model; the classes and channels must match", name,
-          graph::describe(stored->second), graph::describe(entry.parameter->shape)));
-    }
+void read_entry(io::SafetensorsReader& file, const std::string& name,
+                const StateDict::Entry& entry) {
+  file.read_floats(name, entry.values);
+  if (!all_finite(entry.values)) {
+    throw std::invalid_argument(
+        fmt::format("{}: '{}' holds a value that is not finite", file.path().string(), name));
   }
-  for (const auto& [name, shape] : shapes) {
-    if (counters_.contains(name)) {
-      counters_[name] = file.read_count(name);
-    } else if (!entries_.contains(name)) {
-      refuse(fmt::format("the model has no tensor '{}'", name));
-    }
-  }
-  for (const auto& [name, entry] : entries_) {
-    file.read_floats(name, entry.values);
-    if (!all_finite(entry.values)) {
-      refuse(fmt::format("'{}' holds a value that is not finite", name));
-    }
-    to_our_order(*entry.parameter, entry.values);
-  }
+  to_our_order(*entry.parameter, entry.values);
 }
 
-void StateDict::save(const std::filesystem::path& path) const {
+std::map<std::string, StateDict::Entry> StateDict::entries(bool with_optimizer) const {
+  std::map<std::string, Entry> all = entries_;
+  if (with_optimizer) all.insert(moments_.begin(), moments_.end());
+  return all;
+}
+
+void StateDict::save(const std::filesystem::path& path, const io::Metadata& metadata) const {
   std::vector<io::TensorSource> tensors;
   for (const auto& named : counters_) {
     tensors.push_back({named.first, {}, io::StoredType::int64, [&] {
@@ -125,22 +117,23 @@ void StateDict::save(const std::filesystem::path& path) const {
                        }});
   }
   std::vector<float> reordered;  // One tensor at a time, so that saving takes little memory.
-  for (const auto& named : entries_) {
+  const std::map<std::string, Entry> saved = entries(!metadata.empty());
+  for (const auto& named : saved) {
     const Entry& entry = named.second;
     if (!all_finite(entry.values)) {
       throw std::runtime_error(
-          fmt::format("training has diverged: '{}' is not finite, so no weights are saved; try a "
+          fmt::format("training has diverged: '{}' is not finite, so it is not saved; try a "
                       "lower learning rate",
-                      named.first));
+                      entry.parameter->name));
     }
     tensors.push_back({named.first, entry.parameter->shape, io::StoredType::float32, [&] {
                          if (reordered_taps(*entry.parameter) == 1)
                            return std::as_bytes(entry.values);
-                         reordered = get(named.first);
+                         reordered = in_their_order(entry);
                          return std::as_bytes(std::span(reordered));
                        }});
   }
-  io::write_safetensors(path, tensors);
+  io::write_safetensors(path, tensors, metadata);
 }
 
 const StateDict::Entry& StateDict::find(const std::string& name) const {
@@ -152,11 +145,7 @@ const StateDict::Entry& StateDict::find(const std::string& name) const {
 }
 
 std::vector<float> StateDict::get(const std::string& name) const {
-  const Entry& entry = find(name);
-  std::vector<float> values(entry.values.begin(), entry.values.end());
-  const Index taps = reordered_taps(*entry.parameter);
-  if (taps > 1) transpose_each(values, taps, entry.parameter->shape[1]);
-  return values;
+  return in_their_order(find(name));
 }
 
 void StateDict::set(const std::string& name, std::span<const float> values) {

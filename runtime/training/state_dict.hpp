@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/host_layout.hpp"
+#include "io/safetensors.hpp"
 
 namespace overspill::training {
 
@@ -14,31 +15,39 @@ namespace overspill::training {
 /// interface in PyTorch's order of elements, whatever their layout in the slots.
 class StateDict {
  public:
-  /// Clears the optimiser's state. The tensors are undefined until `draw` or `load`.
+  /// Clears the optimiser's state. The tensors are undefined until they are drawn or read.
   StateDict(const graph::Graph& graph, const graph::HostLayout& layout, std::byte* host);
 
   /// Each tensor's start depends only on the seed and its name.
-  void draw(std::uint64_t seed);
-  /// The file must hold exactly the model's tensors, though it may lack the batch counters.
-  void load(const std::filesystem::path& path);
-  void save(const std::filesystem::path& path) const;
+  void draw(std::uint64_t seed, const std::function<bool(const std::string&)>& chosen);
 
   [[nodiscard]] std::vector<float> get(const std::string& name) const;
   void set(const std::string& name, std::span<const float> values);
 
+  struct Entry {
+    const graph::Parameter* parameter;
+    std::span<float> values;  ///< In the parameter's layout.
+  };
+  /// The state_dict's floats. With the optimiser's, those are under io::kOwnPrefix.
+  [[nodiscard]] std::map<std::string, Entry> entries(bool with_optimizer) const;
+  std::map<std::string, std::int64_t>& counters() { return counters_; }
+
+  /// Writes the state_dict, and with `metadata` the optimiser's state too.
+  void save(const std::filesystem::path& path, const io::Metadata& metadata = {}) const;
+
   void count_step();
 
  private:
-  struct Entry {
-    const graph::Parameter* parameter;
-    std::span<float> values;
-  };
-
   [[nodiscard]] const Entry& find(const std::string& name) const;
 
   const graph::Graph& graph_;
   std::map<std::string, Entry> entries_;
+  std::map<std::string, Entry> moments_;
   std::map<std::string, std::int64_t> counters_;
 };
+
+/// Reads a tensor of the entry's size, and refuses one that is not finite.
+void read_entry(io::SafetensorsReader& file, const std::string& name,
+                const StateDict::Entry& entry);
 
 }  // namespace overspill::training

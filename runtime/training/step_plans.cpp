@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "execution/summary.hpp"
-#include "graph/tape.hpp"
 #include "operators/fusion.hpp"
 #include "scheduler/simulator.hpp"
+#include "training/freezing.hpp"
 #include "training/measured_costs.hpp"
 
 namespace overspill {
@@ -41,10 +41,26 @@ const graph::Graph& checked(const Model& model, const TrainerOptions& options) {
           "the weight decay must be 0 or more");
   require(within(options.label_smoothing, 0, 1), "the label smoothing must be from 0 to 1");
   require(options.link_bandwidth.value_or(1) > 0, "the link bandwidth must be above 0");
+  require(options.batch_norm_group.value_or(1) >= 1,
+          "a BatchNorm group must hold at least one sample");
+  require(within(options.clip_gradient_norm.value_or(1), 1e-30, 1e30),
+          "the gradient norm must be above 0");
+  const std::vector<float>& weights = options.class_weights;
+  const Index classes = graph.tensors[*graph.output].type.channels();
+  if (!weights.empty() && std::ssize(weights) != classes) {
+    throw std::invalid_argument(
+        fmt::format("there are {} class weights, but {} classes", weights.size(), classes));
+  }
+  require(std::all_of(weights.begin(), weights.end(),
+                      [&](float weight) { return within(weight, 0, 1e30); }),
+          "a class weight must be 0 or more");
+  require(weights.empty() || *std::max_element(weights.begin(), weights.end()) > 0,
+          "every class weight is 0");
   return graph;
 }
 
 int moment_count(const TrainerOptions& options) {
+  if (options.evaluation_only) return 0;
   if (options.optimizer != Optimizer::sgd) return 2;
   return options.momentum > 0 ? 1 : 0;
 }
@@ -72,8 +88,9 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
 
 StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
                      const devices::Selection& selection, devices::Purpose purpose)
-    : graph_(operators::fuse(checked(model, options))),
-      optimizer_(options.optimizer),
+    : graph_(operators::fuse(freeze(checked(model, options), options))),
+      recipe_{options.optimizer, options.batch_norm_group, options.clip_gradient_norm,
+              !options.class_weights.empty()},
       layout_(graph_, options.batch_size, moment_count(options)),
       target_(make_target(options, selection)) {
   if (purpose == devices::Purpose::train && !options.machine.empty()) {
@@ -81,7 +98,7 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
   }
   const auto start = std::chrono::steady_clock::now();
   fit_host_budget(options);
-  if (!options.cost_cache.empty() && selection.device) {
+  if (!options.cost_cache.empty() && selection.device && !options.evaluation_only) {
     use_measured_costs(options, selection, purpose);
   }
   asked_ = target_;
@@ -106,14 +123,14 @@ std::vector<const execution::CompiledStep*> StepPlans::all_steps() const {
 
 void StepPlans::compile_announced(const TrainerOptions& options) {
   training_.clear();
-  training_[options.batch_size] = execution::compile(
-      graph::Tape::training(graph_, layout_, options.batch_size, optimizer_), target_);
-  target_.tile = full().tile;
-
-  const Index last = options.last_batch_size.value_or(options.batch_size);
-  if (!training_.contains(last)) {
-    training_[last] =
-        execution::compile(graph::Tape::training(graph_, layout_, last, optimizer_), target_);
+  if (!options.evaluation_only) {
+    for (const Index samples :
+         {options.batch_size, options.last_batch_size.value_or(options.batch_size)}) {
+      if (training_.contains(samples)) continue;
+      training_[samples] =
+          execution::compile(graph::Tape::training(graph_, layout_, samples, recipe_), target_);
+      target_.tile = full().tile;
+    }
   }
   evaluation_ =
       execution::compile(graph::Tape::evaluation(graph_, layout_, options.batch_size), target_);
@@ -173,10 +190,11 @@ void StepPlans::refuse_host(std::size_t least) const {
 }
 
 const execution::CompiledStep& StepPlans::training(Index samples) {
+  if (training_.empty()) throw std::invalid_argument("this trainer is for evaluation only");
   auto found = training_.find(samples);
   if (found == training_.end()) {
     execution::CompiledStep step =
-        execution::compile(graph::Tape::training(graph_, layout_, samples, optimizer_), target_);
+        execution::compile(graph::Tape::training(graph_, layout_, samples, recipe_), target_);
     if (step.plan.host_bytes > target_.host_budget) refuse_host(step.plan.host_bytes);
     found = training_.emplace(samples, std::move(step)).first;
   }

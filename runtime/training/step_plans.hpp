@@ -4,7 +4,7 @@
 
 #include "devices/selection.hpp"
 #include "execution/compiler.hpp"
-#include "graph/host_layout.hpp"
+#include "graph/tape.hpp"
 
 namespace overspill::training {
 
@@ -23,7 +23,10 @@ class StepPlans {
 
   /// The user's budgets and tile, with the costs that the full batch was scheduled on.
   [[nodiscard]] const execution::Target& asked() const { return asked_; }
-  [[nodiscard]] const execution::CompiledStep& full() const { return training_.rbegin()->second; }
+  /// The training step of a full batch, or evaluation if there is none.
+  [[nodiscard]] const execution::CompiledStep& full() const {
+    return training_.empty() ? evaluation_ : training_.rbegin()->second;
+  }
 
   /// The result stays valid as long as this object.
   const execution::CompiledStep& training(Index samples);
@@ -40,7 +43,7 @@ class StepPlans {
   [[noreturn]] void refuse_host(std::size_t least) const;
 
   graph::Graph graph_;
-  Optimizer optimizer_;
+  graph::Recipe recipe_;
   graph::HostLayout layout_;
   execution::Target target_;
   execution::Target asked_;

@@ -16,6 +16,7 @@ Index stage(training::Engine& engine, const std::vector<Input>& inputs) {
     throw std::invalid_argument(fmt::format("the model has {} inputs, but was given {}",
                                             graph.inputs.size(), inputs.size()));
   }
+  engine.claim_banks();
   Index samples = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const graph::TensorNode& input = graph.tensors[graph.inputs[i]];
@@ -58,6 +59,8 @@ std::string Trainer::device() const { return engine_->device().name; }
 
 std::string Trainer::hardware() const { return engine_->device().hardware; }
 
+std::int64_t Trainer::steps_done() const { return engine_->steps_done(); }
+
 double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
                      double learning_rate) {
   const Index samples = stage(*engine_, inputs);
@@ -66,8 +69,8 @@ double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int3
     throw std::invalid_argument(fmt::format("{} samples take {} labels, but were given {}", samples,
                                             samples * output.rows(), labels.size()));
   }
-  training::check_range("the label", labels, output.rows(), output.channels());
   std::copy(labels.begin(), labels.end(), engine_->label_slot(0).begin());
+  engine_->check_labels(0, samples);
   return engine_->train({0, samples}, learning_rate);
 }
 

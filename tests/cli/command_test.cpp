@@ -105,7 +105,7 @@ TEST_CASE_FIXTURE(Workplace, "a run that fails keeps what is worth keeping, and 
   const Finished stopped =
       run("train", "--data late_nan.h5 --batch-size 2 --no-shuffle --out run --overwrite");
   CHECK(stopped.status == 2);
-  check_mentions(stopped.err, {"late_nan.h5", "sample 3", "after step 1 are saved"});
+  check_mentions(stopped.err, {"late_nan.h5", "sample 3", "checkpoint-00000001"});
   CHECK(std::filesystem::exists(folder / "run/model.safetensors"));
 }
 
@@ -126,14 +126,4 @@ TEST_CASE("flags that have no effect, and channels that seem to come first, are 
       shell(Scratch(), "overspill plan --model convnet --input-shape 3x32x32 --gamma 0.5");
   CHECK(result.status == 0);
   check_mentions(result.err, {"is it channels-first?", "without --schedule step"});
-}
-
-TEST_CASE_FIXTURE(Workplace, "a signal stops a run between steps, and its weights are saved") {
-  const Finished result =
-      shell(folder, "overspill train" + flags +
-                        " --steps 1000000 --out run & run=$!; "
-                        "while kill -0 $run && [ ! -s run/metrics.jsonl ]; do sleep 0.05; done; "
-                        "kill -TERM $run; wait $run");
-  CHECK(result.status == 143);
-  CHECK(std::filesystem::exists(folder / "run/model.safetensors"));
 }

@@ -83,7 +83,7 @@ TEST_CASE("a config file gives the same plan however it was saved, and flags ove
                                      {"\nbatch = 4", "line 2: 'batch' is not a flag"},
                                      {"lr = true", "needs a value"},
                                      {"out = ''", "'out' is empty"},
-                                     {"lr = [1]", "must be text"}}) {
+                                     {"lr = [[1]]", "must be text"}}) {
     const Finished refused = with(text);
     CHECK(refused.status == 2);
     check_mentions(refused.err, {"c.toml", phrase});

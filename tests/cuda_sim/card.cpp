@@ -5,12 +5,12 @@
 #include "cuda_sim/streams.hpp"
 #include "devices/cuda_module.hpp"
 
-extern "C" overspill::devices::Device* overspill_open_cuda(int index, bool allow_tf32);
+extern "C" const overspill::devices::CudaModule* overspill_cuda_module();
 
 namespace overspill {
 
 /// Takes the place of the runtime's own, which would look for a driver and the real module.
-devices::OpenCuda devices::load_cuda_module() { return overspill_open_cuda; }
+const devices::CudaModule& devices::load_cuda_module() { return *overspill_cuda_module(); }
 
 namespace sim {
 namespace {

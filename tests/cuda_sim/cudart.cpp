@@ -79,6 +79,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) 
     std::snprintf(properties->name, sizeof properties->name, "a stand-in for a card, not a GPU");
     properties->major = card().compute_capability / 10;
     properties->minor = card().compute_capability % 10;
+    properties->totalGlobalMem = Card().free_bytes;
     properties->asyncEngineCount = card().copy_engines;
   });
 }

@@ -1,4 +1,6 @@
 // Each injected fault ends in a clear message or a working fallback.
+#include <nlohmann/json.hpp>
+
 #include "cuda_sim/card.hpp"
 #include "support/models.hpp"
 
@@ -127,4 +129,34 @@ TEST_CASE("with fewer copy engines the plan expects less overlap, and says so") 
   };
   CHECK(predict(2) < predict(1));
   CHECK(predict(1) < predict(0));
+}
+
+TEST_CASE("doctor describes a sound card, and gives each fault its remedy") {
+  const auto examine = [](const sim::Card& card) {
+    const sim::InsertedCard inserted(card);
+    return nlohmann::json::parse(diagnose("cuda"));
+  };
+  const auto limited = examine({.copy_engines = 1, .pinnable_bytes = 40 * kMebibyte});
+  CHECK(limited["ok"] == true);
+  CHECK(limited["driver_cuda"] == "13.0");
+  const auto& card = limited["cards"][0];
+  CHECK(card["self_test"] == true);
+  CHECK(card["free_bytes"] == sim::Card().free_bytes);
+  CHECK(card["pinnable_bytes"] == 32 * kMebibyte);
+  CHECK(card["link_bytes_per_second"] > 0);
+  check_mentions(limited["problems"].dump(), {"pins only 32.0 MiB", "one copy engine"});
+
+  const auto check_fault = [&](const sim::Card& faulty, const std::string& problem,
+                               const std::string& remedy) {
+    const auto facts = examine(faulty);
+    CHECK(facts["ok"] == false);
+    check_mentions(facts["problems"].back()["problem"], {problem});
+    check_mentions(facts["problems"].back()["remedy"], {remedy});
+  };
+  check_fault({.driver_version = 11080}, "supports CUDA 11.8", "Update the driver");
+  check_fault({.compute_capability = 35}, "capability 3.5", "environment.yml");
+  check_fault({.has_code = false}, "no code for this card", "CUDAARCHS");
+  check_fault({.free_bytes = 90 * kMebibyte}, "90 MiB", "nvidia-smi");
+  check_fault({.pinnable_bytes = 40 * kMebibyte, .failing_launch = 40}, "self-test failed",
+              "overclocking");
 }

@@ -182,26 +182,53 @@ template <>
 void conform<CrossEntropy>(Rig& rig) {
   Operands in{rig};
   for (float& logit : in.a) logit += 200;  // A plain exponential would overflow a float.
-  std::vector<std::int32_t> labels(kRows);
-  Doubles losses(kRows);
-  Doubles gradient(rig.cells);
-  for (Index row = 0; row < kRows; ++row) {
-    labels[row] = static_cast<std::int32_t>(row % rig.columns);
-    double total = 0;
-    for (Index c = 0; c < rig.columns; ++c) total += std::exp(double{in.a[row * rig.columns + c]});
-    for (Index c = 0; c < rig.columns; ++c) {
-      const double chance = std::exp(double{in.a[row * rig.columns + c]}) / total;
-      const double target = 0.1 / rig.columns + (c == labels[row] ? 0.9 : 0);
-      losses[row] -= 0.5 * target * std::log(chance);
-      gradient[row * rig.columns + c] = 0.5 * (chance - target);
+  for (const bool weighted : {false, true}) {
+    Floats weights(rig.columns, 1);
+    for (Index c = 0; weighted && c < rig.columns; ++c)
+      weights[c] = 0.5F * static_cast<float>(c % 4);
+    std::vector<std::int32_t> labels(kRows);
+    Doubles losses(kRows);
+    Doubles gradient(rig.cells);
+    for (Index row = 0; row < kRows; ++row) {
+      labels[row] = row % 7 == 3 ? -1 : static_cast<std::int32_t>(row % rig.columns);
+      const float* logits = &in.a[row * rig.columns];
+      double total = 0;
+      for (Index c = 0; c < rig.columns; ++c) total += std::exp(double{logits[c]});
+      for (Index c = 0; labels[row] >= 0 && c < rig.columns; ++c) {
+        const double target = 0.5 * weights[c] * (0.1 / rig.columns + (c == labels[row] ? 0.9 : 0));
+        losses[row] -= target * (logits[c] - std::log(total));
+        for (Index other = 0; other < rig.columns; ++other)
+          gradient[row * rig.columns + other] +=
+              target * (std::exp(double{logits[other]}) / total - (other == c ? 1 : 0));
+      }
     }
+    float* loss = rig.result(kRows);
+    float* d_logits = rig.result(rig.cells);
+    rig.run(CrossEntropy{rig.put(in.a), rig.put(labels), loss, d_logits, kRows, rig.columns, 0.1F,
+                         0.5F, weighted ? rig.put(weights) : nullptr});
+    rig.expect(loss, losses);
+    rig.expect(d_logits, gradient);
   }
-  float* loss = rig.result(kRows);
-  float* d_logits = rig.result(rig.cells);
-  rig.run(
-      CrossEntropy{rig.put(in.a), rig.put(labels), loss, d_logits, kRows, rig.columns, 0.1F, 0.5F});
-  rig.expect(loss, losses);
-  rig.expect(d_logits, gradient);
+}
+
+template <>
+void conform<SumSquares>(Rig& rig) {
+  const Operands in{rig};
+  Doubles expected(3 * rig.columns);
+  for (Index i = 0; i < rig.cells; ++i)
+    expected[i / rig.columns / 50 * rig.columns + i % rig.columns] += in.a[i] * in.a[i];
+  float* y = rig.result(3 * rig.columns);
+  rig.run(SumSquares{rig.put(in.a), y, kRows, 50, rig.columns});
+  rig.expect(y, expected);
+}
+
+template <>
+void conform<ClipFactor>(Rig& rig) {
+  for (const float limit : {2.0F, 9.0F}) {
+    float* factor = rig.result(1);
+    rig.run(ClipFactor{rig.put(Floats{64}), factor, limit});
+    rig.expect(factor, {std::min(limit / 8.0, 1.0)});
+  }
 }
 
 template <>
@@ -210,9 +237,11 @@ void conform<SgdUpdate>(Rig& rig) {
   for (const float momentum : {0.0F, 0.9F}) {
     float* weight = rig.put(in.b);
     float* velocity = momentum > 0 ? rig.put(in.c) : nullptr;
-    rig.run(SgdUpdate{rig.put(in.a), weight, velocity, rig.cells, 0.1F, momentum, 0.01F});
-    const Doubles step =
-        tabulate(rig.cells, [&](Index i) { return in.a[i] + 0.01 * in.b[i] + momentum * in.c[i]; });
+    rig.run(SgdUpdate{rig.put(in.a), weight, velocity, rig.cells, 0.1F, momentum, 0.01F,
+                      momentum > 0 ? rig.put(Floats{0.5F}) : nullptr});
+    const Doubles step = tabulate(rig.cells, [&](Index i) {
+      return in.a[i] * (momentum > 0 ? 0.5 : 1) + 0.01 * in.b[i] + momentum * in.c[i];
+    });
     rig.expect(weight, tabulate(rig.cells, [&](Index i) { return in.b[i] - 0.1 * step[i]; }));
     if (velocity != nullptr) rig.expect(velocity, step);
   }
@@ -225,8 +254,8 @@ void conform<AdamUpdate>(Rig& rig) {
   float* first = rig.put(in.c);
   float* second = rig.put(Floats(rig.cells, 2));
   rig.run(AdamUpdate{rig.put(in.a), weight, first, second, rig.cells, 0.3F, 0.5F, 0.1F, 0.2F, 0.01F,
-                     0.05F, 0.9F});
-  const Doubles g = tabulate(rig.cells, [&](Index i) { return in.a[i] + 0.05 * in.b[i]; });
+                     0.05F, 0.9F, rig.put(Floats{0.5F})});
+  const Doubles g = tabulate(rig.cells, [&](Index i) { return 0.5 * in.a[i] + 0.05 * in.b[i]; });
   const Doubles m = tabulate(rig.cells, [&](Index i) { return 0.9 * in.c[i] + 0.1 * g[i]; });
   const Doubles v = tabulate(rig.cells, [&](Index i) { return 0.8 * 2 + 0.2 * g[i] * g[i]; });
   rig.expect(first, m);

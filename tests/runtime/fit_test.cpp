@@ -60,6 +60,9 @@ TEST_CASE("schedules give PyTorch's rates") {
   CHECK(rates_of({.steps = 2, .learning_rate = 0.5}) == std::vector{0.5, 0.5});
   CHECK(relative_error(rates_of({3, 1.0, Schedule::cosine, 0.2}), std::vector{1.0, 0.8, 0.4}) <
         1e-12);
+  FitOptions warmed{5, 1.0, Schedule::cosine, 0.2};
+  warmed.warmup_steps = 2;
+  CHECK(relative_error(rates_of(warmed), std::vector{0.5, 1.0, 1.0, 0.8, 0.4}) < 1e-12);
   CHECK(rates_of({.steps = 5,
                   .learning_rate = 1,
                   .schedule = Schedule::step,
@@ -95,6 +98,15 @@ TEST_CASE("a fit that is stopped goes on as if it had not been") {
   CHECK(stopped.tensor("fc.weight") != unbroken.tensor("fc.weight"));
   stopped.fit(samples, options);
   CHECK(stopped.tensor("fc.weight") == unbroken.tensor("fc.weight"));
+
+  Guesses others({3, 3, 2}, {0, 0, 0});
+  Trainer watched = identity_trainer(2);
+  watched.fit(samples, options, [&](const StepReport& report) {
+    if (report.step % 3 == 0) watched.evaluate(others);
+    if (report.step % 4 == 0) watched.predict({Floats(8, 7)});
+    return true;
+  });
+  CHECK(watched.tensor("fc.weight") == unbroken.tensor("fc.weight"));
 }
 
 TEST_CASE("evaluation covers every sample and leaves absent classes out of the means") {
@@ -105,6 +117,8 @@ TEST_CASE("evaluation covers every sample and leaves absent classes out of the m
   CHECK(metrics.mean_class_accuracy == doctest::Approx((2.0 / 3 + 1 + 0) / 3));
   CHECK(metrics.miou == doctest::Approx((2.0 / 3 + 0.5 + 0) / 3));
   CHECK_FALSE(metrics.class_iou[3].has_value());
+  CHECK(metrics.confusion ==
+        std::vector<Indices>{{2, 1, 0, 0}, {0, 1, 0, 0}, {0, 0, 0, 1}, {0, 0, 0, 0}});
 }
 
 TEST_CASE("fit stops at a bad label or a loss that is not finite, and names it") {

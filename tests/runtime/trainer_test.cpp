@@ -76,7 +76,8 @@ TEST_CASE("saved weights load back whole, and count their batches") {
   check_refused([&] { Trainer(small_dgcnn(0).model, options); }, {"model.safetensors", "lacks"});
   Model narrower;
   narrower.set_output(linear(narrower.input("x", {18}), "head", {.outputs = 3}));
-  check_refused([&] { Trainer(narrower, options); }, {"'head.bias' is [4] in the file, but [3]"});
+  check_refused([&] { Trainer(narrower, options); },
+                {"'head.weight' is [4, 18] in the file, but [3, 18]", "--reinit head"});
 }
 
 TEST_CASE("a model can take several inputs, integers among them") {

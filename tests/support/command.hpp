@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "support/checks.hpp"
 #include "support/files.hpp"
@@ -14,6 +15,11 @@ struct Finished {
   int status = 0;
   std::string out;
   std::string err;
+
+  void check(int expected, std::initializer_list<std::string> phrases) const {
+    CHECK_MESSAGE(status == expected, err);
+    check_mentions(err, phrases);
+  }
 
   /// Fails unless the command succeeded and stdout is exactly one JSON value.
   [[nodiscard]] nlohmann::json json() const {
@@ -31,6 +37,26 @@ inline Finished shell(const Scratch& folder, const std::string& line) {
                              (logs / "out").string() + "' 2>'" + (logs / "err").string() + "'";
   const int status = std::system(script.c_str());
   return {WEXITSTATUS(status), read_file(logs / "out"), read_file(logs / "err")};
+}
+
+/// Writes 14 training and 5 test clouds, each point labelled by its side of x = 0.
+inline void write_clouds(const std::filesystem::path& data, std::int64_t points = 12,
+                         unsigned seed = 0) {
+  for (const std::int64_t count : {14, 5}) {
+    const Floats values = random_floats(count * points * 3, seed + count);
+    Array label{"label", {count, points}, {}, Stored::int16};
+    for (std::int64_t i = 0; i < count * points; ++i)
+      label.values.push_back(values[3 * i] > 0 ? 1 : 0);
+    write_hdf5(data / (count == 5 ? "test.h5" : "train.h5"),
+               {{"data", {count, points, 3}, {values.begin(), values.end()}}, label});
+  }
+}
+
+inline std::vector<nlohmann::json> read_json_lines(const std::filesystem::path& path) {
+  std::vector<nlohmann::json> lines;
+  std::istringstream text(read_file(path));
+  for (std::string line; std::getline(text, line);) lines.push_back(nlohmann::json::parse(line));
+  return lines;
 }
 
 /// Prepares `folder`/data: 33 training and 9 test images, bright on the left or on the right.

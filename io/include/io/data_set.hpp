@@ -1,6 +1,7 @@
 // PointNet-style HDF5 data sets. Bad files throw std::invalid_argument, naming the file and cause.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -32,10 +33,18 @@ struct Run {
   std::int64_t count = 0;
 };
 
+/// How stored labels become a model's.
+struct Labelling {
+  std::optional<std::int64_t> ignored;   ///< It is read as it is, and counts as no class.
+  std::vector<std::int32_t> renumbered;  ///< By stored label. Empty if they stay as they are.
+};
+
 /// Runs of samples, numbered as one sequence.
 class Split {
  public:
-  Split(std::vector<Run> runs, Scaling scaling);
+  /// `names` gives what each sample was made from, or is empty.
+  Split(std::vector<Run> runs, Scaling scaling, Labelling labelling = {},
+        std::vector<std::string> names = {});
 
   [[nodiscard]] std::int64_t size() const { return ends_.back(); }
   [[nodiscard]] Shape sample_shape() const;
@@ -46,13 +55,27 @@ class Split {
   /// How many labels name each class.
   std::vector<std::int64_t> count_labels(std::int64_t classes);
   [[nodiscard]] bool holds_bytes() const { return !scaling_.mean.empty(); }
+  /// Of its files' bytes: all, or 4 GiB of them at even steps.
+  [[nodiscard]] std::uint64_t fingerprint() const;
+
+  /// The file or room that a sample was made from. Empty if that is not known.
+  [[nodiscard]] std::string source_name(std::int64_t index) const {
+    return names_.empty() ? "" : names_[index];
+  }
+  /// The least corner of the scan that a block was cut from. Zeros if it is not stored.
+  std::array<double, 3> origin(std::int64_t index);
 
  private:
+  /// A sample's shard, and its row there.
+  [[nodiscard]] std::pair<Shard*, std::int64_t> locate(std::int64_t index) const;
+  void renumber(std::span<std::int32_t> labels) const;
   void finish(const Shard& shard, std::int64_t row, std::span<float> sample) const;
 
   std::vector<Run> runs_;
   std::vector<std::int64_t> ends_;  ///< By run, the number of samples up to its end.
   Scaling scaling_;
+  Labelling labelling_;
+  std::vector<std::string> names_;
 };
 
 struct OpenOptions {
@@ -60,6 +83,13 @@ struct OpenOptions {
   std::optional<std::int64_t> points;
   std::optional<std::int64_t> test_area;
   std::size_t cache_bytes = std::size_t{160} << 20U;  ///< A split up to this size stays in memory.
+  std::optional<std::int64_t> ignored_label;
+  Scaling scaling;  ///< Each list that is not empty replaces the stored one. One value serves all
+                    ///< channels.
+  std::vector<std::string> class_names;  ///< If given, stored labels are matched to these by name.
+  /// There need be no training split: then the test split takes its place. Sources are named.
+  bool for_evaluation = false;
+  bool without_labels = false;  ///< None are read, and each sample gets a zero.
 };
 
 struct DataSet {

@@ -8,9 +8,16 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace overspill::io {
+
+/// Tensors under this prefix are Overspill's own, and no part of a state_dict.
+inline constexpr std::string_view kOwnPrefix = "__overspill__.";
+inline constexpr const char* kChecksumName = "__overspill__.crc32";
+
+using Metadata = std::map<std::string, std::string>;
 
 /// Reads tensors one at a time. A bad file throws std::invalid_argument, naming it and the cause.
 class SafetensorsReader {
@@ -18,6 +25,10 @@ class SafetensorsReader {
   explicit SafetensorsReader(const std::filesystem::path& path);
 
   [[nodiscard]] std::map<std::string, std::vector<std::int64_t>> shapes() const;
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
+  /// Reads the whole file, and refuses it unless it ends in the checksum of all that comes before.
+  void verify_checksum();
   /// Converts from F64, F32, F16 or BF16. `values` must have the tensor's size.
   void read_floats(const std::string& name, std::span<float> values);
   /// A tensor of one I64, or of one float, as a model cast to half precision may hold.
@@ -38,6 +49,7 @@ class SafetensorsReader {
   std::filesystem::path path_;
   std::ifstream file_;
   std::map<std::string, Entry> entries_;
+  Metadata metadata_;
 };
 
 enum class StoredType : std::uint8_t { float32, int64 };
@@ -51,6 +63,8 @@ struct TensorSource {
 };
 
 /// Replaces `path` atomically. List wider types first, so that every tensor is aligned.
-void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors);
+/// A file with `metadata` also gets a checksum, as its last tensor.
+void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors,
+                       const Metadata& metadata = {});
 
 }  // namespace overspill::io

@@ -98,12 +98,29 @@ Finding inspect_weights(const fs::path& path) {
 Finding inspect_run(const fs::path& folder) {
   const Json settings = Json::parse(read_text(folder / "settings.json"), nullptr, false);
   if (!settings.is_object()) refuse(folder / "settings.json", "it does not hold a JSON object");
-  Json last;
-  std::ifstream metrics(folder / "metrics.jsonl");
-  for (std::string line; std::getline(metrics, line);) {
-    if (Json step = Json::parse(line, nullptr, false); step.is_object()) last = std::move(step);
+  const auto last_line = [&](const char* log) {
+    Json last;
+    std::ifstream lines(folder / log);
+    for (std::string line; std::getline(lines, line);) {
+      if (Json entry = Json::parse(line, nullptr, false); entry.is_object())
+        last = std::move(entry);
+    }
+    return last;
+  };
+  Finding finding{{{"kind", "run"},
+                   {"last_step", last_line("metrics.jsonl")},
+                   {"last_eval", last_line("eval.jsonl")},
+                   {"checkpoints", Json::array()},
+                   {"settings", settings}}};
+  for (const fs::path& file : files_in(folder)) {
+    if (!file.filename().string().starts_with("checkpoint-")) continue;
+    try {
+      SafetensorsReader(file).verify_checksum();
+      finding.facts["checkpoints"].push_back(file.filename().string());
+    } catch (const std::invalid_argument& problem) {
+      finding.problems.emplace_back(problem.what());
+    }
   }
-  Finding finding{{{"kind", "run"}, {"last_step", last}, {"settings", settings}}};
   try {
     finding.facts["weights"] = inspect_weights(folder / "model.safetensors").facts;
     finding.facts["weights"].erase("shapes");

@@ -4,24 +4,15 @@
 #include <cmath>
 #include <numeric>
 
+#include "colours.hpp"
+
 namespace overspill::io {
 namespace {
-
-using Colour = std::array<std::uint8_t, 3>;
 
 constexpr std::uint8_t kPaper = 250;
 
 Image blank(std::int64_t height, std::int64_t width) {
   return {height, width, std::vector<std::uint8_t>(height * width * 3, kPaper)};
-}
-
-/// `turns` goes once around the colour wheel from 0 to 1.
-Colour hue(double turns) {
-  Colour colour{};
-  for (std::size_t c = 0; c < 3; ++c)
-    colour[c] = static_cast<std::uint8_t>(
-        125 + 105 * std::cos(6.2832 * (turns - static_cast<double>(c) / 3)));
-  return colour;
 }
 
 Image draw_image(std::span<const float> sample, const Shape& shape, const Scaling& scaling,
@@ -89,8 +80,7 @@ Image draw_geometry(const Geometry& geometry, std::int64_t size) {
     Colour colour =
         hue(0.66 * (1 - unit((sampled.points[i][2] - ranges[3].first) / ranges[3].second)));
     if (!geometry.colours.empty()) colour = geometry.colours[source];
-    if (!geometry.labels.empty())
-      colour = hue(0.381966 * static_cast<double>(geometry.labels[source] % 1000));
+    if (!geometry.labels.empty()) colour = label_colour(geometry.labels[source]);
     const double light = 0.6 + 0.4 * unit((seen[i][2] - ranges[2].first) / ranges[2].second);
     const auto pixel = [&](std::size_t axis) {
       return std::lround(

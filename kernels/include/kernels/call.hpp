@@ -25,14 +25,18 @@ using Call =
                  PooledNormGradient<MaxPoolGradient>, MaxPool, MaxPoolGradient, AdaptiveMeanPool,
                  AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold, NearestNeighbours,
                  ReverseNeighbours, EdgeFeatures, EdgeFeaturesGradient, EdgeWeights, EdgeValues,
-                 GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, SgdUpdate,
-                 AdamUpdate>;
+                 GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, SumSquares,
+                 ClipFactor, SgdUpdate, AdamUpdate>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>
 concept GridKernel = requires(const Kernel& kernel) {
   kernel.grid();
 };
+
+/// A grid kernel that is plain scalar code says so in a member `kOneLane`.
+template <class Kernel>
+concept OneLaneKernel = Kernel::kOneLane;
 
 /// Runs calls in the order given, now or later.
 class Launcher {

@@ -5,6 +5,41 @@
 
 namespace overspill::kernels {
 
+/// Row g of `y` is the sum of the squares of the g-th `group` rows of `x`. The last may be short.
+struct SumSquares {
+  const float* x;
+  float* y;
+  Index rows;
+  Index group;
+  Index columns;
+
+  [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), columns, group}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    typename L::Float sum{};
+    for (Index r = row * group; r < lesser(rows, (row + 1) * group); ++r) {
+      const auto value = L::load(x + r * columns + column);
+      sum += value * value;
+    }
+    L::store(y + row * columns + column, sum);
+  }
+};
+
+/// The factor that brings gradients within `limit`, given the sum of all their squares.
+struct ClipFactor {
+  const float* squares;
+  float* factor;
+  float limit;
+
+  static constexpr bool kOneLane = true;
+  [[nodiscard]] static Grid grid() { return {1, 1}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index /*row*/, Index /*column*/) const {
+    const float ratio = limit / (sqrtf(*squares) + 1e-6F);
+    *factor = ratio > 1 ? 1 : ratio;
+  }
+};
+
 struct SgdUpdate {
   const float* gradient;
   float* weight;
@@ -13,12 +48,14 @@ struct SgdUpdate {
   float rate;
   float momentum;
   float weight_decay;
+  const float* factor = nullptr;  ///< If given, one number that scales the gradient.
 
   [[nodiscard]] Grid grid() const { return {1, count}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
     const auto value = L::load(weight + i);
-    auto direction = L::load(gradient + i) + value * weight_decay;
+    auto direction =
+        L::load(gradient + i) * (factor != nullptr ? *factor : 1.0F) + value * weight_decay;
     if (velocity != nullptr) {
       direction += L::load(velocity + i) * momentum;
       L::store(velocity + i, direction);
@@ -38,14 +75,16 @@ struct AdamUpdate {
   float first_blend;        ///< 1 - beta1, rounded after the subtraction.
   float second_blend;       ///< 1 - beta2.
   float epsilon;
-  float coupled_decay;  ///< Adam's, which joins the gradient.
-  float shrink;         ///< AdamW's: 1 - rate * decay.
+  float coupled_decay;            ///< Adam's, which joins the gradient.
+  float shrink;                   ///< AdamW's: 1 - rate * decay.
+  const float* factor = nullptr;  ///< If given, one number that scales the gradient.
 
   [[nodiscard]] Grid grid() const { return {1, count, 4}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
     const auto value = L::load(weight + i);
-    const auto g = L::load(gradient + i) + value * coupled_decay;
+    const auto g =
+        L::load(gradient + i) * (factor != nullptr ? *factor : 1.0F) + value * coupled_decay;
     auto first = L::load(first_moment + i);
     auto second = L::load(second_moment + i);
     first += (g - first) * first_blend;

@@ -22,6 +22,7 @@ class CudaDevice final : public Device {
                     "cuDNN " + std::to_string(kernels::cudnn_version()) +
                         (allow_tf32 ? " tf32" : " fp32") + ", bus " +
                         std::to_string(card.pciBusID)};
+    description_.rounding_key = description_.speed_key.substr(0, description_.speed_key.find(','));
     if (card.asyncEngineCount < 2) {
       description_.notes.emplace_back(
           card.asyncEngineCount == 1
@@ -157,10 +158,19 @@ class CudaDevice final : public Device {
   std::unique_ptr<kernels::Launcher> kernels_;
 };
 
+Device* open_device(int index, bool allow_tf32) { return new CudaDevice(index, allow_tf32); }
+
+std::size_t pinnable_bytes(std::size_t bytes) {
+  while (bytes > 0 && !try_to_pin(bytes)) bytes /= 2;
+  return bytes;
+}
+
+constexpr CudaModule kModule{open_device, survey, pinnable_bytes};
+
 }  // namespace
 }  // namespace overspill::devices::cuda
 
-extern "C" [[gnu::visibility("default")]] overspill::devices::Device* overspill_open_cuda(
-    int index, bool allow_tf32) {
-  return new overspill::devices::cuda::CudaDevice(index, allow_tf32);
+extern "C" [[gnu::visibility("default")]] const overspill::devices::CudaModule*
+overspill_cuda_module() {
+  return &overspill::devices::cuda::kModule;
 }

@@ -15,9 +15,9 @@ std::string dotted(int major, int minor) {
   return std::to_string(major) + "." + std::to_string(minor);
 }
 
-std::string cuda_version(int version) {
-  return "CUDA " + dotted(version / 1000, version % 1000 / 10);
-}
+std::string dotted_cuda(int version) { return dotted(version / 1000, version % 1000 / 10); }
+std::string dotted_cudnn(int version) { return dotted(version / 10000, version % 10000 / 100); }
+std::string cuda_version(int version) { return "CUDA " + dotted_cuda(version); }
 
 /// Any driver of the same major version will do.
 void check_driver() {
@@ -39,8 +39,8 @@ void check_age(const cudaDeviceProp& card) {
   if (card.major * 10 + card.minor >= least) return;
   throw std::runtime_error(
       std::string(card.name) + " has compute capability " + dotted(card.major, card.minor) +
-      ", but " + cuda_version(CUDART_VERSION) + " with cuDNN " +
-      dotted(cudnn / 10000, cudnn % 10000 / 100) + " needs " + dotted(least / 10, least % 10) +
+      ", but " + cuda_version(CUDART_VERSION) + " with cuDNN " + dotted_cudnn(cudnn) + " needs " +
+      dotted(least / 10, least % 10) +
       ". Pascal and Volta cards work with CUDA 12.9 and cuDNN 9.10, which environment.yml "
       "installs");
 }
@@ -67,6 +67,36 @@ cudaDeviceProp open_card(int index) {
   check_cuda(status, "starting on the card");
   require_room();
   return card;
+}
+
+CudaFacts survey() {
+  CudaFacts facts{.cuda = dotted_cuda(CUDART_VERSION),
+                  .cudnn = dotted_cudnn(kernels::cudnn_version())};
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0)
+    facts.driver_cuda = dotted_cuda(driver);
+  int count = 0;
+  try {
+    check_driver();
+    check_cuda(cudaGetDeviceCount(&count), "looking for a card");
+  } catch (const std::runtime_error& failure) {
+    facts.problem = failure.what();
+    return facts;
+  }
+  for (int index = 0; index < count; ++index) {
+    cudaDeviceProp card{};
+    cudaGetDeviceProperties(&card, index);  // If it fails, so does opening the card.
+    CardFacts& own = facts.cards.emplace_back(CardFacts{
+        card.name, dotted(card.major, card.minor), card.totalGlobalMem, 0, card.asyncEngineCount});
+    try {
+      open_card(index);
+      own.free_bytes = memory_info().free;
+    } catch (const std::runtime_error& failure) {
+      cudaGetLastError();
+      own.problem = failure.what();
+    }
+  }
+  return facts;
 }
 
 void warm_up(kernels::Launcher& launcher, cudaStream_t stream) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <string>
 
+#include "devices/device.hpp"
 #include "kernels/cuda.hpp"
 
 namespace overspill::devices::cuda {
@@ -11,6 +12,9 @@ namespace overspill::devices::cuda {
 /// Makes a card current. Throws std::runtime_error if there is no such card, if the driver is too
 /// old for this CUDA, if the card is too old for this CUDA or cuDNN, or if it is full.
 cudaDeviceProp open_card(int index);
+
+/// Looks at every card, and throws for none of the faults that `open_card` does.
+CudaFacts survey();
 
 /// Runs a little of our kernels, cuBLAS and cuDNN, since they load into device memory at first use.
 void warm_up(kernels::Launcher& launcher, cudaStream_t stream);

@@ -24,12 +24,24 @@ class Samples {
   /// Called from a background thread, one call at a time.
   virtual void read(std::span<const std::int64_t> indices, std::span<float> data,
                     std::span<std::int32_t> labels) = 0;
+  /// A number that changes if the samples do, or zero if there is none. It may take seconds.
+  [[nodiscard]] virtual std::uint64_t fingerprint() const { return 0; }
 };
 
 struct DataOptions {
   std::optional<std::int64_t> classes;    ///< By default, the listed ones or the highest label + 1.
   std::optional<std::int64_t> points;     ///< Keeps each cloud's first points.
   std::optional<std::int64_t> test_area;  ///< Tests on this S3DIS area, and trains on the others.
+  std::optional<std::int32_t> ignored_label;  ///< It may lie outside the classes.
+  /// For 8-bit data, in place of the stored ones: a value for each channel, or one for all.
+  std::vector<float> mean;
+  std::vector<float> deviation;
+  /// A model's classes. Stored labels are matched to them by name, if the data set lists any.
+  std::vector<std::string> class_names;
+  /// For `evaluate` and `predict`, test shards alone will do, and are then opened as `train`.
+  /// `predict` reads no labels.
+  enum class Use : std::uint8_t { train, evaluate, predict } use = Use::train;
+  bool count_labels = false;
 };
 
 struct DataSet {
@@ -41,6 +53,7 @@ struct DataSet {
   std::vector<float> mean;
   std::vector<float> deviation;
   std::vector<std::string> warnings;
+  std::vector<std::int64_t> label_counts;  ///< By class, in `train`, if they were asked for.
 };
 
 /// Opens PointNet-style HDF5, as docs/formats.md describes, and checks every shard and label.

@@ -44,6 +44,9 @@ class Model {
   /// `logits` has the classes on axis 1. Each position on its other axes takes a label.
   void set_output(const Tensor& logits);
 
+  /// Lets a weights file call `layer` by the name `alias`, instead or as well.
+  void add_alias(const std::string& alias, const std::string& layer);
+
  private:
   friend graph::Access;
   std::shared_ptr<graph::Graph> graph_;

@@ -25,10 +25,24 @@ struct TrainerOptions {
   Optimizer optimizer = Optimizer::sgd;
   double momentum = 0;  ///< SGD's. Adam has betas of 0.9 and 0.999, and an epsilon of 1e-8.
   double weight_decay = 0;
-  double label_smoothing = 0;  ///< The loss is the mean cross-entropy.
-  std::uint64_t seed = 0;      ///< For initial weights, dropout, shuffling and augmentation.
+  double label_smoothing = 0;                 ///< The loss is the mean cross-entropy.
+  std::vector<float> class_weights;           ///< Empty, or one for each class.
+  std::optional<std::int32_t> ignored_label;  ///< It counts in neither the loss nor the metrics.
+  std::optional<double> clip_gradient_norm;   ///< The greatest L2 norm of all gradients together.
+  /// BatchNorm takes its statistics from each so many samples, and its running ones from the first.
+  std::optional<std::int64_t> batch_norm_group;
+  std::uint64_t seed = 0;  ///< For initial weights, dropout, shuffling and augmentation.
   std::filesystem::path initial_weights;  ///< A safetensors file; if empty, they are drawn.
   Precision precision = Precision::fp32;
+
+  // Shell patterns for tensors or for the modules that hold them. One that starts with `!` takes
+  // names back out.
+  std::vector<std::string> redrawn;            ///< Not read from `initial_weights`.
+  std::vector<std::string> frozen;             ///< As with PyTorch's `requires_grad = False`.
+  std::vector<std::string> frozen_statistics;  ///< BatchNorm layers that stay in evaluation mode.
+
+  /// The trainer cannot step, and needs no memory for that. Its plan is that of evaluation.
+  bool evaluation_only = false;
 
   // For one device, tile and seed, nothing from here on changes a bit of the weights.
   std::string device = "auto";               ///< "auto", "cpu", "cuda" or "cuda:N".

@@ -42,6 +42,8 @@ struct FitOptions {
   bool shuffle = true;
   bool drop_last = false;  ///< Leaves out an epoch's last batch if it is short.
   Augmentation augmentation = Augmentation::none;
+  /// Step s of these has s / `warmup_steps` of the rate. The cosine starts after them.
+  std::int64_t warmup_steps = 0;
 };
 
 struct StepReport {
@@ -59,7 +61,27 @@ struct Metrics {
   double mean_class_accuracy = 0;
   double miou = 0;
   std::vector<std::optional<double>> class_iou;
+  std::vector<std::optional<double>> class_accuracy;
+  /// Counts, by label and then by prediction. Empty past 1,000 classes.
+  std::vector<std::vector<std::int64_t>> confusion;
 };
+
+/// Where predictions go, as docs/formats.md describes. Either may be empty.
+struct PredictionPaths {
+  std::filesystem::path hdf5;
+  std::filesystem::path ply_folder;  ///< Only for a label on each point of a cloud.
+};
+
+struct CheckpointInfo {
+  std::int64_t steps = 0;
+  std::int64_t tile = 0;
+  std::string platform;  ///< All else that the bits depend on, as `Trainer::platform` gives it.
+  std::string note;
+};
+
+/// Reads the whole file. Throws std::invalid_argument if it is damaged, and std::runtime_error if
+/// it is from a later release.
+CheckpointInfo read_checkpoint(const std::filesystem::path& path);
 
 /// Owns a model's weights, its optimiser's state and both arenas. For one thread at a time.
 class Trainer {
@@ -75,6 +97,9 @@ class Trainer {
   [[nodiscard]] std::string device() const;
   /// Such as the card's model.
   [[nodiscard]] std::string hardware() const;
+  /// The release, the hardware, its libraries and its threads.
+  [[nodiscard]] std::string platform() const;
+  [[nodiscard]] std::int64_t steps_done() const;
 
   /// One update on at most `batch_size` samples. Returns their loss before it. A size that the
   /// options did not announce is planned now, inside the same arenas.
@@ -86,11 +111,15 @@ class Trainer {
 
   /// Steps a model with one input until `options.steps` are done in all, or `on_step` returns
   /// false. Throws std::runtime_error, naming the step, if the loss stops being finite.
+  /// `on_step` may evaluate, predict and save.
   void fit(Samples& samples, const FitOptions& options,
            const std::function<bool(const StepReport&)>& on_step = {});
 
   /// Covers every sample, unless `on_batch`, which is told how many are done, returns false.
   Metrics evaluate(Samples& samples, const std::function<bool(std::int64_t)>& on_batch = {});
+  /// Writes each sample's logits and label. If `on_batch` returns false, no HDF5 file appears.
+  void predict(Samples& samples, const PredictionPaths& paths,
+               const std::function<bool(std::int64_t)>& on_batch = {});
 
   /// Times every task and copy of `steps` steps, after leaving out the next `skipped`, by events on
   /// their streams. Time between steps counts as waiting for data. A profile holds at most two
@@ -107,6 +136,13 @@ class Trainer {
   /// Writes the state_dict as safetensors. An earlier file stays whole until the new one is.
   /// Throws std::runtime_error, and writes nothing, if a weight is not finite.
   void save_weights(const std::filesystem::path& path);
+
+  /// The same, with the optimiser's state, the seed, the count of steps and any text of yours. The
+  /// schedule, the order of batches and all random numbers follow from those.
+  void save_checkpoint(const std::filesystem::path& path, const std::string& note = {});
+  /// It must be of this model, optimiser and seed, or it is refused and nothing changes. On the
+  /// same platform and tile, training then goes on bit for bit.
+  void load_checkpoint(const std::filesystem::path& path);
 
  private:
   std::unique_ptr<training::Engine> engine_;

@@ -1,0 +1,68 @@
+// The flags of `prepare` and `inspect`.
+#include "flags.hpp"
+
+namespace overspill::cli {
+namespace {
+
+constexpr const char* kLabelColumnHelp =
+    "Each point's label: a column, from 0 or negative from the end, or a field's name";
+
+}  // namespace
+
+void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
+  PrepareOptions& p = a.preparation;
+  const auto length = number<double>(1e-9, 1e9, "a length from 1e-9 to 1e9");
+  const Group own{command, "Samples"};
+  own.value("SOURCE", "DIR", a.source, some_text, "The folder of raw files")->required();
+  if (kind == RawData::images) {
+    own.value("--size", "N", p.size, number<std::int64_t>(1, 4096, "a whole number from 1 to 4096"),
+              "The side of the stored squares (default 224, or less for small images)");
+    own.value("--segments", "N", p.segments,
+              number<std::int64_t>(1, 1024, "a whole number from 1 to 1024"),
+              "Take each folder of frames as a video, and store N of them");
+  } else {
+    own.value("--points", "N", p.points,
+              number<std::int64_t>(2, 1'000'000, "a whole number from 2 to 1000000"),
+              kind == RawData::shapes ? "Points a shape (default 2048)"
+                                      : "Points a block (default 4096)");
+    own.value("--label-column", "N", p.label_column, some_text, kLabelColumnHelp);
+  }
+  if (kind == RawData::shapes) {
+    own.value("--sampling", "NAME", p.farthest_points, either("random", "farthest"),
+              "For clouds: random or farthest (default random)");
+  }
+  if (kind == RawData::scenes) {
+    own.value("--block-size", "M", p.block_size, length,
+              "The side of a block, in the scan's units (default 1)");
+    own.value("--stride", "M", p.stride, length, "Between training blocks (default half a block)");
+    own.value("--test-area", "N", p.test_area, from_one, "Test on the rooms of Area_N");
+  }
+  const Group set{command, "Data set"};
+  set.value("--out", "DIR", a.out, some_text, "The new data set's folder")->required();
+  set.value("--test-fraction", "X", p.test_fraction,
+            number<double>(0, 0.999, "a number of 0 or more, below 1"),
+            "Held out if the files have no test split (default 0.2)");
+  set.value("--classes-file", "FILE", p.classes_file, some_text,
+            "Class names, one a line, in the order of their labels");
+  set.value("--seed", "N", p.seed, any_seed, "For sampling and the split (default 0)");
+  set.value("--threads", "N", p.threads, number<int>(1, 1024, "a whole number from 1 to 1024"),
+            "By default all cores");
+  set.flag("--strict", p.strict, "Stop at an unreadable file, and do not skip it");
+  set.flag("--overwrite", p.overwrite, "Replace a data set that is there already");
+  add_common_flags(set, a);
+}
+
+void add_inspect_flags(CLI::App& command, Arguments& a) {
+  const Group options{command, "Options"};
+  options
+      .value("PATH", "PATH", a.source, some_text,
+             "A data set, a raw file or folder, a weights file or a run")
+      ->required();
+  options.value("--preview", "FILE.png", a.inspection.preview, some_text, "Draw samples");
+  options.value("--label-column", "N", a.inspection.label_column, some_text, kLabelColumnHelp);
+  options.value("--test-area", "N", a.inspection.test_area, from_one,
+                "Split an S3DIS set on this area");
+  add_common_flags(options, a);
+}
+
+}  // namespace overspill::cli

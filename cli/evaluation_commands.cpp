@@ -1,0 +1,101 @@
+#include <fmt/format.h>
+
+#include "commands.hpp"
+#include "console.hpp"
+#include "metrics_report.hpp"
+#include "progress.hpp"
+#include "report.hpp"
+#include "run_settings.hpp"
+#include "units.hpp"
+
+namespace overspill::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Before any work, so that a typo costs no time.
+void check_outputs(const Arguments& arguments) {
+  if (arguments.out.empty() && arguments.ply.empty())
+    throw std::invalid_argument("--out FILE.h5 or --ply DIR is required");
+  std::error_code absent;
+  const auto require = [](bool holds, const char* flag, const std::string& path,
+                          const char* problem) {
+    if (!holds) throw std::invalid_argument(fmt::format("{}: {} {}", flag, path, problem));
+  };
+  if (const fs::path out = arguments.out; !out.empty()) {
+    require(out.has_filename() && !fs::is_directory(out, absent), "--out", out,
+            "is a folder; name an .h5 file");
+    require(out.extension() != ".ply", "--out", out, "would be HDF5; --ply DIR writes PLY files");
+    require(!fs::equivalent(out, arguments.data, absent), "--out", out, "is the data itself");
+    require(arguments.overwrite || !fs::exists(out, absent), "--out", out,
+            "is there already; name another file, or add --overwrite");
+    require(fs::is_directory(fs::absolute(out).parent_path(), absent), "--out", out,
+            "is in a folder that does not exist");
+  }
+  if (const fs::path ply = arguments.ply; !ply.empty() && fs::exists(ply, absent)) {
+    require(fs::is_directory(ply), "--ply", ply, "is not a folder");
+    require(arguments.overwrite || fs::is_empty(ply), "--ply", ply,
+            "is not empty; name another folder, or add --overwrite");
+  }
+}
+
+}  // namespace
+
+int run_evaluation(const Arguments& given) {
+  const Arguments arguments = with_run_defaults(given);
+  if (arguments.model.empty() || arguments.trainer.initial_weights.empty())
+    throw std::invalid_argument("--run DIR, or --model with --init, is required");
+  if (arguments.data.empty()) throw std::invalid_argument("--data is required");
+  const bool predicts = arguments.command == Command::predict;
+  if (predicts) check_outputs(arguments);
+  const Job job = make_job(arguments);
+  tell(job.warnings);
+  Trainer trainer(job.model, job.trainer);
+  tell(trainer.plan().notes);
+
+  Samples& samples = *job.evaluated;
+  Metrics metrics;
+  std::int64_t done = 0;
+  catch_signals();
+  survive_failed_writes();
+  {
+    Progress progress(samples.size(), "samples");
+    const auto on_batch = [&](std::int64_t count) {
+      progress.update(done = count, predicts ? "predicting" : "testing");
+      return caught_signal() == 0;
+    };
+    if (predicts) {
+      trainer.predict(samples, {arguments.out, arguments.ply}, on_batch);
+    } else {
+      metrics = trainer.evaluate(samples, on_batch);
+    }
+  }
+  if (done < samples.size()) {
+    const std::string message =
+        fmt::format("stopped by a signal after {} of {} samples", done, samples.size());
+    tell({message});
+    if (arguments.json) print(error_json(message));
+    return 128 + caught_signal();
+  }
+
+  const char* split = !job.data.test ? "all" : &samples == job.data.test.get() ? "test" : "train";
+  Json result = predicts ? Json{{"samples", done}, {"out", arguments.out}, {"ply", arguments.ply}}
+                         : metrics_object(metrics, true);
+  result.update({{"split", split},
+                 {"class_names", job.data.class_names},
+                 {"device", trainer.device()},
+                 {"plan", plan_object(trainer.plan())}});
+  if (arguments.json) {
+    print(dump(result));
+  } else if (predicts) {
+    print(fmt::format(
+        "wrote the predictions for {} samples to {}{}{}\n", done, printable(arguments.out),
+        arguments.out.empty() || arguments.ply.empty() ? "" : " and ", printable(arguments.ply)));
+  } else {
+    print((job.data.test ? std::string(split) + " " : "") +
+          metrics_text(metrics, job.data.class_names, true));
+  }
+  return 0;
+}
+
+}  // namespace overspill::cli

@@ -1,0 +1,40 @@
+#include "commands.hpp"
+#include "console.hpp"
+#include "plan_report.hpp"
+#include "profile_report.hpp"
+#include "report.hpp"
+
+namespace overspill::cli {
+namespace {
+
+/// A host budget that is too small may do with more of the device, which a sweep still shows.
+PlanSummary plan_or_sweep(const Arguments& arguments, const Job& job) {
+  try {
+    return plan(job.model, job.trainer);
+  } catch (const BudgetError& refusal) {
+    if (!arguments.sweep || arguments.json || refusal.memory() != BudgetError::Memory::host) throw;
+    TrainerOptions roomy = job.trainer;
+    roomy.host_memory = refusal.least_bytes();
+    print(sweep_text(sweep_budgets(job.model, job.trainer, plan(job.model, roomy))));
+    throw;
+  }
+}
+
+}  // namespace
+
+int run_plan(const Arguments& arguments) {
+  const Job job = make_job(arguments);
+  tell(job.warnings);
+  const PlanSummary summary = plan_or_sweep(arguments, job);
+  tell(summary.notes);
+  if (!arguments.json) print(overview_text(job, summary) + layers_text(summary));
+  if (arguments.report)
+    tell({"the predicted report is in " + write_predicted_report(arguments, job).string()});
+  std::vector<SweepPoint> sweep;
+  if (arguments.sweep) sweep = sweep_budgets(job.model, job.trainer, summary);
+  if (arguments.json) print(as_json(summary, sweep));
+  if (!arguments.json && arguments.sweep) print(sweep_text(sweep));
+  return 0;
+}
+
+}  // namespace overspill::cli

@@ -1,0 +1,220 @@
+#include "run_settings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "io/text.hpp"
+#include "run_files.hpp"
+
+namespace overspill::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kRunVersion = 1;
+
+std::string flag_name(const std::string& flag) { return flag.substr(0, flag.find('=')); }
+
+/// The flags that a resumed run takes over, with paths that hold from any folder.
+Words lasting_flags(const Words& flags) {
+  const std::set<std::string> passing{"--out",  "--resume",  "--overwrite", "--config",
+                                      "--json", "--profile", "--tile"};
+  Words lasting;
+  for (const std::string& flag : flags) {
+    const std::string name = flag_name(flag);
+    if (passing.contains(name)) continue;
+    const bool is_path = name == "--data" || name == "--init";
+    lasting.push_back(is_path ? name + "=" + fs::absolute(flag.substr(name.size() + 1)).string()
+                              : flag);
+  }
+  return lasting;
+}
+
+template <class Value>
+void take_default(std::optional<Value>& option, const Json& stored) {
+  if (!option && !stored.is_null()) option = stored.get<Value>();
+}
+
+void take_run_defaults(Arguments& arguments, const Json& settings) {
+  DataOptions& data = arguments.data_options;
+  if (arguments.model.empty()) arguments.model = settings.at("model");
+  if (arguments.data.empty()) arguments.data = settings.at("data");
+  if (arguments.model.starts_with("dgcnn")) take_default(arguments.k, settings.at("k"));
+  take_default(arguments.batch_size, settings.at("batch_size"));
+  take_default(data.classes, settings.at("classes"));
+  take_default(data.points, settings.at("points"));
+  take_default(data.ignored_label, settings.at("ignore_label"));
+  std::error_code absent;
+  const fs::path path = arguments.data;
+  // Other data needs the area only if it has no split of its own.
+  if (fs::equivalent(path, settings.at("data").get<std::string>(), absent) ||
+      (fs::exists(path / "room_filelist.txt", absent) &&
+       !fs::exists(path / "train_files.txt", absent))) {
+    take_default(data.test_area, settings.at("test_area"));
+  }
+  if (data.mean.empty()) settings.at("mean").get_to(data.mean);
+  if (data.deviation.empty()) settings.at("std").get_to(data.deviation);
+  if (data.classes == settings.at("classes").get<std::int64_t>())
+    settings.at("class_names").get_to(data.class_names);
+}
+
+}  // namespace
+
+Json recipe_settings(const Arguments& arguments, const Job& job) {
+  const TrainerOptions& options = job.trainer;
+  // Through text, so that it compares equal to what a checkpoint holds.
+  return Json::parse(dump({{"version", kRunVersion},
+                           {"model", job.model_name},
+                           {"input_shape", job.model_options.sample_shape},
+                           {"classes", job.data.classes},
+                           {"class_names", job.data.class_names},
+                           {"mean", job.data.mean},
+                           {"std", job.data.deviation},
+                           {"k", job.model_options.k},
+                           {"dropout", job.model_options.dropout},
+                           {"init", options.initial_weights.string()},
+                           {"reinit", options.redrawn},
+                           {"freeze", options.frozen},
+                           {"freeze_bn", options.frozen_statistics},
+                           {"bn_group", or_null(options.batch_norm_group)},
+                           {"data", std::filesystem::absolute(arguments.data).string()},
+                           {"samples", job.data.train->size()},
+                           {"fingerprint", fmt::format("{:016x}", job.data.train->fingerprint())},
+                           {"points", or_null(arguments.data_options.points)},
+                           {"test_area", or_null(arguments.data_options.test_area)},
+                           {"batch_size", options.batch_size},
+                           {"drop_last", job.fit.drop_last},
+                           {"shuffle", job.fit.shuffle},
+                           {"augment", job.fit.augmentation != Augmentation::none},
+                           {"steps", job.fit.steps},
+                           {"optimizer", name_of(options.optimizer)},
+                           {"lr", job.fit.learning_rate},
+                           {"momentum", options.momentum},
+                           {"weight_decay", options.weight_decay},
+                           {"schedule", name_of(job.fit.schedule)},
+                           {"min_lr", job.fit.min_learning_rate},
+                           {"step_size", job.fit.step_epochs},
+                           {"gamma", job.fit.gamma},
+                           {"warmup_steps", job.fit.warmup_steps},
+                           {"clip_grad_norm", or_null(options.clip_gradient_norm)},
+                           {"class_weights", options.class_weights},
+                           {"ignore_label", or_null(options.ignored_label)},
+                           {"label_smoothing", options.label_smoothing},
+                           {"seed", options.seed},
+                           {"precision", name_of(options.precision)},
+                           {"flags", lasting_flags(arguments.flags)}}));
+}
+
+Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer) {
+  settings.update({{"device", trainer.device()},
+                   {"hardware", trainer.hardware()},
+                   {"device_memory", or_null(job.trainer.device_memory)},
+                   {"host_memory", or_null(job.trainer.host_memory)},
+                   {"tile", trainer.plan().tile},
+                   {"strategy", name_of(job.trainer.strategy)}});
+  return settings;
+}
+
+Json read_settings(const fs::path& folder) {
+  const fs::path path = folder / kSettingsFile;
+  Json settings = Json::parse(io::read_text(path), nullptr, false);
+  if (!settings.is_object() || !settings["version"].is_number_integer() ||
+      !settings["flags"].is_array() ||
+      !std::all_of(settings["flags"].begin(), settings["flags"].end(),
+                   [](const Json& flag) { return flag.is_string(); })) {
+    throw std::invalid_argument(path.string() + ": it is damaged, or is not a run's settings");
+  }
+  if (settings["version"] > kRunVersion)
+    throw std::runtime_error(path.string() + ": it was written by a later release of Overspill");
+  return settings;
+}
+
+void add_resumed_flags(Words& words, std::size_t command_words) {
+  if (!given_value(words, "--resume") || given_value(words, "--help")) return;
+  const std::optional<std::string> out = given_value(words, "--out");
+  if (!out) throw std::invalid_argument("--resume needs --out, to name the run's folder");
+  // A whole command says which machine it is for, and starts a run that has no checkpoint afresh.
+  const bool whole = given_value(words, "--model").has_value();
+  if (whole && list_checkpoints(*out).empty()) return;
+  const std::set<std::string> machine{"--device", "--device-memory", "--host-memory", "--strategy",
+                                      "--link-bandwidth"};
+  Words flags;
+  try {
+    read_settings(*out)["flags"].get_to(flags);
+  } catch (const std::invalid_argument& problem) {
+    if (!whole)
+      throw std::invalid_argument(
+          fmt::format("--resume: {}; give the run's own flags, from --model on", problem.what()));
+  }
+  std::erase_if(flags, [&](const std::string& flag) {
+    return is_overridden(flag_name(flag), words) || (whole && machine.contains(flag_name(flag)));
+  });
+  words.insert(words.begin() + command_words, flags.begin(), flags.end());
+}
+
+std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
+  const auto differs = [&](const char* key) { return saved.value(key, Json()) != now.at(key); };
+  const auto change = [&](const char* key) {
+    std::string flag = key;
+    std::replace(flag.begin(), flag.end(), '_', '-');
+    if (flag == "shuffle" || flag == "augment")
+      return fmt::format("the run was started {} --no-{}", now.at(key) == true ? "with" : "without",
+                         flag);
+    return fmt::format("--{} is {:.200} now, but was {:.200}", flag, now.at(key).dump(),
+                       saved.value(key, Json()).dump());
+  };
+  const auto require_same = [&](std::initializer_list<const char*> keys) {
+    for (const char* key : keys) {
+      if (differs(key))
+        throw std::invalid_argument(fmt::format(
+            "--resume: {}; to change that, start a new run from this one's weights, with --init",
+            change(key)));
+    }
+  };
+  require_same({"model", "points", "test_area", "ignore_label"});
+  if (differs("fingerprint") || differs("class_names")) {
+    throw std::invalid_argument(fmt::format(
+        "--resume: the training data in {} has changed since the checkpoint: {}. Restore it, or "
+        "start a new run from this one's weights, with --init",
+        now.at("data").get<std::string>(),
+        differs("samples") ? fmt::format("it has {} samples, and had {}", now.at("samples").dump(),
+                                         saved.value("samples", Json()).dump())
+        : differs("fingerprint") ? "its files have other content"
+                                 : "its classes have other names"));
+  }
+  require_same({"classes", "mean", "std", "k", "batch_size", "shuffle", "augment", "seed",
+                "optimizer", "freeze", "bn_group"});
+  if ((saved.value("momentum", 0.0) > 0) != (now.at("momentum") > 0)) require_same({"momentum"});
+  std::vector<std::string> warnings;
+  for (const char* key : {"steps", "lr", "momentum", "weight_decay", "schedule", "min_lr",
+                          "step_size", "gamma", "warmup_steps", "clip_grad_norm", "class_weights",
+                          "label_smoothing", "dropout", "freeze_bn", "precision"}) {
+    if (differs(key)) warnings.push_back(change(key) + "; the run goes on under the new value");
+  }
+  return warnings;
+}
+
+Arguments with_run_defaults(Arguments arguments) {
+  if (arguments.run.empty()) return arguments;
+  const fs::path folder = arguments.run;
+  try {
+    take_run_defaults(arguments, read_settings(folder));
+  } catch (const Json::exception& problem) {
+    throw std::invalid_argument(
+        fmt::format("{}: it is damaged ({})", (folder / kSettingsFile).string(), problem.what()));
+  }
+  fs::path& weights = arguments.trainer.initial_weights;
+  if (!weights.empty()) return arguments;
+  weights = folder / (arguments.best ? kBestFile : kWeightsFile);
+  if (!fs::exists(weights)) {
+    throw std::invalid_argument(
+        fmt::format("--run: {} has no {}: {}", folder.string(), weights.filename().string(),
+                    arguments.best ? "it has not been evaluated on a test split"
+                                   : "it has not saved a checkpoint yet"));
+  }
+  return arguments;
+}
+
+}  // namespace overspill::cli

@@ -1,0 +1,149 @@
+#include "training_run.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "console.hpp"
+#include "metrics_report.hpp"
+
+namespace overspill::cli {
+
+RunState RunState::from(const CheckpointInfo& checkpoint) try {
+  const Json note = Json::parse(checkpoint.note);
+  RunState state{note.at("settings"),
+                 {checkpoint.steps, note.at("epoch"), note.at("loss")},
+                 note.at("evaluated_step")};
+  if (const Json& best = note.at("best"); !best.is_null())
+    state.best = {best.at("step"), best.at("score")};
+  return state;
+} catch (const Json::exception&) {
+  throw std::invalid_argument(
+      "--resume: the checkpoint was not saved by overspill train; --init reads its weights");
+}
+
+std::string RunState::note() const {
+  return dump({{"settings", settings},
+               {"epoch", last.epoch},
+               {"loss", last.loss},
+               {"evaluated_step", evaluated_step},
+               {"best", best ? Json{{"step", best->step}, {"score", best->score}} : Json()}});
+}
+
+TrainingRun::TrainingRun(const Arguments& arguments, const Job& job, Trainer& trainer,
+                         RunFolder& folder, RunState state)
+    : arguments_(arguments),
+      job_(job),
+      trainer_(trainer),
+      folder_(folder),
+      state_(std::move(state)),
+      logs_(folder.path(), state_.last.step, state_.evaluated_step),
+      saved_note_(state_.note()) {}
+
+void TrainingRun::run(const std::function<void(std::int64_t)>& after_step) {
+  try {
+    fit(after_step);
+  } catch (const std::invalid_argument&) {
+    save();  // A bad sample stops the run between steps, where all is well with the weights.
+    throw;
+  }
+  try {
+    if (job_.data.test && caught_signal() == 0) evaluate();
+  } catch (const std::exception&) {
+    save();
+    throw;
+  }
+  save();
+}
+
+void TrainingRun::fit(const std::function<void(std::int64_t)>& after_step) {
+  if (state_.last.step >= job_.fit.steps) return;
+  if (evaluate_between_epochs()) save();  // A signal may have cut it short.
+  Progress progress(job_.fit.steps, "steps", state_.last.step);
+  bool warm = false;
+  std::chrono::duration<double>
+      aside{};  // The time since the last step that was not the next one's.
+  trainer_.fit(*job_.data.train, job_.fit, [&](StepReport report) {
+    report.seconds -= aside.count();
+    if (std::exchange(warm, true)) step_seconds_.push_back(static_cast<float>(report.seconds));
+    logs_.add_step(report);
+    state_.last = report;
+    metrics_.reset();
+    progress.update(report.step, fmt::format("epoch {}/{}  loss {:.4f}  lr {:.2g}", report.epoch,
+                                             job_.epochs, report.loss, report.learning_rate));
+    const Clock::time_point start = Clock::now();
+    after_step(report.step);
+    if (caught_signal() != 0 || report.step == job_.fit.steps) return false;
+    const bool is_due =
+        (arguments_.checkpoint_steps && report.step % *arguments_.checkpoint_steps == 0) ||
+        start - saved_at_ >= std::chrono::duration<double>(60 * arguments_.checkpoint_minutes);
+    // A checkpoint follows each new best, so that no resumed run can replace it with a lesser one.
+    if (evaluate_between_epochs() || is_due) save();
+    aside = Clock::now() - start;
+    return caught_signal() == 0;
+  });
+}
+
+bool TrainingRun::evaluate_between_epochs() {
+  const std::int64_t step = state_.last.step;
+  const std::int64_t period = arguments_.eval_epochs * job_.steps_per_epoch;
+  if (!job_.data.test || period == 0 || step % period != 0 || step == state_.evaluated_step)
+    return false;
+  bool is_best = false;
+  try {
+    is_best = evaluate();
+  } catch (const std::system_error&) {
+    throw;
+  } catch (const std::exception& failure) {  // It must not cost the rest of the training.
+    tell({fmt::format("epoch {} cannot be evaluated: {}", state_.last.epoch, failure.what())});
+  }
+  if (metrics_)
+    tell({fmt::format("epoch {}: {}{}", state_.last.epoch, metrics_line(*metrics_),
+                      is_best ? " (the best so far)" : "")});
+  return is_best;
+}
+
+bool TrainingRun::evaluate() {
+  Samples& test = *job_.data.test;
+  Progress progress(test.size(), "samples", 0, Progress::Manner::if_slow);
+  const Metrics metrics = trainer_.evaluate(test, [&](std::int64_t done) {
+    progress.update(done, "testing");
+    return caught_signal() == 0;
+  });
+  if (metrics.samples < test.size()) return false;
+  metrics_ = metrics;
+  if (state_.evaluated_step == state_.last.step) return false;
+  const double score = test.labels_per_sample() > 1 ? metrics.miou : metrics.accuracy;
+  const bool is_best = !state_.best || score > state_.best->score;
+  if (is_best) folder_.save_best(trainer_);
+  logs_.add_evaluation(state_.last, metrics);
+  if (is_best) state_.best = {state_.last.step, score};
+  state_.evaluated_step = state_.last.step;
+  return is_best;
+}
+
+void TrainingRun::save() {
+  if (state_.last.step == 0) return;
+  const std::string note = state_.note();
+  if (note != saved_note_ || saved_step_ != state_.last.step) {
+    logs_.flush_to_disk();
+    folder_.save_checkpoint(trainer_, note);
+  }
+  folder_.save_latest(trainer_);
+  saved_note_ = note;
+  saved_step_ = state_.last.step;
+  saved_at_ = Clock::now();
+}
+
+void TrainingRun::describe(Outcome& outcome) const {
+  outcome.steps = state_.last.step;
+  outcome.loss = state_.last.loss;
+  outcome.metrics = metrics_;
+  outcome.best = state_.best;
+  std::vector<float> seconds = step_seconds_;
+  std::sort(seconds.begin(), seconds.end());
+  if (!seconds.empty())
+    outcome.step_seconds = (seconds[seconds.size() / 2] + seconds[(seconds.size() - 1) / 2]) / 2;
+}
+
+}  // namespace overspill::cli

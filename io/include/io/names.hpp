@@ -1,0 +1,24 @@
+// Matching the names that users type.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace overspill::io {
+
+/// "; did you mean 'NAME'?" for the nearest of `names`, or nothing if none is near `word`.
+std::string did_you_mean(const std::string& word, const std::vector<std::string>& names);
+
+/// Whether a shell pattern matches a dotted name, or a module that holds it: `layer1` and `*.conv1`
+/// both match `layer1.0.conv1.weight`.
+bool matches(const std::string& pattern, const std::string& name);
+
+/// Whether the last of `patterns` that matches `name` is one without a leading `!`. If the first
+/// has one, the list starts from every name.
+bool selects(const std::vector<std::string>& patterns, const std::string& name);
+
+/// Throws std::invalid_argument if one of `patterns` matches none of `names`, which are of `kind`.
+void require_matches(const std::vector<std::string>& patterns,
+                     const std::vector<std::string>& names, const std::string& kind);
+
+}  // namespace overspill::io

@@ -1,0 +1,109 @@
+// docs/formats.md describes the file.
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "training/engine.hpp"
+
+namespace overspill {
+namespace {
+
+constexpr std::int64_t kCheckpointVersion = 1;
+constexpr const char* kVersionKey = "overspill_checkpoint";
+
+const char* optimizer_name(Optimizer optimizer) {
+  return optimizer == Optimizer::sgd ? "sgd" : "adam";
+}
+
+/// A checkpoint whose checksum holds.
+class CheckpointFile {
+ public:
+  explicit CheckpointFile(const std::filesystem::path& path) : file(path) {
+    file.verify_checksum();
+    if (number(kVersionKey) > kCheckpointVersion) {
+      throw std::runtime_error(
+          fmt::format("{}: it was written by a later release of Overspill, in format {}",
+                      path.string(), text(kVersionKey)));
+    }
+  }
+
+  [[noreturn]] void refuse(const std::string& problem) const {
+    throw std::invalid_argument(fmt::format("{}: {}", file.path().string(), problem));
+  }
+
+  [[nodiscard]] const std::string& text(const char* key) const {
+    const auto found = file.metadata().find(key);
+    if (found == file.metadata().end()) refuse("this is not a checkpoint");
+    return found->second;
+  }
+
+  [[nodiscard]] std::int64_t number(const char* key) const {
+    const std::string& digits = text(key);
+    std::int64_t value = -1;
+    std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (value < 0) refuse(fmt::format("its '{}' is not a count", key));
+    return value;
+  }
+
+  io::SafetensorsReader file;
+};
+
+}  // namespace
+
+CheckpointInfo read_checkpoint(const std::filesystem::path& path) {
+  const CheckpointFile saved(path);
+  return {saved.number("steps"), saved.number("tile"), saved.text("platform"), saved.text("note")};
+}
+
+std::string Trainer::platform() const {
+  const devices::Description& device = engine_->device();
+  return fmt::format("Overspill " OVERSPILL_VERSION " on {}, {}", device.hardware,
+                     device.rounding_key);
+}
+
+void Trainer::save_checkpoint(const std::filesystem::path& path, const std::string& note) {
+  const TrainerOptions& options = engine_->options();
+  engine_->state().save(path, {{kVersionKey, std::to_string(kCheckpointVersion)},
+                               {"steps", std::to_string(steps_done())},
+                               {"tile", std::to_string(plan().tile)},
+                               {"seed", std::to_string(options.seed)},
+                               {"optimizer", optimizer_name(options.optimizer)},
+                               {"platform", platform()},
+                               {"note", note}});
+}
+
+void Trainer::load_checkpoint(const std::filesystem::path& path) {
+  CheckpointFile saved(path);
+  const TrainerOptions& options = engine_->options();
+  const auto require_same = [&](const char* key, const std::string& own) {
+    if (saved.text(key) != own)
+      saved.refuse(fmt::format("its {} is {}, not {}", key, saved.text(key), own));
+  };
+  require_same("seed", std::to_string(options.seed));
+  require_same("optimizer", optimizer_name(options.optimizer));
+  const std::int64_t steps = saved.number("steps");
+
+  training::StateDict& state = engine_->state();
+  const auto entries = state.entries(true);
+  auto shapes = saved.file.shapes();
+  const auto take = [&](const std::string& name, const Shape& shape) {
+    const auto stored = shapes.extract(name);
+    if (!stored || stored.mapped() != shape) {
+      saved.refuse(fmt::format("it has no '{}' of {}, so it is of another model or recipe", name,
+                               graph::describe(shape)));
+    }
+  };
+  for (const auto& [name, entry] : entries) take(name, entry.parameter->shape);
+  for (const auto& counter : state.counters()) take(counter.first, {});
+  shapes.erase(io::kChecksumName);
+  if (!shapes.empty()) {
+    saved.refuse(fmt::format("it also has '{}', so it is of another model or recipe",
+                             shapes.begin()->first));
+  }
+
+  for (const auto& [name, entry] : entries) training::read_entry(saved.file, name, entry);
+  for (auto& [name, count] : state.counters()) count = saved.file.read_count(name);
+  engine_->set_steps_done(steps);
+}
+
+}  // namespace overspill

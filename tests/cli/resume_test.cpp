@@ -1,0 +1,197 @@
+// A long run meets kills, full disks, damage and typos, and loses nothing.
+#include <fmt/format.h>
+
+#include "support/command.hpp"
+
+using namespace overspill::test;
+
+namespace {
+
+/// With dropout, augmentation and shuffling, at three steps an epoch.
+struct LongRun {
+  Scratch folder;
+  std::string command =
+      "overspill train --model dgcnn-seg --data data --k 3 --batch-size 4 --lr 0.01 --no-measure "
+      "--device " +
+      test_device();
+
+  LongRun() { write_clouds(folder / "data"); }
+
+  [[nodiscard]] Finished train(const std::string& more) const {
+    return shell(folder, command + " " + more);
+  }
+  /// Starts a run in `run`, and carries out `action` once `steps` are logged. `$run` is its
+  /// process.
+  [[nodiscard]] Finished interrupt(const std::string& more, std::size_t steps,
+                                   const std::string& action) const {
+    return shell(folder, fmt::format("{} --out run {} & run=$!; while kill -0 $run && [ $(cat "
+                                     "run/metrics.jsonl 2>/dev/null | wc -l) -lt {} ]; "
+                                     "do sleep 0.01; done; {}; wait $run",
+                                     command, more, steps, action));
+  }
+  [[nodiscard]] std::string checkpoint(int step) const {
+    return folder / fmt::format("run/checkpoint-{:08}.safetensors", step);
+  }
+
+  /// `run` must be what `unbroken` is, in all but its times.
+  void check_same_as_unbroken() const {
+    for (const std::string file : {"/model.safetensors", "/best.safetensors", "/eval.jsonl"})
+      CHECK_MESSAGE((read_file(folder / ("run" + file)) == read_file(folder / ("unbroken" + file))),
+                    file);
+    const auto steps = [&](const std::string& run) {
+      std::vector<nlohmann::json> lines = read_json_lines(folder / (run + "/metrics.jsonl"));
+      for (nlohmann::json& line : lines) line.erase("seconds");
+      return lines;
+    };
+    CHECK(steps("run") == steps("unbroken"));
+    for (const auto& file : std::filesystem::directory_iterator(folder / "run"))
+      CHECK(file.path().string().find("partial") == std::string::npos);
+  }
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(LongRun, "a run that is killed again and again ends as an unbroken one does") {
+  const char* asked = std::getenv("OVERSPILL_KILLS");
+  const std::size_t kills = asked != nullptr ? std::strtoul(asked, nullptr, 10) : 6;
+  const std::string recipe = fmt::format(
+      "--steps {} --tile 2 --optimizer adam --checkpoint-every 2 --json", 12 * kills + 30);
+  const auto unbroken = train(recipe + " --out unbroken").json();
+  std::mt19937 random(kills);
+  for (std::size_t kill = 0; kill < kills; ++kill) {
+    const std::size_t least = unbroken["plan"]["minimum_device_bytes"];
+    const std::string budget =
+        fmt::format(" --resume --device-memory {}", least + random() % (4 * least));
+    // Every third kill comes while the run is starting, or is cutting its logs back.
+    const std::size_t steps = kill % 3 == 0 ? 0 : 8 * kill + random() % 4;
+    const std::string action =
+        fmt::format("sleep {}; kill -KILL $run",
+                    0.001 * static_cast<double>(random() % (steps == 0 ? 300 : 40)));
+    CHECK(interrupt(recipe + budget, steps, action).status == 137);
+  }
+  const auto resumed = train(recipe + " --resume --out run").json();
+  check_same_as_unbroken();
+  for (const char* key : {"steps", "loss", "eval", "best"}) CHECK(resumed[key] == unbroken[key]);
+  CHECK(read_json_lines(folder / "run/metrics.jsonl").size() == unbroken["steps"]);
+
+  const Finished again = shell(folder, "cd data && overspill train --resume --out ../run --json");
+  check_mentions(again.err, {"steps already"});
+  CHECK(again.json()["eval"] == unbroken["eval"]);
+  check_same_as_unbroken();
+}
+
+TEST_CASE_FIXTURE(LongRun, "a signal saves a checkpoint, and a second run is kept out meanwhile") {
+  const Finished stopped =
+      interrupt("--steps 1000000 --schedule constant", 4,
+                command + " --out run --resume; echo status $? >&2; kill -TERM $run");
+  stopped.check(143,
+                {"is locked", "process", "status 2", "stopped by a signal", "--resume --out run"});
+  const std::size_t steps = read_json_lines(folder / "run/metrics.jsonl").size();
+  CHECK(std::filesystem::exists(checkpoint(static_cast<int>(steps))));
+  const std::string length = fmt::format(" --steps {} --schedule constant", steps + 4);
+  train("--out run --resume" + length).check(0, {fmt::format("resuming after step {}", steps)});
+  CHECK(train("--out unbroken" + length).status == 0);
+  check_same_as_unbroken();
+}
+
+TEST_CASE_FIXTURE(
+    LongRun, "checkpoints also come by time, and the best weights are kept beside the latest") {
+  CHECK(train("--out timed --steps 3 --eval-every 0 --checkpoint-minutes 1e-9").status == 0);
+  CHECK(std::filesystem::exists(folder / "timed/checkpoint-00000002.safetensors"));
+  CHECK_FALSE(std::filesystem::exists(folder / "timed/checkpoint-00000001.safetensors"));
+
+  const auto result = train("--out run --epochs 8 --json").json();
+  const auto lines = read_json_lines(folder / "run/eval.jsonl");
+  REQUIRE(lines.size() == 8);
+  const auto best = *std::max_element(lines.begin(), lines.end(), [](const auto& a, const auto& b) {
+    return a["miou"] < b["miou"];
+  });
+  CHECK(result["best"]["step"] == best["step"]);
+  CHECK(shell(folder, "overspill eval --run run --best --json --device " + test_device())
+            .json()["miou"] == best["miou"]);
+}
+
+TEST_CASE_FIXTURE(LongRun,
+                  "after any mishap, the last good checkpoint still leads to the same weights") {
+  command += " --schedule constant --checkpoint-every 3";
+  CHECK(train("--steps 9 --out unbroken").status == 0);
+  train("--steps 6 --out run --resume").check(0, {"no checkpoint yet"});
+  const std::string whole = read_file(checkpoint(6));
+  const std::string resume = "--steps 9 --out run --resume";
+
+  SUBCASE("a file size limit") {
+    shell(folder, "ulimit -f 500; " + command + " " + resume)
+        .check(1, {"cannot write", "last good checkpoint is run/checkpoint-00000006"});
+  }
+  SUBCASE("a full disk") {
+    std::filesystem::rename(folder / "run/metrics.jsonl", folder / "aside");
+    std::filesystem::create_symlink("/dev/full", folder / "run/metrics.jsonl");
+    train(resume).check(1, {"metrics.jsonl: No space left", "last good checkpoint"});
+    std::filesystem::rename(folder / "aside", folder / "run/metrics.jsonl");
+  }
+  SUBCASE("a truncated checkpoint") {
+    write_file(checkpoint(6), whole.substr(0, whole.size() / 2));
+    train(resume).check(0, {"checkpoint-00000006", "cut short", "resuming after step 3"});
+  }
+  SUBCASE("two altered checkpoints") {
+    const std::string earlier = read_file(checkpoint(3));
+    write_file(checkpoint(6), std::string(whole).replace(whole.size() / 2, 2, "ab"));
+    write_file(checkpoint(3), "");
+    train(resume).check(2, {"checkpoint-00000006", "checksum", "no earlier checkpoint"});
+    write_file(checkpoint(3), earlier);
+  }
+  SUBCASE("changed data") {
+    std::filesystem::rename(folder / "data", folder / "moved");
+    write_clouds(folder / "data", 12, 1);
+    train(resume).check(2, {"training data", "has changed"});
+    command += " --data moved";
+  }
+  SUBCASE("a loss that is not finite") {
+    train(resume + " --lr 1e30")
+        .check(1, {"--lr is 1e+30 now", "the loss is", "at step 8", "checkpoint-00000006"});
+  }
+  SUBCASE("typos") {
+    train("--steps 9 --out run").check(2, {"add --resume"});
+    train(resume + " --batch-size 5").check(2, {"--batch-size is 5 now, but was 4"});
+    train(resume + " --no-augment").check(2, {"started without --no-augment"});
+    train("--resume").check(2, {"--resume needs --out"});
+  }
+  CHECK(train(resume).status == 0);
+  check_same_as_unbroken();
+}
+
+TEST_CASE_FIXTURE(LongRun,
+                  "a resumed run keeps its tile if that fits, and else warns and goes on") {
+  write_clouds(folder / "data", 128);
+  command += " --batch-size 12 --out run --json";
+  const auto first = train("--steps 1").json()["plan"];
+  REQUIRE(first["tile"] == 12);
+  const Finished tight = train("--resume --steps 2 --tile 1");
+  tight.check(0, {"warning: the tile was 12 and is 1 now"});
+  CHECK(train("--resume --steps 3").json()["plan"]["tile"] == 1);
+  CHECK(train("--resume --steps 4 --tile 12").status == 0);
+  train("--resume --steps 5 --device-memory " + tight.json()["plan"]["minimum_device_bytes"].dump())
+      .check(0, {"tile of 12 needs", "warning: the tile was 12"});
+
+  for (const int step : {4, 5}) std::filesystem::remove(checkpoint(step));
+  train("--resume --steps 6").check(2, {"model.safetensors", "no checkpoint to resume"});
+}
+
+TEST_CASE("a data set and a run of format version 1 open whole, and train on") {
+  const Scratch folder;
+  REQUIRE(
+      shell(folder, "tar xzf \"$(dirname \"$(command -v overspill)\")/../share/version1.tar.gz\"")
+          .status == 0);
+  const auto expected = nlohmann::json::parse(read_file(folder / "expected.json"));
+  const auto facts = shell(folder, "overspill inspect data --json").json();
+  for (const char* key : {"samples", "classes", "class_counts", "mean", "std"})
+    CHECK(facts[key] == expected["data"][key]);
+  CHECK(shell(folder, "overspill eval --run run --data data --json").json()["confusion"] ==
+        expected["confusion"]);
+  CHECK(shell(folder, "overspill train --resume --out run --data data --steps 8").status == 0);
+  const auto lines = read_json_lines(folder / "run/metrics.jsonl");
+  REQUIRE(lines.size() == 8);
+  for (std::size_t i = 0; i < lines.size(); ++i)
+    CHECK(lines[i]["loss"].get<double>() ==
+          doctest::Approx(expected["losses"][i].get<double>()).epsilon(1e-3));
+}
