@@ -118,7 +118,7 @@ void check_flags(const Words& words, const KnownFlags& known) {
     if (!word.starts_with("--")) continue;
     const std::string flag = word.substr(0, word.find('='));
     if (!known.contains(flag)) {
-      const std::string hint = io::did_you_mean(flag, names);
+      const std::string hint = io::did_you_mean(flag == "--learning-rate" ? "--lr" : flag, names);
       throw std::invalid_argument(fmt::format("{} is not a flag of this command{}", flag,
                                               hint.empty() ? "; --help lists them" : hint));
     }
@@ -159,6 +159,10 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   add_commands(app, arguments);
 
   respell_flags(words);
+  if (!words.empty() && words.front() == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
   const auto [command, depth] = find_command(app, words);
   const KnownFlags known = flags_of(*command);
   check_flags(words, known);

@@ -44,6 +44,11 @@ void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
             "Held out if the files have no test split (default 0.2)");
   set.value("--classes-file", "FILE", p.classes_file, some_text,
             "Class names, one a line, in the order of their labels");
+  set.flag("--unlabelled", p.unlabelled,
+           "New data for predict: look for no classes, labels or splits");
+  for (const char* flag : {"--test-fraction", "--classes-file", "--label-column", "--test-area"}) {
+    if (CLI::Option* option = command.get_option_no_throw(flag)) option->excludes("--unlabelled");
+  }
   set.value("--seed", "N", p.seed, any_seed, "For sampling and the split (default 0)");
   set.value("--threads", "N", p.threads, number<int>(1, 1024, "a whole number from 1 to 1024"),
             "By default all cores");

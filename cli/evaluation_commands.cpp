@@ -27,6 +27,11 @@ void check_outputs(const Arguments& arguments) {
             "is a folder; name an .h5 file");
     require(out.extension() != ".ply", "--out", out, "would be HDF5; --ply DIR writes PLY files");
     require(!fs::equivalent(out, arguments.data, absent), "--out", out, "is the data itself");
+    const std::string name = out.filename();
+    require(!fs::equivalent(fs::absolute(out).parent_path(), arguments.data, absent) ||
+                (name.find("train") == std::string::npos &&
+                 name.find("test") == std::string::npos && !name.starts_with("ply_data")),
+            "--out", out, "would count as a shard of the data; write it somewhere else");
     require(arguments.overwrite || !fs::exists(out, absent), "--out", out,
             "is there already; name another file, or add --overwrite");
     require(fs::is_directory(fs::absolute(out).parent_path(), absent), "--out", out,
@@ -54,6 +59,8 @@ int run_evaluation(const Arguments& given) {
   tell(trainer.plan().notes);
 
   Samples& samples = *job.evaluated;
+  if (predicts && job.data.test && !arguments.test_split)
+    tell({"this covers the test split; --split train covers the other"});
   Metrics metrics;
   std::int64_t done = 0;
   catch_signals();

@@ -69,8 +69,12 @@ void add_recipe_flags(CLI::App& command, Arguments& a) {
       .value("--warmup-epochs", "X", a.warmup_epochs,
              number<double>(0, 1e6, "a number from 0 to 1e6"), "The same, in epochs")
       ->excludes(warmup);
-  recipe.value("--clip-grad-norm", "X", a.trainer.clip_gradient_norm, above_zero,
-               "Scale the gradients down to at most this L2 norm");
+  recipe.value(
+      "--clip-grad-norm", "X", a.trainer.clip_gradient_norm,
+      [](const std::string& text) {
+        return amount(text) > 0 ? std::optional(amount(text)) : std::nullopt;
+      },
+      "Scale the gradients down to at most this L2 norm; 0 for no limit");
   recipe.add(
       "--class-weights", "X,...",
       [&a](const std::string& text) {

@@ -6,9 +6,11 @@
 #include <fstream>
 
 #include "console.hpp"
+#include "io/safetensors.hpp"
 #include "io/text.hpp"
 #include "profile_report.hpp"
 #include "run_files.hpp"
+#include "run_settings.hpp"
 
 namespace overspill::cli {
 namespace {
@@ -17,8 +19,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLockFile = ".lock";
 /// An overwritten run's weights, until the new run has its own.
-constexpr const char* kReplacedWeights = "replaced.safetensors";
-constexpr const char* kReplacedBest = "replaced-best.safetensors";
+constexpr std::array kReplacements{std::pair{kWeightsFile, "replaced.safetensors"},
+                                   std::pair{kBestFile, "replaced-best.safetensors"}};
 
 [[noreturn]] void refuse_unwritable(const fs::path& folder, std::error_code failure) {
   const std::string message =
@@ -108,6 +110,41 @@ std::optional<CheckpointInfo> RunFolder::find_checkpoint() {
                   damage.front(), (path_ / kWeightsFile).string()));
 }
 
+std::optional<std::int64_t> RunFolder::find_earlier_start(const Json& settings) {
+  Json earlier;
+  try {
+    earlier = read_settings(path_);
+    restarts_ = compare_settings(earlier, settings).empty();
+  } catch (const std::invalid_argument&) {
+    restarts_ = false;
+  }
+  if (restarts_)
+    return earlier["tile"] > 0 && earlier["tile"].is_number_integer()
+               ? std::optional<std::int64_t>(earlier["tile"])
+               : std::nullopt;
+  for (const char* name : {kBestFile, kMetricsFile, kEvalFile, kSettingsFile}) {
+    // A start of ours that failed leaves logs that are worth nothing.
+    if (!fs::exists(path_ / name) || (earlier.is_object() && name != std::string_view(kBestFile)))
+      continue;
+    throw std::invalid_argument(
+        fmt::format("--out: {} holds another run's {}, and no checkpoint to resume; choose another "
+                    "folder, or replace it with --overwrite",
+                    path_.string(), name));
+  }
+  return std::nullopt;
+}
+
+fs::path RunFolder::follow_replaced(const fs::path& weights) const {
+  std::error_code absent;
+  for (const auto& [name, spare] : kReplacements) {
+    if (weights.filename() == name &&
+        fs::equivalent(fs::absolute(weights).parent_path(), path_, absent) &&
+        fs::exists(path_ / spare, absent))
+      return path_ / spare;
+  }
+  return weights;
+}
+
 void RunFolder::create() {
   if (lock_) return;
   std::error_code failure;
@@ -132,8 +169,7 @@ void RunFolder::create() {
 
 /// In an order that a kill can interrupt anywhere, and leave no mixture of two runs to resume.
 void RunFolder::clear_earlier_run() const {
-  for (const auto& [name, spare] :
-       {std::pair{kWeightsFile, kReplacedWeights}, {kBestFile, kReplacedBest}}) {
+  for (const auto& [name, spare] : kReplacements) {
     if (fs::exists(path_ / name)) fs::rename(path_ / name, path_ / spare);
   }
   for (const auto& file : list_checkpoints(path_)) fs::remove(file.second);
@@ -150,7 +186,7 @@ void RunFolder::begin(const std::string& settings) {
     if (name.starts_with('.') && name.find(".safetensors.partial-") != std::string::npos)
       fs::remove(file);
   }
-  if (checkpoint_.empty()) clear_earlier_run();
+  if (checkpoint_.empty() && !restarts_) clear_earlier_run();
   io::replace_text(path_ / kSettingsFile, settings);
 }
 
@@ -166,9 +202,32 @@ void RunFolder::save_checkpoint(Trainer& trainer, const std::string& note) {
 
 void RunFolder::save_latest(Trainer& trainer) const {
   trainer.save_weights(path_ / kWeightsFile);
-  for (const char* name : {kReplacedWeights, kReplacedBest}) fs::remove(path_ / name);
+  for (const auto& names : kReplacements) fs::remove(path_ / names.second);
 }
 
-void RunFolder::save_best(Trainer& trainer) const { trainer.save_weights(path_ / kBestFile); }
+void RunFolder::save_best(Trainer& trainer, const Best& best, const std::string& test_data) const {
+  trainer.save_weights(
+      path_ / kBestFile,
+      dump({{"step", best.step}, {"score", best.score}, {"test_data", test_data}}));
+}
+
+std::optional<Best> RunFolder::find_best(const std::string& test_data) const {
+  const fs::path file = path_ / kBestFile;
+  if (!fs::exists(file)) return std::nullopt;
+  const char* cause = "the test data has changed";
+  try {
+    const Json note = Json::parse(io::SafetensorsReader(file).metadata().at("note"));
+    if (note.at("test_data") == test_data) return Best{note.at("step"), note.at("score")};
+  } catch (const std::exception&) {
+    cause = "the best weights no longer tell their score";
+  }
+  fs::path aside;
+  for (int number = 1; aside.empty() || fs::exists(aside); ++number)
+    aside = path_ / fmt::format("earlier-best-{}.safetensors", number);
+  fs::rename(file, aside);
+  tell({fmt::format("warning: {}, so scoring starts again; the best weights so far are now {}",
+                    cause, aside.string())});
+  return std::nullopt;
+}
 
 }  // namespace overspill::cli

@@ -2,6 +2,7 @@
 
 #include "arguments.hpp"
 #include "open_file.hpp"
+#include "report.hpp"
 
 namespace overspill::cli {
 
@@ -20,6 +21,12 @@ class RunFolder {
   /// The one that was found or saved last. Empty if there is none.
   [[nodiscard]] const std::filesystem::path& checkpoint() const { return checkpoint_; }
 
+  /// Without a checkpoint: the tile of the same run's earlier start, if it had one. Refuses to
+  /// start over weights or logs that are another's.
+  std::optional<std::int64_t> find_earlier_start(const Json& settings);
+  /// Where an `--init` file is now, if this run has replaced the one that it was part of.
+  [[nodiscard]] std::filesystem::path follow_replaced(const std::filesystem::path& weights) const;
+
   /// Makes the folder and locks it.
   void create();
   /// Creates it, clears away what the run replaces, and writes the settings.
@@ -28,7 +35,11 @@ class RunFolder {
   /// Keeps the checkpoint before it too, in case the disk damages this one.
   void save_checkpoint(Trainer& trainer, const std::string& note);
   void save_latest(Trainer& trainer) const;
-  void save_best(Trainer& trainer) const;
+  /// `test_data` tells what the score was measured on.
+  void save_best(Trainer& trainer, const Best& best, const std::string& test_data) const;
+  /// What the best weights say of themselves, even if a run has since gone back before their step.
+  /// Those that were scored on other data are set aside.
+  [[nodiscard]] std::optional<Best> find_best(const std::string& test_data) const;
 
  private:
   void lock();
@@ -39,6 +50,7 @@ class RunFolder {
   std::filesystem::path path_;
   std::optional<OpenFile> lock_;
   std::filesystem::path checkpoint_;
+  bool restarts_ = false;  ///< The same run was here before, and left no checkpoint.
 };
 
 }  // namespace overspill::cli

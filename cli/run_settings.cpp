@@ -65,46 +65,48 @@ void take_run_defaults(Arguments& arguments, const Json& settings) {
 Json recipe_settings(const Arguments& arguments, const Job& job) {
   const TrainerOptions& options = job.trainer;
   // Through text, so that it compares equal to what a checkpoint holds.
-  return Json::parse(dump({{"version", kRunVersion},
-                           {"model", job.model_name},
-                           {"input_shape", job.model_options.sample_shape},
-                           {"classes", job.data.classes},
-                           {"class_names", job.data.class_names},
-                           {"mean", job.data.mean},
-                           {"std", job.data.deviation},
-                           {"k", job.model_options.k},
-                           {"dropout", job.model_options.dropout},
-                           {"init", options.initial_weights.string()},
-                           {"reinit", options.redrawn},
-                           {"freeze", options.frozen},
-                           {"freeze_bn", options.frozen_statistics},
-                           {"bn_group", or_null(options.batch_norm_group)},
-                           {"data", std::filesystem::absolute(arguments.data).string()},
-                           {"samples", job.data.train->size()},
-                           {"fingerprint", fmt::format("{:016x}", job.data.train->fingerprint())},
-                           {"points", or_null(arguments.data_options.points)},
-                           {"test_area", or_null(arguments.data_options.test_area)},
-                           {"batch_size", options.batch_size},
-                           {"drop_last", job.fit.drop_last},
-                           {"shuffle", job.fit.shuffle},
-                           {"augment", job.fit.augmentation != Augmentation::none},
-                           {"steps", job.fit.steps},
-                           {"optimizer", name_of(options.optimizer)},
-                           {"lr", job.fit.learning_rate},
-                           {"momentum", options.momentum},
-                           {"weight_decay", options.weight_decay},
-                           {"schedule", name_of(job.fit.schedule)},
-                           {"min_lr", job.fit.min_learning_rate},
-                           {"step_size", job.fit.step_epochs},
-                           {"gamma", job.fit.gamma},
-                           {"warmup_steps", job.fit.warmup_steps},
-                           {"clip_grad_norm", or_null(options.clip_gradient_norm)},
-                           {"class_weights", options.class_weights},
-                           {"ignore_label", or_null(options.ignored_label)},
-                           {"label_smoothing", options.label_smoothing},
-                           {"seed", options.seed},
-                           {"precision", name_of(options.precision)},
-                           {"flags", lasting_flags(arguments.flags)}}));
+  return Json::parse(
+      dump({{"version", kRunVersion},
+            {"model", job.model_name},
+            {"input_shape", job.model_options.sample_shape},
+            {"classes", job.data.classes},
+            {"class_names", job.data.class_names},
+            {"mean", job.data.mean},
+            {"std", job.data.deviation},
+            {"k", job.model_options.k},
+            {"dropout", job.model_options.dropout},
+            {"init",
+             options.initial_weights.empty() ? "" : fs::absolute(options.initial_weights).string()},
+            {"reinit", options.redrawn},
+            {"freeze", options.frozen},
+            {"freeze_bn", options.frozen_statistics},
+            {"bn_group", or_null(options.batch_norm_group)},
+            {"data", std::filesystem::absolute(arguments.data).string()},
+            {"samples", job.data.train->size()},
+            {"fingerprint", fmt::format("{:016x}", job.data.train->fingerprint())},
+            {"points", or_null(arguments.data_options.points)},
+            {"test_area", or_null(arguments.data_options.test_area)},
+            {"batch_size", options.batch_size},
+            {"drop_last", job.fit.drop_last},
+            {"shuffle", job.fit.shuffle},
+            {"augment", job.fit.augmentation != Augmentation::none},
+            {"steps", job.fit.steps},
+            {"optimizer", name_of(options.optimizer)},
+            {"lr", job.fit.learning_rate},
+            {"momentum", options.momentum},
+            {"weight_decay", options.weight_decay},
+            {"schedule", name_of(job.fit.schedule)},
+            {"min_lr", job.fit.min_learning_rate},
+            {"step_size", job.fit.step_epochs},
+            {"gamma", job.fit.gamma},
+            {"warmup_steps", job.fit.warmup_steps},
+            {"clip_grad_norm", or_null(options.clip_gradient_norm)},
+            {"class_weights", options.class_weights},
+            {"ignore_label", or_null(options.ignored_label)},
+            {"label_smoothing", options.label_smoothing},
+            {"seed", options.seed},
+            {"precision", name_of(options.precision)},
+            {"flags", lasting_flags(arguments.flags)}}));
 }
 
 Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer) {
@@ -162,7 +164,8 @@ std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
     if (flag == "shuffle" || flag == "augment")
       return fmt::format("the run was started {} --no-{}", now.at(key) == true ? "with" : "without",
                          flag);
-    return fmt::format("--{} is {:.200} now, but was {:.200}", flag, now.at(key).dump(),
+    return fmt::format("{} is {:.200} now, but was {:.200}",
+                       flag == "steps" ? "the count of steps" : "--" + flag, now.at(key).dump(),
                        saved.value(key, Json()).dump());
   };
   const auto require_same = [&](std::initializer_list<const char*> keys) {
@@ -191,8 +194,13 @@ std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
   for (const char* key : {"steps", "lr", "momentum", "weight_decay", "schedule", "min_lr",
                           "step_size", "gamma", "warmup_steps", "clip_grad_norm", "class_weights",
                           "label_smoothing", "dropout", "freeze_bn", "precision"}) {
-    if (differs(key)) warnings.push_back(change(key) + "; the run goes on under the new value");
+    if (differs(key) && !(std::string_view(key) == "min_lr" && differs("lr")))
+      warnings.push_back(change(key) + "; the run goes on under the new value");
   }
+  if (differs("init") || differs("reinit"))
+    warnings.emplace_back(
+        "--init and --reinit are ignored, since the weights are the checkpoint's; a new run needs "
+        "another --out");
   return warnings;
 }
 
@@ -211,7 +219,7 @@ Arguments with_run_defaults(Arguments arguments) {
   if (!fs::exists(weights)) {
     throw std::invalid_argument(
         fmt::format("--run: {} has no {}: {}", folder.string(), weights.filename().string(),
-                    arguments.best ? "it has not been evaluated on a test split"
+                    arguments.best ? "that is saved when the run is evaluated on a test split"
                                    : "it has not saved a checkpoint yet"));
   }
   return arguments;

@@ -1,10 +1,11 @@
+#include <fmt/format.h>
+
 #include <iostream>
 
 #include "commands.hpp"
 #include "console.hpp"
 #include "plan_report.hpp"
 #include "profile_report.hpp"
-#include "run_files.hpp"
 #include "run_settings.hpp"
 #include "training_run.hpp"
 #include "units.hpp"
@@ -36,19 +37,6 @@ std::string finish_profile(Trainer& trainer, const Job& job, Outcome& outcome) {
   return profile_text(profile.summary(), trainer.plan(),
                       outcome.device == "cpu" ? "the CPU" : printable(outcome.hardware)) +
          write_profile(profile, job, outcome.folder);
-}
-
-/// The tile of a run that was stopped before its first checkpoint.
-std::optional<std::int64_t> tile_of_earlier_start(const RunFolder& folder, const Json& settings) {
-  try {
-    Json earlier = read_settings(folder.path());
-    if (earlier["tile"].is_number_unsigned() && earlier["tile"] > 0 &&
-        compare_settings(earlier, settings).empty())
-      return earlier["tile"];
-  } catch (const std::invalid_argument&) {
-    return std::nullopt;  // It was another run, which left nothing to keep.
-  }
-  return std::nullopt;
 }
 
 /// At the run's earlier tile, unless another is asked for or the budgets cannot hold it.
@@ -107,7 +95,8 @@ int run_train(const Arguments& arguments) {
     earlier_tile = checkpoint->tile;
     job.trainer.initial_weights.clear();
   } else if (arguments.resume) {
-    earlier_tile = tile_of_earlier_start(folder, settings);
+    earlier_tile = folder.find_earlier_start(settings);
+    job.trainer.initial_weights = folder.follow_replaced(job.trainer.initial_weights);
     tell({"there is no checkpoint yet, so the run starts from the beginning"});
   }
   Trainer trainer = make_trainer(job, earlier_tile);
@@ -133,8 +122,16 @@ int run_train(const Arguments& arguments) {
         std::cerr << '\n' << finish_profile(trainer, job, outcome);
     });
     run.describe(outcome);
-  } catch (const std::exception&) {
+  } catch (const std::exception& failure) {
     tell_how_to_resume(folder);
+    if (std::string_view(failure.what()).find("learning rate") != std::string::npos &&
+        !folder.checkpoint().empty()) {
+      tell(
+          {fmt::format("after {} steps, the same flags would diverge again: add a lower --lr or "
+                       "--clip-grad-norm. If that fails too, delete that checkpoint, to go back to "
+                       "the one before",
+                       trainer.steps_done())});
+    }
     throw;
   }
   if (!job.data.test) tell({"there are no test samples, so nothing is evaluated"});

@@ -11,12 +11,10 @@ namespace overspill::cli {
 
 RunState RunState::from(const CheckpointInfo& checkpoint) try {
   const Json note = Json::parse(checkpoint.note);
-  RunState state{note.at("settings"),
-                 {checkpoint.steps, note.at("epoch"), note.at("loss")},
-                 note.at("evaluated_step")};
-  if (const Json& best = note.at("best"); !best.is_null())
-    state.best = {best.at("step"), best.at("score")};
-  return state;
+  return {note.at("settings"),
+          {checkpoint.steps, note.at("epoch"), note.at("loss")},
+          note.at("evaluated_step"),
+          note.at("first_loss")};
 } catch (const Json::exception&) {
   throw std::invalid_argument(
       "--resume: the checkpoint was not saved by overspill train; --init reads its weights");
@@ -27,7 +25,7 @@ std::string RunState::note() const {
                {"epoch", last.epoch},
                {"loss", last.loss},
                {"evaluated_step", evaluated_step},
-               {"best", best ? Json{{"step", best->step}, {"score", best->score}} : Json()}});
+               {"first_loss", first_loss}});
 }
 
 TrainingRun::TrainingRun(const Arguments& arguments, const Job& job, Trainer& trainer,
@@ -38,7 +36,11 @@ TrainingRun::TrainingRun(const Arguments& arguments, const Job& job, Trainer& tr
       folder_(folder),
       state_(std::move(state)),
       logs_(folder.path(), state_.last.step, state_.evaluated_step),
-      saved_note_(state_.note()) {}
+      saved_note_(state_.note()) {
+  if (!job.data.test) return;
+  test_data_ = fmt::format("{:016x}", job.data.test->fingerprint());
+  best_ = folder.find_best(test_data_);
+}
 
 void TrainingRun::run(const std::function<void(std::int64_t)>& after_step) {
   try {
@@ -58,7 +60,7 @@ void TrainingRun::run(const std::function<void(std::int64_t)>& after_step) {
 
 void TrainingRun::fit(const std::function<void(std::int64_t)>& after_step) {
   if (state_.last.step >= job_.fit.steps) return;
-  if (evaluate_between_epochs()) save();  // A signal may have cut it short.
+  evaluate_between_epochs();  // A signal may have cut it short.
   Progress progress(job_.fit.steps, "steps", state_.last.step);
   bool warm = false;
   std::chrono::duration<double>
@@ -68,6 +70,7 @@ void TrainingRun::fit(const std::function<void(std::int64_t)>& after_step) {
     if (std::exchange(warm, true)) step_seconds_.push_back(static_cast<float>(report.seconds));
     logs_.add_step(report);
     state_.last = report;
+    if (report.step == 1) state_.first_loss = report.loss;
     metrics_.reset();
     progress.update(report.step, fmt::format("epoch {}/{}  loss {:.4f}  lr {:.2g}", report.epoch,
                                              job_.epochs, report.loss, report.learning_rate));
@@ -77,49 +80,57 @@ void TrainingRun::fit(const std::function<void(std::int64_t)>& after_step) {
     const bool is_due =
         (arguments_.checkpoint_steps && report.step % *arguments_.checkpoint_steps == 0) ||
         start - saved_at_ >= std::chrono::duration<double>(60 * arguments_.checkpoint_minutes);
-    // A checkpoint follows each new best, so that no resumed run can replace it with a lesser one.
-    if (evaluate_between_epochs() || is_due) save();
+    evaluate_between_epochs();
+    if (is_due) save_if_sane();
     aside = Clock::now() - start;
     return caught_signal() == 0;
   });
 }
 
-bool TrainingRun::evaluate_between_epochs() {
+void TrainingRun::evaluate_between_epochs() {
   const std::int64_t step = state_.last.step;
   const std::int64_t period = arguments_.eval_epochs * job_.steps_per_epoch;
-  if (!job_.data.test || period == 0 || step % period != 0 || step == state_.evaluated_step)
-    return false;
-  bool is_best = false;
+  if (!job_.data.test || period == 0 || step % period != 0 || step == state_.evaluated_step) return;
   try {
-    is_best = evaluate();
+    evaluate();
   } catch (const std::system_error&) {
     throw;
   } catch (const std::exception& failure) {  // It must not cost the rest of the training.
     tell({fmt::format("epoch {} cannot be evaluated: {}", state_.last.epoch, failure.what())});
   }
-  if (metrics_)
-    tell({fmt::format("epoch {}: {}{}", state_.last.epoch, metrics_line(*metrics_),
-                      is_best ? " (the best so far)" : "")});
-  return is_best;
+  if (!metrics_) return;
+  tell({fmt::format("epoch {}: {}{}", state_.last.epoch, metrics_line(*metrics_),
+                    best_ && best_->step == step ? " (the best so far)" : "")});
 }
 
-bool TrainingRun::evaluate() {
+void TrainingRun::evaluate() {
   Samples& test = *job_.data.test;
   Progress progress(test.size(), "samples", 0, Progress::Manner::if_slow);
   const Metrics metrics = trainer_.evaluate(test, [&](std::int64_t done) {
     progress.update(done, "testing");
     return caught_signal() == 0;
   });
-  if (metrics.samples < test.size()) return false;
+  if (metrics.samples < test.size()) return;
   metrics_ = metrics;
-  if (state_.evaluated_step == state_.last.step) return false;
-  const double score = test.labels_per_sample() > 1 ? metrics.miou : metrics.accuracy;
-  const bool is_best = !state_.best || score > state_.best->score;
-  if (is_best) folder_.save_best(trainer_);
-  logs_.add_evaluation(state_.last, metrics);
-  if (is_best) state_.best = {state_.last.step, score};
-  state_.evaluated_step = state_.last.step;
-  return is_best;
+  const Best own{state_.last.step, test.labels_per_sample() > 1 ? metrics.miou : metrics.accuracy};
+  if (!best_ || own.score > best_->score) {
+    folder_.save_best(trainer_, own, test_data_);
+    best_ = own;
+  }
+  if (state_.evaluated_step != own.step) logs_.add_evaluation(state_.last, metrics);
+  state_.evaluated_step = own.step;
+}
+
+void TrainingRun::save_if_sane() {
+  const bool is_sane = state_.last.loss < 100 * std::max(state_.first_loss, 1.0);
+  if (!is_sane && !has_run_away_) {
+    tell(
+        {fmt::format("warning: the loss is {:.3g} at step {}, over 100 times its start, so "
+                     "checkpoints wait until it is back",
+                     state_.last.loss, state_.last.step)});
+  }
+  has_run_away_ = !is_sane;
+  if (is_sane) save();
 }
 
 void TrainingRun::save() {
@@ -139,7 +150,7 @@ void TrainingRun::describe(Outcome& outcome) const {
   outcome.steps = state_.last.step;
   outcome.loss = state_.last.loss;
   outcome.metrics = metrics_;
-  outcome.best = state_.best;
+  outcome.best = best_;
   std::vector<float> seconds = step_seconds_;
   std::sort(seconds.begin(), seconds.end());
   if (!seconds.empty())

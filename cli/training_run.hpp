@@ -14,7 +14,7 @@ struct RunState {
   Json settings;
   StepReport last;
   std::int64_t evaluated_step = 0;
-  std::optional<Best> best;
+  double first_loss = 0;
 
   /// Throws std::invalid_argument unless the note is one of ours.
   static RunState from(const CheckpointInfo& checkpoint);
@@ -37,9 +37,10 @@ class TrainingRun {
   using Clock = std::chrono::steady_clock;
 
   void fit(const std::function<void(std::int64_t)>& after_step);
-  /// Each returns whether the weights are the best so far.
-  bool evaluate();
-  bool evaluate_between_epochs();
+  void evaluate();
+  void evaluate_between_epochs();
+  /// Unless the loss has run away, since that checkpoint would push out a good one.
+  void save_if_sane();
   void save();
 
   const Arguments& arguments_;
@@ -48,9 +49,12 @@ class TrainingRun {
   RunFolder& folder_;
   RunState state_;
   RunLogs logs_;
+  std::string test_data_;  ///< Its fingerprint.
+  std::optional<Best> best_;
   std::string saved_note_;
   std::int64_t saved_step_ = state_.last.step;
   Clock::time_point saved_at_ = Clock::now();
+  bool has_run_away_ = false;
   std::vector<float> step_seconds_;
   std::optional<Metrics> metrics_;  ///< Of the weights as they are.
 };

@@ -51,7 +51,12 @@ std::string last_error() {
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_DOWNWARD, keep, &cause);
-  return cause;
+  // A failed system call comes with a dump of its arguments.
+  constexpr std::string_view kSystem = "error message = '";
+  const std::size_t at = cause.find(kSystem);
+  if (at == std::string::npos) return cause;
+  cause.erase(0, at + kSystem.size());
+  return cause.substr(0, cause.find('\''));
 }
 
 Handle open_file(const std::filesystem::path& path) {

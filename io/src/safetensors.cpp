@@ -135,7 +135,7 @@ std::int64_t SafetensorsReader::read_count(const std::string& name) {
 }
 
 void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors,
-                       const Metadata& metadata) {
+                       const Metadata& metadata, bool with_checksum) {
   nlohmann::json description{{kMetadata, metadata}};
   description[kMetadata]["format"] = "pt";
   std::uint64_t offset = 0;
@@ -148,7 +148,7 @@ void write_safetensors(const std::filesystem::path& path, const std::vector<Tens
                                 {"data_offsets", {offset, offset + bytes}}};
     offset += bytes;
   }
-  if (!metadata.empty()) {
+  if (with_checksum) {
     description[kChecksumName] = {
         {"dtype", "U8"}, {"shape", {4}}, {"data_offsets", {offset, offset + 4}}};
   }
@@ -159,7 +159,7 @@ void write_safetensors(const std::filesystem::path& path, const std::vector<Tens
   std::ofstream file(staged.path(), std::ios::binary);
   Checksum sum;
   const auto write = [&](std::span<const std::byte> bytes) {
-    if (!metadata.empty()) sum.add(bytes);
+    if (with_checksum) sum.add(bytes);
     file.write(reinterpret_cast<const char*>(bytes.data()),
                static_cast<std::streamsize>(bytes.size()));
   };
@@ -168,7 +168,7 @@ void write_safetensors(const std::filesystem::path& path, const std::vector<Tens
   write(std::as_bytes(std::span(header)));
   for (const TensorSource& tensor : tensors) write(tensor.bytes());
   const std::uint32_t crc = sum.value();
-  if (!metadata.empty()) write(std::as_bytes(std::span(&crc, 1)));
+  if (with_checksum) write(std::as_bytes(std::span(&crc, 1)));
   if (file) file.close();
   if (!file)
     throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());

@@ -63,13 +63,15 @@ std::string Trainer::platform() const {
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, const std::string& note) {
   const TrainerOptions& options = engine_->options();
-  engine_->state().save(path, {{kVersionKey, std::to_string(kCheckpointVersion)},
-                               {"steps", std::to_string(steps_done())},
-                               {"tile", std::to_string(plan().tile)},
-                               {"seed", std::to_string(options.seed)},
-                               {"optimizer", optimizer_name(options.optimizer)},
-                               {"platform", platform()},
-                               {"note", note}});
+  engine_->state().save(path,
+                        {{kVersionKey, std::to_string(kCheckpointVersion)},
+                         {"steps", std::to_string(steps_done())},
+                         {"tile", std::to_string(plan().tile)},
+                         {"seed", std::to_string(options.seed)},
+                         {"optimizer", optimizer_name(options.optimizer)},
+                         {"platform", platform()},
+                         {"note", note}},
+                        true);
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {

@@ -70,7 +70,7 @@ PreparedData prepare(RawData kind, const std::filesystem::path& source,
       run({source, out, options.points, options.farthest_points, options.label_column,
            options.block_size, options.stride, options.test_area, options.size, options.segments,
            options.test_fraction, options.classes_file, options.seed, options.threads,
-           options.strict, options.overwrite, options.on_progress});
+           options.strict, options.overwrite, options.on_progress, options.unlabelled});
   PreparedData result{prepared.train_samples,
                       prepared.test_samples,
                       std::move(prepared.classes),

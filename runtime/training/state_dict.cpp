@@ -109,7 +109,8 @@ std::map<std::string, StateDict::Entry> StateDict::entries(bool with_optimizer) 
   return all;
 }
 
-void StateDict::save(const std::filesystem::path& path, const io::Metadata& metadata) const {
+void StateDict::save(const std::filesystem::path& path, const io::Metadata& metadata,
+                     bool is_checkpoint) const {
   std::vector<io::TensorSource> tensors;
   for (const auto& named : counters_) {
     tensors.push_back({named.first, {}, io::StoredType::int64, [&] {
@@ -117,7 +118,7 @@ void StateDict::save(const std::filesystem::path& path, const io::Metadata& meta
                        }});
   }
   std::vector<float> reordered;  // One tensor at a time, so that saving takes little memory.
-  const std::map<std::string, Entry> saved = entries(!metadata.empty());
+  const std::map<std::string, Entry> saved = entries(is_checkpoint);
   for (const auto& named : saved) {
     const Entry& entry = named.second;
     if (!all_finite(entry.values)) {
@@ -133,7 +134,7 @@ void StateDict::save(const std::filesystem::path& path, const io::Metadata& meta
                          return std::as_bytes(std::span(reordered));
                        }});
   }
-  io::write_safetensors(path, tensors, metadata);
+  io::write_safetensors(path, tensors, metadata, is_checkpoint);
 }
 
 const StateDict::Entry& StateDict::find(const std::string& name) const {

@@ -32,8 +32,9 @@ class StateDict {
   [[nodiscard]] std::map<std::string, Entry> entries(bool with_optimizer) const;
   std::map<std::string, std::int64_t>& counters() { return counters_; }
 
-  /// Writes the state_dict, and with `metadata` the optimiser's state too.
-  void save(const std::filesystem::path& path, const io::Metadata& metadata = {}) const;
+  /// Writes the state_dict, and for a checkpoint also the optimiser's state and a checksum.
+  void save(const std::filesystem::path& path, const io::Metadata& metadata,
+            bool is_checkpoint) const;
 
   void count_step();
 

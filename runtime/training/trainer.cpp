@@ -91,6 +91,8 @@ void Trainer::set_tensor(const std::string& name, std::span<const float> values)
   engine_->state().set(name, values);
 }
 
-void Trainer::save_weights(const std::filesystem::path& path) { engine_->state().save(path); }
+void Trainer::save_weights(const std::filesystem::path& path, const std::string& note) {
+  engine_->state().save(path, note.empty() ? io::Metadata() : io::Metadata{{"note", note}}, false);
+}
 
 }  // namespace overspill

@@ -122,6 +122,20 @@ TEST_CASE("a scan's blocks come back as one coloured PLY, with each point where 
             .status == 0);
   CHECK(on_device(folder, "train --model dgcnn-seg --data data --k 3 --steps 1 --out run").status ==
         0);
+  CHECK(shell(folder, "overspill prepare scenes raw --unlabelled --points 32 --out new").status ==
+        0);
+  CHECK(shell(folder, "overspill inspect new --json").json()["samples"]["test"] == 4);
+  CHECK(on_device(folder, "predict --run run --data new --ply all").json()["samples"] == 4);
+  for (const std::string kind : {"shapes raw", "images photos"}) {
+    if (kind == "images photos")
+      CHECK(shell(folder, "mkdir photos && overspill inspect new --preview photos/a.png").status ==
+            0);
+    CHECK(
+        shell(folder, "overspill prepare " + kind + " --unlabelled --out other --overwrite --json")
+            .json()["samples"]["train"] == 0);
+  }
+  on_device(folder, "predict --run run --out data/ply_data_test0.h5 --overwrite")
+      .check(2, {"a shard of the data"});
   CHECK(on_device(folder, "predict --run run --ply rooms --out out.h5").json()["samples"] == 2);
   const std::filesystem::path file = *std::filesystem::directory_iterator(folder / "rooms");
   check_mentions(file.filename(), {"hall.ply"});

@@ -177,6 +177,25 @@ TEST_CASE_FIXTURE(LongRun,
   train("--resume --steps 6").check(2, {"model.safetensors", "no checkpoint to resume"});
 }
 
+TEST_CASE_FIXTURE(LongRun, "the best weights are never lost, nor said to be what they are not") {
+  command += " --out run --json --checkpoint-every 3";
+  const auto best = train("--epochs 6").json()["best"];
+  const std::string weights = read_file(folder / "run/best.safetensors");
+  std::filesystem::remove(checkpoint(18));
+  CHECK(train("--resume --epochs 5").json()["best"] == best);
+
+  std::filesystem::copy_file(folder / "data/train.h5", folder / "data/test.h5",
+                             std::filesystem::copy_options::overwrite_existing);
+  train("--resume --init data")
+      .check(0, {"test data has changed", "--init and --reinit are ignored"});
+  CHECK((read_file(folder / "run/earlier-best-1.safetensors") == weights));
+
+  CHECK(shell(folder, "rm run/checkpoint* run/model.safetensors").status == 0);
+  train("--resume --seed 4 --steps 1").check(2, {"another run's best.safetensors"});
+  train("--overwrite --init run/best.safetensors --lr 1e30").check(1, {"the loss is"});
+  CHECK(shell(folder, "overspill train --resume --out run --lr 0.01 --steps 1").status == 0);
+}
+
 TEST_CASE("a data set and a run of format version 1 open whole, and train on") {
   const Scratch folder;
   REQUIRE(

@@ -29,6 +29,7 @@ struct PrepareOptions {
   bool strict = false;
   bool overwrite = false;
   std::function<bool(std::int64_t done, std::int64_t total)> on_progress;
+  bool unlabelled = false;
 };
 
 struct Skipped {

@@ -63,8 +63,8 @@ struct TensorSource {
 };
 
 /// Replaces `path` atomically. List wider types first, so that every tensor is aligned.
-/// A file with `metadata` also gets a checksum, as its last tensor.
+/// A checksum is one more tensor, the last.
 void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors,
-                       const Metadata& metadata = {});
+                       const Metadata& metadata = {}, bool with_checksum = false);
 
 }  // namespace overspill::io

@@ -150,7 +150,11 @@ std::int64_t check_samples(Split& split, std::vector<std::string>& problems) {
 }
 
 Finding inspect_data_set(const fs::path& path, const InspectOptions& options) {
-  const auto set = std::make_shared<DataSet>(open_data_set(path, {.test_area = options.test_area}));
+  std::error_code no_list;
+  const bool only_tests =
+      fs::file_size(path / kTrainList, no_list) == 0;  // They then stand in for `train`.
+  const auto set = std::make_shared<DataSet>(
+      open_data_set(path, {.test_area = options.test_area, .for_evaluation = only_tests}));
   Finding finding{
       {{"kind", "data set"},
        {"samples", {{"train", set->train.size()}, {"test", set->test ? set->test->size() : 0}}},
@@ -159,6 +163,7 @@ Finding inspect_data_set(const fs::path& path, const InspectOptions& options) {
        {"labels_per_sample", set->train.labels_per_sample()}},
       set->warnings,
       [set] { return draw_samples(set->train, set->scaling); }};
+  if (only_tests) finding.facts["samples"] = {{"train", 0}, {"test", set->train.size()}};
   if (set->train.holds_bytes())
     finding.facts.update({{"mean", set->scaling.mean}, {"std", set->scaling.deviation}});
   std::vector<std::string> names = set->class_names;

@@ -61,7 +61,8 @@ std::vector<std::uint8_t> read_clip(const Source& clip, std::int64_t segments, s
 Prepared prepare_images(const PrepareOptions& options) {
   const std::vector<std::string> files = find_raw_files(options.source, may_be_image);
   const std::vector<std::string> idx_files = find_raw_files(options.source, is_idx_file);
-  if (!options.segments && !idx_files.empty() && files.size() < idx_files.size())
+  if (!options.segments && !options.unlabelled && !idx_files.empty() &&
+      files.size() < idx_files.size())
     return prepare_idx_images(options, idx_files);
   if (files.empty()) {
     refuse(options.source,
@@ -73,8 +74,12 @@ Prepared prepare_images(const PrepareOptions& options) {
       options.segments ? group_sources(options.source, files,
                                        [](const fs::path& frame) { return frame.parent_path(); })
                        : group_sources(options.source, files);
-  require_categories(sources, options, outcome,
-                     options.segments ? ", with a folder of frames in it for each video" : "");
+  if (options.unlabelled) {
+    mark_unlabelled(sources);
+  } else {
+    require_categories(sources, options, outcome,
+                       options.segments ? ", with a folder of frames in it for each video" : "");
+  }
   settle_splits(sources, options, outcome);
   ClassTable table(options.classes_file);
   table.declare(categories_of(sources));
@@ -88,7 +93,7 @@ Prepared prepare_images(const PrepareOptions& options) {
     reading.write = [&, pixels = options.segments
                                      ? read_clip(source, *options.segments, size)
                                      : fit_square(read_image(source.path).image, size).pixels] {
-      if (!source.is_test.value()) sums.add(pixels);
+      if (!source.is_test.value() || options.unlabelled) sums.add(pixels);
       writer.add(*source.is_test, source.name, {{"data", Row::Type::uint8, shape, pixels.data()}},
                  {table.code(source.category)});
     };

@@ -34,7 +34,9 @@ Geometry read_points(const fs::path& path, const PrepareOptions& options, bool l
     }
   }
   if (geometry.labels.empty())
-    refuse(path, "its points have no labels; give --label-column, or a .seg file beside it");
+    refuse(
+        path,
+        "its points have no labels; give --label-column, a .seg file beside it, or --unlabelled");
   return geometry;
 }
 

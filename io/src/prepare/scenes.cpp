@@ -121,7 +121,9 @@ class SceneWriter {
         writer_(options, "ply_data_"),
         count_(options.points.value_or(4096)) {
     writer_.list_rooms();
-    if (annotated && !table_.is_fixed()) {
+    if (options.unlabelled) {
+      table_.declare({"unlabelled"});
+    } else if (annotated && !table_.is_fixed()) {
       table_.declare({"ceiling", "floor", "wall", "beam", "column", "window", "door", "table",
                       "chair", "sofa", "bookcase", "board", kClutter});
     }
@@ -183,15 +185,20 @@ Prepared prepare_scenes(const PrepareOptions& options) {
     outcome.warnings.emplace_back(
         "a room's labels are its files' names, so the label column is ignored");
   if (options.test_area) split_by_area(scans, options);
+  if (options.unlabelled) mark_unlabelled(scans);
   settle_splits(scans, options, outcome);
 
   SceneWriter writer(options, annotated);
   run_pipeline(scans, options, outcome, [&](const Source& source, Reading& reading) {
     std::vector<std::string> objects;
+    Geometry scan = annotated ? read_room(source, options, objects, reading)
+                              : read_scan(source.path, options, !options.unlabelled, reading);
+    if (options.unlabelled) {
+      objects = {source.category};
+      scan.labels.assign(scan.points.size(), 0);
+    }
     const auto blocks = std::make_shared<const Blocks>(
-        annotated ? read_room(source, options, objects, reading)
-                  : read_scan(source.path, options, true, reading),
-        options.block_size,
+        std::move(scan), options.block_size,
         source.is_test.value() ? std::nullopt
                                : std::optional(options.stride.value_or(options.block_size / 2)));
     Random random = source.random(options.seed);

@@ -143,7 +143,7 @@ void SetWriter::add_labels(Part& part, const ClassTable::Final& classes, const S
 
 void SetWriter::finish(const ClassTable& table, const Shape& label_shape, const Scaling& scaling,
                        Prepared& outcome) {
-  if (size(false) == 0) {
+  if (size(options_.unlabelled) == 0) {
     const std::vector<Skipped>& skipped = outcome.skipped;
     refuse(options_.source,
            "nothing in it gives a training sample" +

@@ -75,13 +75,15 @@ Prepared prepare_shapes(const PrepareOptions& options) {
         return may_be_shape(file);
       }));
   if (sources.empty()) refuse(options.source, std::string("expected folders of ") + kGeometryFiles);
+  if (options.unlabelled) mark_unlabelled(sources);
   const bool has_categories = !categories_of(sources).empty();
-  const bool by_point = options.label_column || !has_categories || has_label_files;
+  const bool by_point =
+      !options.unlabelled && (options.label_column || !has_categories || has_label_files);
   Prepared outcome;
   ClassTable table(options.classes_file);
   apply_split_lists(options.source, sources);
   if (!by_point) {
-    require_categories(sources, options, outcome, "");
+    if (!options.unlabelled) require_categories(sources, options, outcome, "");
     table.declare(categories_of(sources));
   }
   std::erase_if(sources, [](const Source& source) {

@@ -132,6 +132,13 @@ void require_categories(std::vector<Source>& sources, const PrepareOptions& opti
   check_test_classes(sources, options, outcome);
 }
 
+void mark_unlabelled(std::vector<Source>& sources) {
+  for (Source& source : sources) {
+    source.category = "unlabelled";
+    source.is_test = true;
+  }
+}
+
 void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, Prepared& outcome) {
   const auto count = [&](std::optional<bool> split) {
     return std::count_if(sources.begin(), sources.end(),

@@ -39,6 +39,9 @@ std::vector<std::string> categories_of(const std::vector<Source>& sources);
 void require_categories(std::vector<Source>& sources, const PrepareOptions& options,
                         Prepared& outcome, const std::string& remedy);
 
+/// Makes every source one for testing, of one class.
+void mark_unlabelled(std::vector<Source>& sources);
+
 /// Settles every source's split. If none is for testing, a seeded share of each category is.
 void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, Prepared& outcome);
 

@@ -33,6 +33,7 @@ struct PrepareOptions {
   /// Told how many sources are done, and of how many. Returning false throws std::runtime_error.
   /// Called one call at a time, but from any thread.
   std::function<bool(std::int64_t, std::int64_t)> on_progress;
+  bool unlabelled = false;  ///< For `predict`: every sample is for testing, and has the label 0.
 };
 
 struct SkippedFile {

@@ -133,11 +133,12 @@ class Trainer {
   [[nodiscard]] std::vector<float> tensor(const std::string& name);
   void set_tensor(const std::string& name, std::span<const float> values);
 
-  /// Writes the state_dict as safetensors. An earlier file stays whole until the new one is.
-  /// Throws std::runtime_error, and writes nothing, if a weight is not finite.
-  void save_weights(const std::filesystem::path& path);
+  /// Writes the state_dict as safetensors, with any `note` in its metadata. An earlier file stays
+  /// whole until the new one is. Throws std::runtime_error, and writes nothing, if a weight is not
+  /// finite.
+  void save_weights(const std::filesystem::path& path, const std::string& note = {});
 
-  /// The same, with the optimiser's state, the seed, the count of steps and any text of yours. The
+  /// The same, with the optimiser's state, the seed and the count of steps. The
   /// schedule, the order of batches and all random numbers follow from those.
   void save_checkpoint(const std::filesystem::path& path, const std::string& note = {});
   /// It must be of this model, optimiser and seed, or it is refused and nothing changes. On the
