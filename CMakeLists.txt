@@ -5,6 +5,7 @@ set(OVERSPILL_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO 
 set(OVERSPILL_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined")
 option(OVERSPILL_WERROR "Treat compiler warnings as errors" OFF)
 option(OVERSPILL_TESTS "Build the tests, samples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(OVERSPILL_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -19,6 +20,10 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # So that what is installed still fin
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+if(SKBUILD)
+  # pip has no terminal to ask for a password on, so anyone but root is told what to install.
+  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/install-packages build --unattended)
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 
@@ -47,7 +52,10 @@ add_subdirectory(kernels)
 add_subdirectory(io)
 add_subdirectory(runtime)
 add_subdirectory(cli)
-if(PROJECT_IS_TOP_LEVEL)
+if(OVERSPILL_PYTHON)
+  add_subdirectory(python)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   include(cmake/Install.cmake)
 endif()
 

@@ -2,7 +2,7 @@
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
-.PHONY: build test test-reports test-long demo bench install lint format bundle clean
+.PHONY: build python test test-python test-models test-install test-reports test-long demo bench install lint format bundle clean
 
 build:
 	@scripts/install-packages build
@@ -11,6 +11,23 @@ build:
 
 test: build
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
+
+# The package, in build/python. PYTHON may name an interpreter that has what it needs.
+python: build
+	@scripts/install-packages python
+	python=$$(scripts/python-env torch) && cmake -B build -DOVERSPILL_PYTHON=ON -DPython_EXECUTABLE="$$python"
+	cmake --build build --parallel $(JOBS) --target _core
+
+test-python: python
+	python=$$(scripts/python-env torch) && "$$python" -m pytest -q tests/python
+
+# The same with the models at their full sizes, and the samples.
+test-models: python
+	python=$$(scripts/python-env torch) && "$$python" -m pytest -q -rP --full tests/python
+
+# The README's example, from a wheel and from the last commit's git URL.
+test-install:
+	tests/python/installed
 
 # The report in headless Chromium, the trace in Holistic Trace Analysis, and events in TensorBoard.
 test-reports: build
@@ -31,15 +48,15 @@ demo: build
 	@scripts/install-packages demo
 	@scripts/demo
 
-# PYTHON may name an interpreter that has PyTorch; otherwise one is installed in build/.
-bench: build
+bench: python
 	build/bin/overspill-bench predictions
 	build/bin/overspill-bench budgets
 	build/bin/overspill-bench scaling
 	build/bin/overspill-bench profiling
-	python=$$(scripts/python-env bench) && "$$python" bench/versus --out build/bench && \
+	python=$$(scripts/python-env torch) && "$$python" bench/versus --out build/bench && \
 	  "$$python" bench/preparation --overspill build/bin/overspill && \
-	  "$$python" bench/endurance.py build/bin/overspill
+	  "$$python" bench/endurance.py build/bin/overspill && \
+	  PYTHONPATH=build/python "$$python" bench/front_end.py
 
 install: build
 	cmake --install build $(if $(PREFIX),--prefix $(PREFIX))

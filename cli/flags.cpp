@@ -12,7 +12,8 @@ const auto above_zero = number<double>(1e-30, 1e30, "a number above 0");
 
 void add_model_flags(const Group& model, Arguments& a) {
   model.value("--model", "NAME", a.model, some_text,
-              "convnet, resnet18, resnet50, tsn-resnet50, vgg16, dgcnn-cls or dgcnn-seg");
+              "convnet, resnet18, resnet50, tsn-resnet50, vgg16, dgcnn-cls, dgcnn-seg, "
+              "or a file from overspill.export");
   model.value("--classes", "N", a.data_options.classes,
               number<std::int64_t>(1, 1'000'000, "a whole number from 1 to 1000000"),
               "Number of classes (default: from the data)");
@@ -98,15 +99,15 @@ void add_device_flag(const Group& group, Arguments& a) {
 void add_memory_flags(CLI::App& command, Arguments& a) {
   const auto rate = [](const std::string& text) {
     const std::size_t bytes =
-        parse_size(text.ends_with("/s") ? text.substr(0, text.size() - 2) : text);
+        parse_bytes(text.ends_with("/s") ? text.substr(0, text.size() - 2) : text);
     if (bytes == 0) throw std::invalid_argument("expected a rate above 0");
     return static_cast<double>(bytes);
   };
   const Group memory{command, "Memory"};
   add_device_flag(memory, a);
-  memory.value("--device-memory", "SIZE", a.trainer.device_memory, parse_size,
+  memory.value("--device-memory", "SIZE", a.trainer.device_memory, parse_bytes,
                "Such as 3.5GiB (default: what is free, less a reserve)");
-  memory.value("--host-memory", "SIZE", a.trainer.host_memory, parse_size,
+  memory.value("--host-memory", "SIZE", a.trainer.host_memory, parse_bytes,
                "The same, for the host");
   memory.value("--tile", "N", a.trainer.tile, from_one, "Samples a tile (default: chosen)");
   memory.choice("--strategy", a.trainer.strategy, "How to free memory");

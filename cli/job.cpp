@@ -16,6 +16,8 @@
 namespace overspill::cli {
 namespace {
 
+constexpr std::string_view kFromFile = "a model file";
+
 /// A model's published recipe. docs/commands.md has the same table.
 struct Recipe {
   const char* model;
@@ -33,7 +35,8 @@ struct Recipe {
   [[nodiscard]] Augmentation augmentation() const {
     if (takes_clouds)
       return labels_points ? Augmentation::shuffle_points : Augmentation::deform_points;
-    return std::string_view(model) == "convnet" ? Augmentation::none : Augmentation::crop_and_flip;
+    return std::string_view(model) == "convnet" || model == kFromFile ? Augmentation::none
+                                                                      : Augmentation::crop_and_flip;
   }
 };
 
@@ -53,8 +56,9 @@ const Recipe& recipe_for(const std::string& model) {
     if (model == recipe.model) return recipe;
     names.emplace_back(recipe.model);
   }
-  throw std::invalid_argument(fmt::format("--model: there is no model '{}' among {}{}", model,
-                                          fmt::join(names, ", "), io::did_you_mean(model, names)));
+  throw std::invalid_argument(
+      fmt::format("--model: there is no file '{}', and no such model among {}{}", model,
+                  fmt::join(names, ", "), io::did_you_mean(model, names)));
 }
 
 std::filesystem::path cache_folder() {
@@ -86,12 +90,10 @@ DataOptions data_options(const Arguments& arguments) {
   return options;
 }
 
-void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
+/// `labels` is the count for each made-up sample, unless the recipe labels points.
+void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe, std::int64_t labels) {
   const DataOptions options = data_options(arguments);
   Shape& shape = job.model_options.sample_shape;
-  if (options.points && !recipe.takes_clouds) {
-    throw std::invalid_argument(fmt::format("--points: {} does not take clouds", recipe.model));
-  }
   if (arguments.input_shape) {
     shape = *arguments.input_shape;
     if (options.points > shape[0]) {
@@ -100,9 +102,9 @@ void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe) {
     shape[0] = options.points.value_or(shape[0]);
     job.data.classes = options.classes.value_or(recipe.usual_classes);
     if (arguments.command == Command::profile) {
-      job.data.train =
-          std::make_unique<RandomSamples>(arguments.batch_size.value_or(recipe.batch_size), shape,
-                                          recipe.labels_points ? shape[0] : 1, job.data.classes);
+      job.data.train = std::make_unique<RandomSamples>(
+          arguments.batch_size.value_or(recipe.batch_size), shape,
+          recipe.labels_points ? shape[0] : labels, job.data.classes);
     }
     return;
   }
@@ -155,6 +157,46 @@ void build_model(Job& job, const Arguments& arguments, const Recipe& recipe) {
         "{}: {} needs a label for each {}, but the data has one for each {}", source, recipe.model,
         recipe.labels_points ? "point" : "sample", recipe.labels_points ? "cloud" : "point"));
   }
+}
+
+Recipe load_builtin(Job& job, const Arguments& arguments) {
+  const Recipe& recipe = recipe_for(arguments.model);
+  if (arguments.data_options.points && !recipe.takes_clouds)
+    throw std::invalid_argument(fmt::format("--points: {} does not take clouds", recipe.model));
+  open_samples(job, arguments, recipe, 1);
+  build_model(job, arguments, recipe);
+  return recipe;
+}
+
+/// A file has no recipe of its own, so it gets a cautious one.
+Recipe load_model_file(Job& job, Arguments arguments) {
+  const ModelFile file = read_model(arguments.model);
+  const auto require = [&](bool holds, const char* flag, const std::string& fact) {
+    if (!holds)
+      throw std::invalid_argument(
+          fmt::format("{}: {} was exported with {}", flag, arguments.model, fact));
+  };
+  std::optional<std::int64_t>& classes = arguments.data_options.classes;
+  require(classes.value_or(file.classes) == file.classes, "--classes",
+          fmt::format("{} classes", file.classes));
+  require(!arguments.k, "--k", "its own neighbours, if it has any");
+  require(!arguments.dropout || (*arguments.dropout == 0 && !file.has_dropout), "--dropout",
+          file.has_dropout ? "its own dropout" : "no dropout");
+  classes = file.classes;
+  if (arguments.data.empty() && !arguments.input_shape) arguments.input_shape = file.sample_shape;
+
+  const Recipe recipe{kFromFile.data(), 32, 10, 0.01, 0, file.classes, file.has_batch_norm};
+  open_samples(job, arguments, recipe, file.labels_per_sample);
+  job.model = read_model(arguments.model, job.model_options.sample_shape).model;
+  job.model_options.dropout = 0;
+  job.file_fingerprint = file.fingerprint;
+  if (job.trainer.initial_weights.empty()) job.trainer.initial_weights = arguments.model;
+  if (arguments.command != Command::predict && job.data.train) {
+    require(job.data.train->labels_per_sample() == file.labels_per_sample, "--data",
+            fmt::format("{} labels a sample, but the data has {}", file.labels_per_sample,
+                        job.data.train->labels_per_sample()));
+  }
+  return recipe;
 }
 
 /// As in scikit-learn, each class that occurs gets the same total weight.
@@ -255,12 +297,18 @@ void set_evaluation(Job& job, const Arguments& arguments, const Recipe& recipe) 
 
 }  // namespace
 
+bool is_model_file(const std::string& model) {
+  std::error_code absent;
+  return std::none_of(kRecipes.begin(), kRecipes.end(),
+                      [&](const Recipe& recipe) { return model == recipe.model; }) &&
+         std::filesystem::exists(model, absent);
+}
+
 Job make_job(const Arguments& arguments) {
-  const Recipe& recipe = recipe_for(arguments.model);
   Job job{.model_name = arguments.model, .trainer = arguments.trainer, .fit = arguments.fit};
   if (!arguments.no_measure) job.trainer.cost_cache = cache_folder();
-  open_samples(job, arguments, recipe);
-  build_model(job, arguments, recipe);
+  const Recipe recipe = is_model_file(arguments.model) ? load_model_file(job, arguments)
+                                                       : load_builtin(job, arguments);
   job.trainer.ignored_label = arguments.data_options.ignored_label;
   if (arguments.only_evaluates()) {
     set_evaluation(job, arguments, recipe);

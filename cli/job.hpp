@@ -9,7 +9,8 @@ struct Job {
   std::string model_name;
   BuiltinOptions model_options;
   Model model;
-  DataSet data;  ///< Without samples if only a shape was given.
+  std::optional<std::uint32_t> file_fingerprint;  ///< If the model is from a file.
+  DataSet data;                                   ///< Without samples if only a shape was given.
   TrainerOptions trainer;
   FitOptions fit;
   std::int64_t steps_per_epoch = 0;
@@ -17,6 +18,9 @@ struct Job {
   std::vector<std::string> warnings;
   Samples* evaluated = nullptr;  ///< The split of `data` that `eval` or `predict` covers.
 };
+
+/// Whether `--model` gives a path, and not a built-in model's name.
+bool is_model_file(const std::string& model);
 
 /// Opens and checks the data, and builds the model for it.
 Job make_job(const Arguments& arguments);

@@ -37,35 +37,13 @@ Json profile_object(const ProfileSummary& profile) {
 }  // namespace
 
 Json plan_object(const PlanSummary& plan) {
-  return {{"device_bytes", plan.device_bytes},
-          {"host_bytes", plan.host_bytes},
-          {"peak_live_bytes", plan.peak_live_bytes},
-          {"in_core_bytes", plan.in_core_bytes},
-          {"minimum_device_bytes", plan.minimum_device_bytes},
-          {"tile", plan.tile},
-          {"tasks", plan.tasks},
-          {"recomputed_tasks", plan.recomputed_tasks},
-          {"upload_bytes", plan.upload_bytes},
-          {"download_bytes", plan.download_bytes},
-          {"step_flops", plan.step_flops},
-          {"predicted_seconds", plan.predicted_seconds},
-          {"recompute_seconds", plan.recompute_seconds},
-          {"copy_delay_seconds", plan.copy_delay_seconds},
-          {"costs", plan.costs},
-          {"in_core_seconds", plan.in_core_seconds},
-          {"lower_bound_seconds", plan.lower_bound_seconds},
-          {"planning_seconds", plan.planning_seconds}};
+  Json json = Json::parse(to_json(plan));
+  json.erase("layers");
+  return json;
 }
 
 std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& sweep) {
-  Json json = plan_object(plan);
-  for (const LayerPlan& layer : plan.layers) {
-    json["layers"].push_back({{"name", layer.name},
-                              {"kept_bytes", layer.kept_bytes},
-                              {"offloaded_bytes", layer.offloaded_bytes},
-                              {"recomputed_bytes", layer.recomputed_bytes},
-                              {"streamed_state_bytes", layer.streamed_state_bytes}});
-  }
+  Json json = Json::parse(to_json(plan));
   for (const SweepPoint& point : sweep) {
     json["sweep"].push_back({{"device_memory", point.budget},
                              {"plan", point.plan ? plan_object(*point.plan) : Json()}});

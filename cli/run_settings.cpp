@@ -25,7 +25,8 @@ Words lasting_flags(const Words& flags) {
   for (const std::string& flag : flags) {
     const std::string name = flag_name(flag);
     if (passing.contains(name)) continue;
-    const bool is_path = name == "--data" || name == "--init";
+    const bool is_path = name == "--data" || name == "--init" ||
+                         (name == "--model" && is_model_file(flag.substr(name.size() + 1)));
     lasting.push_back(is_path ? name + "=" + fs::absolute(flag.substr(name.size() + 1)).string()
                               : flag);
   }
@@ -40,6 +41,9 @@ void take_default(std::optional<Value>& option, const Json& stored) {
 void take_run_defaults(Arguments& arguments, const Json& settings) {
   DataOptions& data = arguments.data_options;
   if (arguments.model.empty()) arguments.model = settings.at("model");
+  // An exported model is in its run's weights too, so the file that it came from may be gone.
+  if (arguments.model.starts_with("exported "))
+    arguments.model = fs::path(arguments.run) / kWeightsFile;
   if (arguments.data.empty()) arguments.data = settings.at("data");
   if (arguments.model.starts_with("dgcnn")) take_default(arguments.k, settings.at("k"));
   take_default(arguments.batch_size, settings.at("batch_size"));
@@ -67,7 +71,8 @@ Json recipe_settings(const Arguments& arguments, const Job& job) {
   // Through text, so that it compares equal to what a checkpoint holds.
   return Json::parse(
       dump({{"version", kRunVersion},
-            {"model", job.model_name},
+            {"model", job.file_fingerprint ? fmt::format("exported {:08x}", *job.file_fingerprint)
+                                           : job.model_name},
             {"input_shape", job.model_options.sample_shape},
             {"classes", job.data.classes},
             {"class_names", job.data.class_names},
@@ -75,8 +80,9 @@ Json recipe_settings(const Arguments& arguments, const Job& job) {
             {"std", job.data.deviation},
             {"k", job.model_options.k},
             {"dropout", job.model_options.dropout},
-            {"init",
-             options.initial_weights.empty() ? "" : fs::absolute(options.initial_weights).string()},
+            {"init", arguments.trainer.initial_weights.empty()
+                         ? ""
+                         : fs::absolute(arguments.trainer.initial_weights).string()},
             {"reinit", options.redrawn},
             {"freeze", options.frozen},
             {"freeze_bn", options.frozen_statistics},

@@ -7,11 +7,7 @@
 
 namespace overspill::cli {
 
-/// "4GiB", "3.5 GiB" and "4g" are binary, "4GB" is decimal, and a bare number is bytes.
-/// Like the next, it throws std::invalid_argument, saying what it expects.
-std::size_t parse_size(const std::string& text);
-
-/// "4096x9".
+/// "4096x9". Throws std::invalid_argument, saying what it expects.
 Shape parse_shape(const std::string& text);
 
 /// "850 ms", "12.3 s" or "1:02:03".

@@ -13,25 +13,36 @@ add_library(overspill_runtime STATIC
   graph/host_layout.cpp
   graph/tape.cpp
   graph/tiling.cpp
+  importing/description.cpp
+  importing/general_steps.cpp
+  importing/layer_steps.cpp
+  importing/model_file.cpp
+  importing/step.cpp
   models/builtin.cpp
   models/dgcnn.cpp
   models/plain_cnns.cpp
   models/resnet.cpp
   operators/activation.cpp
   operators/batch_norm.cpp
+  operators/batched_product.cpp
   operators/broadcast_linear.cpp
   operators/common.cpp
   operators/convolution.cpp
-  operators/cross_entropy.cpp
+  operators/depthwise.cpp
   operators/edge_conv.cpp
   operators/edges.cpp
   operators/elementwise.cpp
   operators/fusion.cpp
   operators/linear.cpp
+  operators/lookup.cpp
+  operators/losses.cpp
+  operators/mapping.cpp
   operators/norm_statistics.cpp
   operators/pooling.cpp
   operators/reduction.cpp
   operators/reshape.cpp
+  operators/sequences.cpp
+  operators/strided.cpp
   operators/update.cpp
   profiling/analysis.cpp
   profiling/memory_use.cpp
@@ -51,6 +62,7 @@ add_library(overspill_runtime STATIC
   training/freezing.cpp
   training/initial_weights.cpp
   training/measured_costs.cpp
+  training/plan_text.cpp
   training/self_test.cpp
   training/state_dict.cpp
   training/step_plans.cpp

@@ -19,15 +19,19 @@ add_library(overspill_test_cases OBJECT
   io/sampling_test.cpp
   kernels/conformance_test.cpp
   kernels/cpu_convolution_test.cpp
+  kernels/depthwise_cases.cpp
   kernels/edge_conv_cases.cpp
+  kernels/general_cases.cpp
   kernels/norm_cases.cpp
   kernels/point_cases.cpp
+  kernels/sequence_cases.cpp
   kernels/simple_cases.cpp
   kernels/window_cases.cpp
   runtime/checkpoint_test.cpp
   runtime/fit_test.cpp
   runtime/fusion_test.cpp
   runtime/gradient_test.cpp
+  runtime/import_test.cpp
   runtime/invariants_test.cpp
   runtime/model_test.cpp
   runtime/profile_test.cpp

@@ -28,6 +28,15 @@ void multiply_block(const MatMul& call, Range rows, Range columns, Range depth, 
 }  // namespace
 
 void run(const MatMul& call) {
+  if (call.batch > 1) {
+    return for_each_piece(call.batch, [&](Index i) {
+      MatMul one = call;
+      one.a += i * call.m * call.k;
+      one.b += i * call.k * call.n;
+      multiply_block(one, {0, call.m}, {0, call.n}, {0, call.k}, call.c + i * call.m * call.n,
+                     call.accumulate);
+    });
+  }
   constexpr Index kLeastPieceWork = Index{1} << 18U;
   const Index longest = greater(call.m, call.n);
   const Index threads = lesser(thread_count(), ceil_div(call.m * call.n * call.k, kLeastPieceWork));

@@ -9,7 +9,7 @@ namespace overspill::kernels::cpu {
 
 /// A counting sort, which is stable and so leaves each point's edges in rising order.
 void run(const ReverseNeighbours& call) {
-  const Index edge_count = call.points * call.k;
+  const Index edge_count = call.cloud_edges;
   tbb::parallel_for(Index{0}, call.clouds, [&](Index cloud) {
     const std::int32_t* targets = call.neighbours + cloud * edge_count;
     std::int32_t* starts = call.starts + cloud * (call.points + 1);

@@ -45,6 +45,14 @@ void Products::run(const MatMul& call) {
   const auto k = static_cast<int>(call.k);
   const float alpha = 1;
   const float beta = call.accumulate ? 1 : 0;
+  if (call.batch > 1) {
+    return check(cublasSgemmStridedBatched(handle, operation(call.transpose_b),
+                                           operation(call.transpose_a), n, m, k, &alpha, call.b,
+                                           call.transpose_b ? k : n, call.k * call.n, call.a,
+                                           call.transpose_a ? m : k, call.m * call.k, &beta, call.c,
+                                           n, call.m * call.n, static_cast<int>(call.batch)),
+                 "multiplying a batch of matrices");
+  }
   check(cublasSgemm(handle, operation(call.transpose_b), operation(call.transpose_a), n, m, k,
                     &alpha, call.b, call.transpose_b ? k : n, call.a, call.transpose_a ? m : k,
                     &beta, call.c, n),

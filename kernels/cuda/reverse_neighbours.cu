@@ -11,13 +11,13 @@ namespace {
 struct Reversal {
   ReverseNeighbours call;
   std::int32_t* counts;    // [clouds, points]
-  std::int32_t* unsorted;  // [clouds, points * k]
-  Index cloud_edges;
+  std::int32_t* unsorted;  // [clouds, cloud_edges]
 };
 
 __global__ void count_edges(Reversal r) {
-  for (Index edge = first_item(); edge < r.call.clouds * r.cloud_edges; edge += item_stride()) {
-    atomicAdd(r.counts + edge / r.cloud_edges * r.call.points + r.call.neighbours[edge], 1);
+  for (Index edge = first_item(); edge < r.call.clouds * r.call.cloud_edges;
+       edge += item_stride()) {
+    atomicAdd(r.counts + edge / r.call.cloud_edges * r.call.points + r.call.neighbours[edge], 1);
   }
 }
 
@@ -47,24 +47,27 @@ __global__ void sum_counts(Reversal r) {
 }
 
 __global__ void fill_lists(Reversal r) {
-  for (Index edge = first_item(); edge < r.call.clouds * r.cloud_edges; edge += item_stride()) {
-    const Index cloud = edge / r.cloud_edges;
+  for (Index edge = first_item(); edge < r.call.clouds * r.call.cloud_edges;
+       edge += item_stride()) {
+    const Index cloud = edge / r.call.cloud_edges;
     const Index target = cloud * r.call.points + r.call.neighbours[edge];
     const Index place = r.call.starts[target + cloud] + atomicAdd(r.counts + target, -1) - 1;
-    r.unsorted[cloud * r.cloud_edges + place] = static_cast<std::int32_t>(edge % r.cloud_edges);
+    r.unsorted[cloud * r.call.cloud_edges + place] =
+        static_cast<std::int32_t>(edge % r.call.cloud_edges);
   }
 }
 
 __global__ void rank_edges(Reversal r) {
-  for (Index edge = first_item(); edge < r.call.clouds * r.cloud_edges; edge += item_stride()) {
-    const Index cloud = edge / r.cloud_edges;
-    const auto own = static_cast<std::int32_t>(edge % r.cloud_edges);
+  for (Index edge = first_item(); edge < r.call.clouds * r.call.cloud_edges;
+       edge += item_stride()) {
+    const Index cloud = edge / r.call.cloud_edges;
+    const auto own = static_cast<std::int32_t>(edge % r.call.cloud_edges);
     const std::int32_t* list =
         r.call.starts + cloud * (r.call.points + 1) + r.call.neighbours[edge];
-    const std::int32_t* unsorted = r.unsorted + cloud * r.cloud_edges;
+    const std::int32_t* unsorted = r.unsorted + cloud * r.call.cloud_edges;
     Index place = list[0];
     for (Index i = list[0]; i < list[1]; ++i) place += unsorted[i] < own ? 1 : 0;
-    r.call.edges[cloud * r.cloud_edges + place] = own;
+    r.call.edges[cloud * r.call.cloud_edges + place] = own;
   }
 }
 
@@ -75,9 +78,9 @@ __global__ void rank_edges(Reversal r) {
 void run(const ReverseNeighbours& call, cudaStream_t stream) {
   auto* counts = static_cast<std::int32_t*>(call.workspace.data);
   const Index points = call.clouds * call.points;
-  const Reversal reversal{call, counts, counts + points, call.points * call.k};
+  const Reversal reversal{call, counts, counts + points};
   check_cuda(cudaMemsetAsync(counts, 0, points * sizeof *counts, stream), "clearing edge counts");
-  const Index edge_blocks = ceil_div(points * call.k, kBlockThreads);
+  const Index edge_blocks = ceil_div(call.clouds * call.cloud_edges, kBlockThreads);
   launch(count_edges, edge_blocks, kBlockThreads, stream, reversal);
   launch(sum_counts, call.clouds, kBlockThreads, stream, reversal);
   launch(fill_lists, edge_blocks, kBlockThreads, stream, reversal);

@@ -45,7 +45,7 @@ class Device : public kernels::Launcher {
   /// What a device arena may take, after a reserve. Nothing if the device uses the host's memory.
   [[nodiscard]] virtual std::optional<std::size_t> usable_bytes() const = 0;
 
-  /// Called once. The arenas last as long as the device, and are aligned to 256 bytes.
+  /// Frees any earlier arenas first, so the streams must be idle. Arenas are aligned to 256 bytes.
   virtual Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) = 0;
 
   /// Queues a copy between the arenas, in the direction that `stream` is named for.

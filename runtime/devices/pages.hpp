@@ -17,7 +17,9 @@ class Pages {
     if (data_ == MAP_FAILED) {
       throw std::runtime_error("the system refused " + std::to_string(bytes) + " bytes of memory");
     }
-    madvise(data_, bytes, MADV_HUGEPAGE);  // Only advice, so a refusal is harmless.
+    // Only advice, so a refusal is harmless. A forked data loader would have every page copied.
+    madvise(data_, bytes, MADV_HUGEPAGE);
+    madvise(data_, bytes, MADV_DONTFORK);
   }
   ~Pages() { munmap(data_, bytes_); }
   Pages(const Pages&) = delete;

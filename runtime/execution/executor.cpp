@@ -50,6 +50,12 @@ class EventPool {
 Executor::Executor(devices::Device& device, std::size_t device_bytes, std::size_t host_bytes)
     : device_(device), arenas_(device.allocate(device_bytes, host_bytes)) {}
 
+void Executor::reallocate(std::size_t device_bytes, std::size_t host_bytes) {
+  broken_ = true;
+  arenas_ = device_.allocate(device_bytes, host_bytes);
+  broken_ = false;
+}
+
 template <class Issue>
 void Executor::issue(const Happening& happening, const Issue& work) {
   if (recorder_ == nullptr) return work();

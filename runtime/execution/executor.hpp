@@ -16,6 +16,9 @@ class Executor {
 
   [[nodiscard]] std::byte* host() const { return arenas_.host; }
 
+  /// Replaces the arenas, and loses what they hold. If that fails, nothing runs until it succeeds.
+  void reallocate(std::size_t device_bytes, std::size_t host_bytes);
+
   /// Where a step's batch lies, as bytes after the input slots.
   struct Feed {
     std::size_t shift = 0;

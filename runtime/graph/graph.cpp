@@ -59,9 +59,9 @@ std::size_t Graph::declare(const Parameter& parameter) {
   return parameters.size() - 1;
 }
 
-std::vector<int> Graph::count_uses() const {
+std::vector<int> Graph::count_uses(std::initializer_list<std::size_t> results) const {
   std::vector<int> uses(tensors.size());
-  uses[output.value()] = 1;
+  for (const std::size_t id : results) uses[id] = 1;
   for (std::size_t id = tensors.size(); id-- > 0;) {
     if (uses[id] == 0) continue;
     for (const std::size_t operand : tensors[id].operands) ++uses[operand];

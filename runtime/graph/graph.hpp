@@ -20,6 +20,9 @@ class Tape;
 /// No tensor of a tile has more elements than this, which is all that cuDNN can address.
 inline constexpr Index kMostElements = (Index{1} << 31U) - 1;
 
+/// The key of a safetensors file's metadata that holds an imported model's description.
+inline constexpr const char* kDescriptionKey = "overspill_model";
+
 enum class Layout : std::uint8_t {
   contiguous,
   channels_last,  ///< Axis 1 is stored innermost.
@@ -59,6 +62,10 @@ struct Parameter {
   Layout layout = Layout::contiguous;
   Distribution start;
   bool trainable = true;
+  std::size_t group = 0;         ///< Whose hyperparameters it is updated by.
+  bool may_be_infinite = false;  ///< As a buffer that holds a mask is.
+  /// If there are any, this is a constant of one graph, and no part of the state_dict.
+  std::vector<float> values;
 };
 
 /// What an operator leaves behind when it has put its forward nodes on a tape.
@@ -85,26 +92,36 @@ struct TensorNode {
 struct Graph {
   std::vector<TensorNode> tensors;  ///< Operands come before their users.
   std::vector<std::size_t> inputs;
+  std::size_t target_inputs = 0;  ///< The last inputs, which only training reads.
   std::optional<std::size_t> output;
-  std::vector<Parameter> parameters;
+  bool output_is_loss = false;  ///< It is summed over the batch, and there are no labels.
+  std::optional<std::size_t> evaluation_output;  ///< If evaluation has tensors of its own.
+  std::vector<Parameter> parameters;             ///< Constants come last.
   /// The state_dict's integer entries, each of which counts the calls of a layer in training.
   /// A name is listed once for each call in a step.
   std::vector<std::string> counters;
   /// Other names of layers in weight files: each alias, and the layer that it means.
   std::map<std::string, std::string> aliases;
+  /// Further names of entries in the state_dict, which are saved too: each, and the one it means.
+  std::map<std::string, std::string> twins;
+  std::string description;  ///< What an imported model was parsed from.
   /// The BatchNorm layers that use their running statistics in training too, and leave them alone.
   std::set<std::string> frozen_norms;
 
   /// The index of the parameter, which is added unless one has its name already.
   std::size_t declare(const Parameter& parameter);
-  /// By tensor, its uses on the way to the output, which counts as one.
-  [[nodiscard]] std::vector<int> count_uses() const;
+  [[nodiscard]] std::size_t result(bool training) const {
+    return training ? output.value() : evaluation_output.value_or(output.value());
+  }
+  /// By tensor, its uses on the way to `results`, each of which counts as one.
+  [[nodiscard]] std::vector<int> count_uses(std::initializer_list<std::size_t> results) const;
 };
 
 /// The runtime's way into the public handles.
 struct Access {
   static Graph& graph(const Tensor& tensor) { return *tensor.graph_; }
   static const Graph& graph(const Model& model) { return *model.graph_; }
+  static const std::shared_ptr<Graph>& share(const Model& model) { return model.graph_; }
   static TensorNode& node(const Tensor& tensor) { return tensor.graph_->tensors[tensor.id_]; }
   static std::size_t id(const Tensor& tensor) { return tensor.id_; }
   /// Checks the node's size and appends it.

@@ -13,11 +13,12 @@ HostLayout::HostLayout(const Graph& graph, Index batch, int moments) {
   for (const Parameter& parameter : graph.parameters) {
     auto& offsets = parameters.emplace_back(parameter.trainable ? 1 + moments : 1);
     for (std::size_t& offset : offsets) offset = reserve(element_count(parameter.shape));
+    if (parameter.values.empty()) state_bytes = bytes;
   }
   const TensorType& output = graph.tensors[graph.output.value()].type;
   class_weights = reserve(output.channels());
   loss = reserve(1);
-  logits = reserve(batch * output.elements());
+  logits = reserve(batch * graph.tensors[graph.result(false)].type.elements());
 
   const std::size_t first_bank = bytes;
   for (const std::size_t input : graph.inputs) {

@@ -16,6 +16,7 @@ struct HostLayout {
 
   /// For each parameter: its values, followed by those of its moments.
   std::vector<std::vector<std::size_t>> parameters;
+  std::size_t state_bytes = 0;  ///< Where the state ends, and what a graph has to itself begins.
   std::size_t class_weights = 0;
   std::size_t loss = 0;
   std::size_t logits = 0;

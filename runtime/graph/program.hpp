@@ -16,6 +16,7 @@
 
 #include "graph/graph.hpp"
 #include "kernels/call.hpp"
+#include "overspill/plan.hpp"
 #include "scheduler/task_graph.hpp"
 
 namespace overspill::graph {
@@ -43,9 +44,7 @@ struct Slot {
 struct StepInputs {
   std::int64_t number = 1;  ///< From 1.
   std::uint64_t seed = 0;
-  double learning_rate = 0;
-  double momentum = 0;
-  double weight_decay = 0;
+  std::vector<ParameterGroup> groups{{}};  ///< The last also serves all later ones.
   double label_smoothing = 0;
   double loss_scale = 1;  ///< One over the summed weights of the batch's labels.
 };

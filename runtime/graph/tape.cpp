@@ -46,8 +46,10 @@ Program Tape::training(const Graph& graph, const HostLayout& layout, Index batch
     weights = tape.add_slot(
         {.elements = output.channels(), .role = Role::state, .host_offset = layout.class_weights});
   }
-  tape.add_gradient(logits,
-                    emit_cross_entropy(tape, logits, output.channels(), labels, weights, loss));
+  tape.add_gradient(
+      logits, graph.output_is_loss
+                  ? emit_total(tape, logits, loss)
+                  : emit_cross_entropy(tape, logits, output.channels(), labels, weights, loss));
   tape.run_backward(recipe);
   return std::move(tape).finish();
 }
@@ -99,24 +101,26 @@ SlotId Tape::shared(Index elements) { return add_slot({.elements = elements}); }
 
 SlotId Tape::by_group(Index elements) { return add_slot({.elements = elements, .by_group = true}); }
 
-SlotId Tape::like(SlotId slot) {
-  return is_tiled(slot) ? tiled(elements(slot)) : shared(elements(slot));
+SlotId Tape::like(SlotId slot, std::optional<Index> size) {
+  return add_slot({.elements = size.value_or(elements(slot)), .tiled = is_tiled(slot)});
 }
 
 SlotId Tape::parameter(std::size_t id, std::optional<kernels::Range> rows) {
   const Parameter& whole = graph_.parameters[id];
-  const kernels::Range range = rows.value_or(kernels::Range{0, whole.shape[0]});
+  const Index all_rows = whole.shape.empty() ? 1 : whole.shape[0];
+  const kernels::Range range = rows.value_or(kernels::Range{0, all_rows});
   const auto known = pieces_.find({id, range.begin});
   if (known != pieces_.end()) return parameters_used_.emplace_back(known->second);
 
-  const Index row_elements = element_count(whole.shape) / whole.shape[0];
+  const Index row_elements = element_count(whole.shape) / all_rows;
   std::vector<std::size_t> offsets = layout_.parameters[id];
   for (std::size_t& offset : offsets) offset += range.begin * row_elements * kernels::kFloatBytes;
   const SlotId slot = add_slot({.elements = (range.end - range.begin) * row_elements,
                                 .role = Role::state,
                                 .host_offset = offsets.front()});
   wanted_[slot] = whole.trainable;
-  records_.back().first_used.push_back({slot, {offsets.begin() + 1, offsets.end()}, current_});
+  records_.back().first_used.push_back(
+      {slot, {offsets.begin() + 1, offsets.end()}, current_, whole.group});
   parameters_used_.push_back(slot);
   return pieces_[{id, range.begin}] = slot;
 }
@@ -163,8 +167,8 @@ void Tape::chain(const std::vector<SlotId>& operands, const std::vector<SlotId>&
 }
 
 SlotId Tape::run_forward() {
-  const std::size_t output = graph_.output.value();
-  const std::vector<int> uses = graph_.count_uses();
+  const std::size_t output = graph_.result(training_);
+  const std::vector<int> uses = graph_.count_uses({output});
   std::vector<SlotId> slot_of(graph_.tensors.size());
   for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
     const TensorNode& input = graph_.tensors[graph_.inputs[i]];
@@ -228,7 +232,8 @@ void Tape::update(const Piece& piece, Optimizer optimizer, std::optional<SlotId>
     moments.push_back(
         add_slot({.elements = elements(piece.slot), .role = Role::state, .host_offset = offset}));
   }
-  emit_update(*this, optimizer, piece.slot, gradient(piece.slot).value(), moments, factor);
+  emit_update(*this, optimizer, piece.group, piece.slot, gradient(piece.slot).value(), moments,
+              factor);
 }
 
 }  // namespace overspill::graph

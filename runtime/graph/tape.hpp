@@ -42,12 +42,17 @@ class Tape {
   [[nodiscard]] Index elements(SlotId slot) const { return program_.slots[slot].elements; }
   [[nodiscard]] bool is_tiled(SlotId slot) const { return program_.slots[slot].tiled; }
 
+  /// How many of a slot's `elements` a run of a node sees: one for each sample, or just one.
+  [[nodiscard]] auto copies(SlotId slot) const {
+    return [tiled = is_tiled(slot)](Index samples) { return tiled ? samples : 1; };
+  }
+
   SlotId tiled(Index elements_per_sample);
   SlotId tiled_indices(Index elements_per_sample, Index element_bytes, IndexRange range = {});
   SlotId shared(Index elements);
   SlotId by_group(Index elements);
-  /// A new slot of the same size and kind.
-  SlotId like(SlotId slot);
+  /// A new slot of the same kind, and by default of the same size.
+  SlotId like(SlotId slot, std::optional<Index> size = std::nullopt);
   /// A parameter, or some of its rows. Ranges of one parameter must be equal or disjoint.
   SlotId parameter(std::size_t id, std::optional<kernels::Range> rows = std::nullopt);
 
@@ -72,6 +77,7 @@ class Tape {
     SlotId slot;
     std::vector<std::size_t> moment_offsets;
     std::size_t tensor;
+    std::size_t group;
   };
   struct Record {
     std::size_t tensor;
@@ -105,10 +111,12 @@ SlotId emit_sum(Tape& tape, SlotId a, SlotId b);
 /// Writes the mean cross-entropy to `loss`, and returns its gradient by the logits.
 SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId labels,
                           std::optional<SlotId> weights, SlotId loss);
+/// Writes the sum of `terms` to `loss`, and returns its gradient by them.
+SlotId emit_total(Tape& tape, SlotId terms, SlotId loss);
 /// Adds the squares of `gradient` to `total`, or else to a new sum, and returns that slot.
 SlotId emit_squares(Tape& tape, SlotId gradient, std::optional<SlotId> total);
 SlotId emit_clip_factor(Tape& tape, SlotId squares, double limit);
-void emit_update(Tape& tape, Optimizer optimizer, SlotId weight, SlotId gradient,
+void emit_update(Tape& tape, Optimizer optimizer, std::size_t group, SlotId weight, SlotId gradient,
                  const std::vector<SlotId>& moments, std::optional<SlotId> factor);
 
 }  // namespace overspill::graph

@@ -15,7 +15,7 @@ struct Passes {
     return result;
   }
 
-  [[nodiscard]] graph::Node node(const char* name, Operands reads) const {
+  [[nodiscard]] graph::Node node(const std::string& name, Operands reads) const {
     return {.name = name,
             .reads = std::move(reads),
             .flops_per_sample = 2.0 * static_cast<double>(shape.images * shape.output_image()) *
@@ -35,28 +35,37 @@ struct Passes {
 
 }  // namespace
 
-Forward Convolution::operator()(Tape& tape, const Operands& in) const {
+Forward operators::emit_convolution(Tape& tape, SlotId x, SlotId w, std::optional<SlotId> bias,
+                                    const kernels::ConvShape& shape, float slope, bool transposed) {
   const Passes passes{shape};
-  const SlotId x = in[0];
-  const SlotId w = tape.parameter(weights.weight);
-  std::optional<SlotId> bias;
-  if (weights.bias) bias = tape.parameter(*weights.bias);
-  const SlotId y = tape.tiled(shape.images * shape.output_image());
-  graph::Node forward = passes.node("conv2d", {x, w});
-  const Epilogue epilogue(tape, forward, y, shape.outputs, bias, slope);
+  const ConvPass onward = transposed ? ConvPass::input_gradient : ConvPass::forward;
+  const ConvPass backward = transposed ? ConvPass::forward : ConvPass::input_gradient;
+  const std::string name = transposed ? "transposed conv2d" : "conv2d";
+  const SlotId y =
+      tape.tiled(shape.images * (transposed ? shape.input_image() : shape.output_image()));
+  graph::Node forward = passes.node(name, {x, w});
+  const Epilogue epilogue(tape, forward, y, transposed ? shape.inputs : shape.outputs, bias, slope);
   forward.run = [=](const Binding& b) {
-    passes.pass(ConvPass::forward, x, w)(b, b[y]);
+    passes.pass(onward, x, w)(b, b[y]);
     epilogue.run(b);
   };
   tape.emit(std::move(forward));
 
   return {y, [=](Tape& back, SlotId after) {
             const SlotId dy = epilogue.backward(back, after);
-            emit_gradient(back, w, passes.node("conv2d weight gradient", {x, dy}),
-                          passes.pass(ConvPass::weight_gradient, x, dy));
-            emit_gradient(back, x, passes.node("conv2d input gradient", {dy, w}),
-                          passes.pass(ConvPass::input_gradient, dy, w));
+            emit_gradient(
+                back, w, passes.node(name + " weight gradient", {x, dy}),
+                passes.pass(ConvPass::weight_gradient, transposed ? dy : x, transposed ? x : dy));
+            emit_gradient(back, x, passes.node(name + " input gradient", {dy, w}),
+                          passes.pass(backward, dy, w));
           }};
+}
+
+Forward Convolution::operator()(Tape& tape, const Operands& in) const {
+  const SlotId w = tape.parameter(weights.weight);
+  std::optional<SlotId> bias;
+  if (weights.bias) bias = tape.parameter(*weights.bias);
+  return emit_convolution(tape, in[0], w, bias, shape, slope);
 }
 
 Tensor conv2d(const Tensor& x, const std::string& name, const ConvOptions& options) {

@@ -152,7 +152,7 @@ Forward EdgeTerms::operator()(Tape& tape, const Operands& in) const {
   const SlotId weight =
       rearrange(tape, "edge_conv weight", tape.parameter(weights.weight), 2 * outputs * inputs,
                 [*this](const Binding& b, const float* from, float* to, bool backward) {
-                  b.launch(kernels::EdgeWeights{from, to, outputs, inputs, backward});
+                  b.launch(kernels::EdgeWeights{from, to, outputs, inputs, backward, centre_first});
                 });
   std::optional<SlotId> bias;
   if (weights.bias) {  // Each term takes half.

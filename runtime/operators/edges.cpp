@@ -14,7 +14,7 @@ Incoming operators::emit_reverse_index(Tape& tape, SlotId neighbours,
                                              {shape.points * shape.k})};
   const auto workspace = [=](Index samples) {
     return kernels::ReverseNeighbours::workspace_bytes(samples * shape.clouds, shape.points,
-                                                       shape.k);
+                                                       shape.points * shape.k);
   };
   tape.emit({.name = "reverse neighbours",
              .reads = {neighbours},
@@ -23,18 +23,20 @@ Incoming operators::emit_reverse_index(Tape& tape, SlotId neighbours,
              .run = [=](const Binding& b) {
                b.launch(kernels::ReverseNeighbours{
                    b.as<int32_t>(neighbours), b.as<int32_t>(incoming.starts),
-                   b.as<int32_t>(incoming.edges), b.samples * shape.clouds, shape.points, shape.k,
-                   b.workspace});
+                   b.as<int32_t>(incoming.edges), b.samples * shape.clouds, shape.points,
+                   shape.points * shape.k, b.workspace});
              }});
   return incoming;
 }
 
 Forward EdgeFeatures::operator()(Tape& tape, const Operands& in) const {
   const kernels::EdgeShape s = shape;
+  const bool swapped = centre_first;
   const SlotId y = tape.tiled(s.clouds * s.points * s.k * 2 * s.channels);
   tape.emit({.name = "edge_features", .reads = in, .writes = {y}, .run = [=](const Binding& b) {
                b.launch(kernels::EdgeFeatures{b[in[0]], b.as<int32_t>(in[1]), b[y],
-                                              b.samples * s.clouds, s.points, s.k, s.channels});
+                                              b.samples * s.clouds, s.points, s.k, s.channels,
+                                              swapped});
              }});
   return {y, [=](Tape& back, SlotId dy) {
             const Incoming incoming = emit_reverse_index(back, in[1], s);
@@ -44,7 +46,7 @@ Forward EdgeFeatures::operator()(Tape& tape, const Operands& in) const {
                 [=](const Binding& b, float* dx) {
                   b.launch(kernels::EdgeFeaturesGradient{
                       b[dy], b.as<int32_t>(incoming.starts), b.as<int32_t>(incoming.edges), dx,
-                      b.samples * s.clouds, s.points, s.k, s.channels});
+                      b.samples * s.clouds, s.points, s.k, s.channels, swapped});
                 });
           }};
 }

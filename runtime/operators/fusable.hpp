@@ -31,6 +31,11 @@ struct Linear {
   Forward operator()(Tape& tape, const Operands& in) const;
 };
 
+inline constexpr Index kMostSliceElements = Index{8} << 20U;
+
+/// The rows of a weight's slices. It is cut whatever the budget, so that the budget fixes no sum.
+std::vector<kernels::Range> row_slices(Index rows, Index columns);
+
 /// A linear layer on the concatenation of its operands, some of which stand for each of a cloud's
 /// points. Those are multiplied once a cloud.
 struct BroadcastLinear {
@@ -54,6 +59,11 @@ struct Convolution {
   Forward operator()(Tape& tape, const Operands& in) const;
 };
 
+/// Convolution's nodes, for weights from anywhere. If `transposed`, `x` is on the output's side of
+/// `shape`.
+Forward emit_convolution(Tape& tape, SlotId x, SlotId w, std::optional<SlotId> bias,
+                         const kernels::ConvShape& shape, float slope, bool transposed = false);
+
 struct Concat {
   Index rows;
 
@@ -66,6 +76,9 @@ struct Axis {
   Index group = 1;
   Index columns = 1;
 };
+
+/// Sums the middle axis of a slot, tiled or shared.
+SlotId emit_group_sums(Tape& tape, const char* name, SlotId x, const Axis& a, float scale);
 
 struct Repeat {
   Axis axis;
@@ -111,6 +124,8 @@ struct NormLayer {
   std::size_t variance;
   Index rows;
   Index channels;
+  float epsilon = 1e-5F;
+  float momentum = 0.1F;
 };
 
 /// activation(norm(x) + residual). A second operand is the residual.
@@ -135,6 +150,7 @@ struct PooledNorm {
 /// From points and their neighbours.
 struct EdgeFeatures {
   kernels::EdgeShape shape;
+  bool centre_first = false;
 
   Forward operator()(Tape& tape, const Operands& in) const;
 };
@@ -144,6 +160,7 @@ struct EdgeTerms {
   Weights weights;
   Index inputs;  ///< A point's channels.
   Index outputs;
+  bool centre_first;
 
   Forward operator()(Tape& tape, const Operands& in) const;
 };

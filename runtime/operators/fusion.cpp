@@ -12,7 +12,8 @@ using graph::TensorNode;
 /// Visits tensors in order. Each may take over an operand that nothing else uses.
 class Fuser {
  public:
-  explicit Fuser(graph::Graph& graph) : graph_(graph), uses_(graph.count_uses()) {}
+  explicit Fuser(graph::Graph& graph)
+      : graph_(graph), uses_(graph.count_uses({graph.result(true), graph.result(false)})) {}
 
   void run() {
     for (std::size_t id = 0; id < graph_.tensors.size(); ++id) {
@@ -24,7 +25,7 @@ class Fuser {
       if (own.target<Sum>() != nullptr) fuse_sum(node);
       if (const auto* rectifier = own.target<Rectifier>()) fuse_activation(node, rectifier->slope);
       if (const auto* maximum = own.target<MaxOver>()) fuse_maximum(node, *maximum);
-      if (const auto* pool = own.target<MaxPool>()) fuse_pooling(node, *pool);
+      if (const auto* pool = own.target<MaxPool>()) fuse_pooling(node, *pool, pool->channels);
     }
   }
 
@@ -74,30 +75,37 @@ class Fuser {
   void fuse_linear(TensorNode& node, const Linear& linear) {
     if (linear.outputs() != graph_.parameters[linear.weights.weight].shape[0]) return;  // A slice.
     TensorNode& input = operand(node);
-    if (const auto* features = sole<EdgeFeatures>(node)) {
+    const auto* features = sole<EdgeFeatures>(node);
+    const auto* joined = sole<Concat>(node);
+    if (features != nullptr && linear.inputs == 2 * features->shape.channels) {
       kernels::EdgeShape shape = features->shape;
       node.operands.push_back(input.operands[1]);
-      input.type = node.type.with_channels(2 * linear.outputs());
-      input.type.shape.pop_back();
+      input.type = {{shape.clouds, 2 * linear.outputs(), shape.points}, Layout::channels_last};
       input.layer = node.layer;
       input.operands.pop_back();
-      input.lower = EdgeTerms{linear.weights, shape.channels, linear.outputs()};
+      input.lower =
+          EdgeTerms{linear.weights, shape.channels, linear.outputs(), features->centre_first};
       shape.channels = linear.outputs();
       node.lower = EdgeConv{shape};
-    } else if (sole<Concat>(node) != nullptr) {
+    } else if (joined != nullptr && joined->rows == linear.rows) {
       hoist_repeats(node, linear);
     }
   }
 
   void hoist_repeats(TensorNode& node, const Linear& linear) {
-    BroadcastLinear fused{linear, node.type.shape[0]};
+    BroadcastLinear fused{linear, 0};
     std::vector<std::size_t> operands = operand(node).operands;
     std::size_t repeated = 0;
     for (std::size_t& id : operands) {
       const TensorNode& part = graph_.tensors[id];
-      fused.parts.push_back({part.type.channels(), part.lower.target<Repeat>() != nullptr});
-      if (!fused.parts.back().per_cloud) continue;
+      const Index channels = part.type.elements() / linear.rows;
+      const auto* repeat = part.lower.target<Repeat>();
+      const bool per_cloud = repeat != nullptr && repeat->axis.columns == channels &&
+                             (repeated == 0 || repeat->axis.groups == fused.clouds);
+      fused.parts.push_back({channels, per_cloud});
+      if (!per_cloud) continue;
       ++repeated;
+      fused.clouds = repeat->axis.groups;
       id = part.operands[0];
     }
     if (repeated == 0 || repeated == operands.size()) return;
@@ -107,7 +115,8 @@ class Fuser {
 
   void fuse_norm(TensorNode& node, const Norm& norm) {
     const auto* edges = sole<EdgeConv>(node);
-    if (edges != nullptr && !edges->norm) take_over(node, EdgeConv{edges->shape, norm.layer});
+    if (edges != nullptr && !edges->norm && edges->shape.channels == norm.layer.channels)
+      take_over(node, EdgeConv{edges->shape, norm.layer});
   }
 
   void fuse_sum(TensorNode& node) {
@@ -116,7 +125,8 @@ class Fuser {
     if (norm == nullptr) return;
     Norm fused = *norm;
     std::size_t residual = node.operands[1 - which];
-    if (const Norm* other = bare_norm(node, 1 - which)) {
+    const Norm* other = bare_norm(node, 1 - which);
+    if (other != nullptr && other->layer.channels == norm->layer.channels) {
       fused.residual_layer = other->layer;
       residual = graph_.tensors[residual].operands[0];
     }
@@ -143,21 +153,18 @@ class Fuser {
   }
 
   void fuse_maximum(TensorNode& node, const MaxOver& maximum) {
-    const std::vector<std::int64_t>& shape = operand(node).type.shape;
-    // Only over the last axis are the columns the channels.
-    if (maximum.axis.columns != shape[1] || maximum.axis.group != shape.back() ||
-        node.type.layout != Layout::channels_last)
-      return;
-    if (const EdgeConv* edges = normed_edges(node)) {
+    const EdgeConv* edges = normed_edges(node);
+    if (edges != nullptr && maximum.axis.columns == edges->shape.channels &&
+        maximum.axis.group == edges->shape.k) {
       return take_over(node, EdgeConv{edges->shape, edges->norm, edges->slope, true});
     }
-    fuse_pooling(node, maximum);
+    fuse_pooling(node, maximum, maximum.axis.columns);
   }
 
   template <class Maximum>
-  void fuse_pooling(TensorNode& node, const Maximum& maximum) {
+  void fuse_pooling(TensorNode& node, const Maximum& maximum, Index columns) {
     const Norm* norm = sole_norm(node);
-    if (norm != nullptr && operand(node).operands.size() == 1) {
+    if (norm != nullptr && norm->layer.channels == columns && operand(node).operands.size() == 1) {
       take_over(node, PooledNorm<Maximum>{norm->layer, norm->slope, maximum});
     }
   }

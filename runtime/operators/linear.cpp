@@ -52,20 +52,23 @@ Forward Linear::operator()(Tape& tape, const Operands& in) const {
   return emit_product(tape, in[0], weight, bias, inputs, slope);
 }
 
+std::vector<kernels::Range> operators::row_slices(Index rows, Index columns) {
+  const Index most_rows = std::max<Index>(kMostSliceElements / columns, 1);
+  const Index count = kernels::ceil_div(rows, most_rows);
+  std::vector<kernels::Range> slices;
+  for (Index i = 0; i < count; ++i) slices.push_back({rows * i / count, rows * (i + 1) / count});
+  return slices;
+}
+
 Tensor linear(const Tensor& x, const std::string& name, const LinearOptions& options) {
-  // A larger weight is cut into row slices whatever the budget, so that the budget fixes no sum.
-  constexpr Index kMostSliceBytes = Index{32} << 20U;
   const TensorType type = Operand("linear " + name, x).channels_last();
   Shape shape(type.shape.size(), 1);
   shape[0] = options.outputs;
   shape[1] = type.channels();
   const Weights weights = declare_weights(x, name, shape, options.bias, options.init);
 
-  const Index most_rows = std::max<Index>(kMostSliceBytes / (shape[1] * kernels::kFloatBytes), 1);
-  const Index count = kernels::ceil_div(shape[0], most_rows);
   std::vector<Tensor> slices;
-  for (Index i = 0; i < count; ++i) {
-    const kernels::Range slice{shape[0] * i / count, shape[0] * (i + 1) / count};
+  for (const kernels::Range slice : row_slices(shape[0], shape[1])) {
     slices.push_back(Access::apply({x}, type.with_channels(slice.end - slice.begin),
                                    Linear{weights, slice, type.rows(), shape[1]}, name));
   }

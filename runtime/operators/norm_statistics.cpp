@@ -3,12 +3,6 @@
 #include <stdexcept>
 
 namespace overspill::operators {
-namespace {
-
-constexpr float kEpsilon = 1e-5F;
-constexpr float kMomentum = 0.1F;
-
-}  // namespace
 
 NormStatistics::NormStatistics(Tape& tape, NormLayer layer)
     : layer_(std::move(layer)),
@@ -48,7 +42,7 @@ void NormStatistics::settle(Tape& tape) const {
                b.launch(kernels::NormCoefficients{b[moments_.value_or(mean)],
                                                   moments_ ? b[*moments_] + channels : b[variance],
                                                   b[weight_], b[bias_], b[coefficients_], channels,
-                                                  moments_ ? share(b) : 1.0F, kEpsilon});
+                                                  moments_ ? share(b) : 1.0F, layer_.epsilon});
              }});
   if (!moments_) return;
   tape.emit({.name = "batch_norm running update",
@@ -56,7 +50,7 @@ void NormStatistics::settle(Tape& tape) const {
              .updates = {mean, variance},
              .run = [=, *this](const Binding& b) {
                b.launch(kernels::UpdateRunningMoments{b[*moments_], b[mean], b[variance], channels,
-                                                      group_rows(b), kMomentum});
+                                                      group_rows(b), layer_.momentum});
              }});
 }
 

@@ -13,21 +13,6 @@ std::function<Index(Index)> workspace_for(const Axis& a) {
   };
 }
 
-SlotId emit_group_sums(Tape& tape, const char* name, SlotId x, const Axis& a, float scale) {
-  const SlotId y = tape.tiled(a.groups * a.columns);
-  tape.emit({.name = name,
-             .reads = {x},
-             .writes = {y},
-             .workspace = workspace_for(a),
-             .run = [=](const Binding& b) {
-               kernels::sum_groups(
-                   b.launcher,
-                   {b[x], b[y], b.samples * a.groups * a.group, a.group, a.columns, scale, false},
-                   b.scratch());
-             }});
-  return y;
-}
-
 SlotId emit_repeats(Tape& tape, const char* name, SlotId x, const Axis& a, float scale) {
   const SlotId y = tape.tiled(a.groups * a.group * a.columns);
   tape.emit({.name = name, .reads = {x}, .writes = {y}, .run = [=](const Binding& b) {
@@ -64,6 +49,24 @@ Reduction reduce(const char* operation, const Tensor& x, int axis) {
 }
 
 }  // namespace
+
+SlotId operators::emit_group_sums(Tape& tape, const char* name, SlotId x, const Axis& a,
+                                  float scale) {
+  const SlotId y = tape.like(x, a.groups * a.columns);
+  const auto copies = tape.copies(x);
+  tape.emit({.name = name,
+             .reads = {x},
+             .writes = {y},
+             .workspace = [=](Index samples) { return workspace_for(a)(copies(samples)); },
+             .run =
+                 [=](const Binding& b) {
+                   kernels::sum_groups(b.launcher,
+                                       {b[x], b[y], copies(b.samples) * a.groups * a.group, a.group,
+                                        a.columns, scale, false},
+                                       b.scratch());
+                 }});
+  return y;
+}
 
 Picked MaxOver::add_results(Tape& tape) const {
   const Index elements = axis.groups * axis.columns;

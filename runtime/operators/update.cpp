@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -6,10 +7,6 @@
 
 namespace overspill::graph {
 namespace {
-
-constexpr double kBeta1 = 0.9;
-constexpr double kBeta2 = 0.999;
-constexpr double kEpsilon = 1e-8;
 
 float narrow(double value) { return static_cast<float>(value); }
 
@@ -45,25 +42,25 @@ SlotId emit_clip_factor(Tape& tape, SlotId squares, double limit) {
   return factor;
 }
 
-void emit_update(Tape& tape, Optimizer optimizer, SlotId weight, SlotId gradient,
+void emit_update(Tape& tape, Optimizer optimizer, std::size_t group, SlotId weight, SlotId gradient,
                  const std::vector<SlotId>& moments, std::optional<SlotId> factor) {
   const Index count = tape.elements(weight);
   const auto run = [=](const Binding& b) {
-    const StepInputs& step = b.step;
+    const ParameterGroup& own = b.step.groups[std::min(group, b.step.groups.size() - 1)];
     const float* scale = operators::address_or_null(b, factor);
     if (optimizer == Optimizer::sgd) {
       b.launch(kernels::SgdUpdate{b[gradient], b[weight], moments.empty() ? nullptr : b[moments[0]],
-                                  count, narrow(step.learning_rate), narrow(step.momentum),
-                                  narrow(step.weight_decay), scale});
+                                  count, narrow(own.learning_rate), narrow(own.momentum),
+                                  narrow(own.weight_decay), scale, own.nesterov});
       return;
     }
     const bool decoupled = optimizer == Optimizer::adamw;
     b.launch(kernels::AdamUpdate{
         b[gradient], b[weight], b[moments[0]], b[moments[1]], count,
-        narrow(step.learning_rate / (1 - std::pow(kBeta1, step.number))),
-        narrow(std::sqrt(1 - std::pow(kBeta2, step.number))), narrow(1 - kBeta1),
-        narrow(1 - kBeta2), narrow(kEpsilon), narrow(decoupled ? 0 : step.weight_decay),
-        narrow(decoupled ? 1 - step.learning_rate * step.weight_decay : 1), scale});
+        narrow(own.learning_rate / (1 - std::pow(own.beta1, b.step.number))),
+        narrow(std::sqrt(1 - std::pow(own.beta2, b.step.number))), narrow(1 - own.beta1),
+        narrow(1 - own.beta2), narrow(own.epsilon), narrow(decoupled ? 0 : own.weight_decay),
+        narrow(decoupled ? 1 - own.learning_rate * own.weight_decay : 1), scale});
   };
   Node node{.name = "update",
             .reads = operators::present({gradient, factor}),

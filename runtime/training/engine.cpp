@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "profiling/profile.hpp"
@@ -25,19 +26,105 @@ execution::Executor allocate(devices::Device& device, const PlanSummary& plan) {
   return {device, plan.device_bytes, plan.host_bytes};
 }
 
+void require_same_state(const graph::Graph& first, const graph::Graph& other) {
+  const auto state_of = [](const graph::Graph& graph) {
+    std::vector<std::tuple<std::string, Shape, graph::Layout, bool>> state;
+    for (const graph::Parameter& p : graph.parameters) {
+      if (p.values.empty()) state.emplace_back(p.name, p.shape, p.layout, p.trainable);
+    }
+    return state;
+  };
+  if (state_of(first) != state_of(other))
+    throw std::invalid_argument("the other model does not have the same parameters");
+}
+
+void check_group(const ParameterGroup& group, const TrainerOptions& options) {
+  const auto require_below = [](const char* name, double value, double limit, const char* range) {
+    if (value >= 0 && value < limit) return;
+    throw std::invalid_argument(fmt::format("{} must be {}, not {}", name, range, value));
+  };
+  require_below("the learning rate", group.learning_rate, INFINITY, "0 or more");
+  require_below("the weight decay", group.weight_decay, INFINITY, "0 or more");
+  require_below("the momentum", group.momentum, INFINITY, "0 or more");
+  require_below("epsilon", group.epsilon, INFINITY, "0 or more");
+  for (const double beta : {group.beta1, group.beta2})
+    require_below("a beta", beta, 1, "from 0 to below 1");
+  if (group.momentum > 0 && options.momentum == 0)
+    throw std::invalid_argument("a trainer that was made without momentum cannot take it up");
+}
+
 }  // namespace
 
 Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selection selection)
     : options_(options),
-      plans_(model, options, selection, devices::Purpose::train),
-      device_(std::move(selection.device)),
-      executor_(allocate(*device_, plans_.summary())),
-      state_(plans_.graph(), plans_.layout(), executor_.host()),
-      summary_(plans_.summary()) {
+      selection_(std::move(selection)),
+      first_plans_(
+          std::make_shared<StepPlans>(model, options, selection_, devices::Purpose::train)),
+      plans_(first_plans_),
+      variants_{{graph::Access::share(model), options.batch_size, plans_}},
+      executor_(allocate(*selection_.device, plans_->summary())),
+      state_(plans_->graph(), plans_->layout(), executor_.host()),
+      summary_(plans_->summary()) {
   summary_.notes.insert(summary_.notes.end(), device().notes.begin(), device().notes.end());
   set_initial_weights(state_, graph(), options);
-  std::copy(options.class_weights.begin(), options.class_weights.end(),
-            reinterpret_cast<float*>(executor_.host() + plans_.layout().class_weights));
+  write_constants();
+}
+
+void Engine::write_constants() {
+  const auto write = [&](const std::vector<float>& values, std::size_t offset) {
+    std::copy(values.begin(), values.end(), reinterpret_cast<float*>(executor_.host() + offset));
+  };
+  write(options_.class_weights, plans_->layout().class_weights);
+  for (std::size_t id = 0; id < graph().parameters.size(); ++id)
+    write(graph().parameters[id].values, plans_->layout().parameters[id][0]);
+}
+
+void Engine::switch_model(const Model& model, Index batch_size) {
+  const auto known = std::find_if(variants_.begin(), variants_.end(), [&](const Variant& variant) {
+    return variant.batch_size == batch_size && variant.model.lock() == graph::Access::share(model);
+  });
+  std::shared_ptr<StepPlans> plans = known != variants_.end() ? known->plans : nullptr;
+  if (plans == plans_) return;
+  if (recorder_) throw std::invalid_argument("the model cannot change during a profile");
+  TrainerOptions options = options_;
+  options.batch_size = batch_size;
+  options.last_batch_size.reset();
+  options.cost_cache.clear();  // Timing kernels would take memory beside the arenas.
+  if (!plans) {
+    plans = std::make_shared<StepPlans>(model, options, selection_, devices::Purpose::train);
+    require_same_state(first_plans_->graph(), plans->graph());
+    std::erase_if(variants_, [](const Variant& variant) { return variant.model.expired(); });
+    variants_.push_back({graph::Access::share(model), batch_size, plans});
+  }
+  claim_banks();
+  executor_.bring_state_home();
+  grow_arenas(plans->summary());
+  options_ = options;
+  plans_ = plans;
+  write_constants();
+}
+
+void Engine::grow_arenas(const PlanSummary& needed) {
+  PlanSummary grown = summary_;
+  grown.device_bytes = std::max(summary_.device_bytes, needed.device_bytes);
+  grown.host_bytes = std::max(summary_.host_bytes, needed.host_bytes);
+  if (grown.device_bytes == summary_.device_bytes && grown.host_bytes == summary_.host_bytes)
+    return;
+  const std::byte* old_host = executor_.host();
+  const std::vector<std::byte> state(old_host, old_host + plans_->layout().state_bytes);
+  const auto move_in = [&](const PlanSummary& sizes) {
+    executor_.reallocate(sizes.device_bytes, sizes.host_bytes);
+    std::copy(state.begin(), state.end(), executor_.host());
+    state_.move(old_host, executor_.host());
+  };
+  try {
+    move_in(grown);
+  } catch (const std::runtime_error&) {
+    move_in(summary_);
+    write_constants();
+    throw;
+  }
+  summary_ = grown;
 }
 
 void Engine::claim_banks(std::function<void()> give_up) {
@@ -49,7 +136,7 @@ const graph::TensorType& Engine::output() const {
 }
 
 std::span<std::byte> Engine::input_slot(int bank, std::size_t input) const {
-  const graph::HostLayout& layout = plans_.layout();
+  const graph::HostLayout& layout = plans_->layout();
   const Index elements =
       options_.batch_size * graph().tensors[graph().inputs[input]].type.elements();
   return {executor_.host() + layout.inputs[input] + bank * layout.bank_bytes,
@@ -57,7 +144,7 @@ std::span<std::byte> Engine::input_slot(int bank, std::size_t input) const {
 }
 
 std::span<std::int32_t> Engine::label_slot(int bank) const {
-  const graph::HostLayout& layout = plans_.layout();
+  const graph::HostLayout& layout = plans_->layout();
   return {
       reinterpret_cast<std::int32_t*>(executor_.host() + layout.labels + bank * layout.bank_bytes),
       static_cast<std::size_t>(options_.batch_size * output().rows())};
@@ -74,6 +161,7 @@ void Engine::check_labels(int bank, Index samples, std::span<const std::int64_t>
 /// Where PyTorch's loss would be 0 / 0, ours is 0, so that one unlabelled batch does not end a run.
 double Engine::loss_scale(const Batch& batch) const {
   const std::vector<float>& weights = options_.class_weights;
+  if (graph().output_is_loss) return 1;
   double total = 0;
   for (const std::int32_t label : label_slot(batch.bank).first(batch.samples * output().rows())) {
     if (label >= 0) total += weights.empty() ? 1 : weights[label];
@@ -81,28 +169,25 @@ double Engine::loss_scale(const Batch& batch) const {
   return total > 0 ? 1 / total : 0;
 }
 
-double Engine::train(const Batch& batch, double learning_rate,
+double Engine::train(const Batch& batch, const std::vector<ParameterGroup>& groups,
                      const std::function<std::optional<Batch>()>& next) {
-  if (!(learning_rate >= 0) || !std::isfinite(learning_rate)) {
-    throw std::invalid_argument(
-        fmt::format("the learning rate must be 0 or more, not {}", learning_rate));
-  }
-  const std::size_t bank_bytes = plans_.layout().bank_bytes;
+  if (groups.empty()) throw std::invalid_argument("a step needs a parameter group");
+  for (const ParameterGroup& group : groups) check_group(group, options_);
+  const std::size_t bank_bytes = plans_->layout().bank_bytes;
   const auto next_shift = [&]() -> std::optional<std::size_t> {
     const std::optional<Batch> following = next ? next() : std::nullopt;
     if (!following || following->samples != batch.samples) return std::nullopt;
     return following->bank * bank_bytes;
   };
   const bool recorded = recorder_ && steps_done_ >= recorded_after_ && !recorder_->is_full();
-  executor_.run(plans_.training(batch.samples),
-                {steps_done_ + 1, options_.seed, learning_rate, options_.momentum,
-                 options_.weight_decay, options_.label_smoothing, loss_scale(batch)},
-                {batch.bank * bank_bytes, batch.announced, next_shift},
-                recorded ? &*recorder_ : nullptr);
+  executor_.run(
+      plans_->training(batch.samples),
+      {steps_done_ + 1, options_.seed, groups, options_.label_smoothing, loss_scale(batch)},
+      {batch.bank * bank_bytes, batch.announced, next_shift}, recorded ? &*recorder_ : nullptr);
   if (recorder_ && !recorded) recorder_->skip();
   ++steps_done_;
-  state_.count_step();
-  return *reinterpret_cast<const float*>(executor_.host() + plans_.layout().loss);
+  state_.count_step(graph());
+  return *reinterpret_cast<const float*>(executor_.host() + plans_->layout().loss);
 }
 
 std::span<const float> Engine::infer(int bank, Index samples) {
@@ -111,10 +196,11 @@ std::span<const float> Engine::infer(int bank, Index samples) {
     const std::span<std::byte> padding = slot.subspan(slot.size() / options_.batch_size * samples);
     std::fill(padding.begin(), padding.end(), std::byte{0});
   }
-  executor_.run(plans_.evaluation(), {}, {bank * plans_.layout().bank_bytes});
+  executor_.run(plans_->evaluation(), {}, {bank * plans_->layout().bank_bytes});
   if (recorder_) recorder_->skip();
-  return {reinterpret_cast<const float*>(executor_.host() + plans_.layout().logits),
-          static_cast<std::size_t>(samples * output().elements())};
+  return {
+      reinterpret_cast<const float*>(executor_.host() + plans_->layout().logits),
+      static_cast<std::size_t>(samples * graph().tensors[graph().result(false)].type.elements())};
 }
 
 StateDict& Engine::state() {
@@ -125,12 +211,12 @@ StateDict& Engine::state() {
 void Engine::start_profile(std::int64_t steps, std::int64_t skipped) {
   constexpr std::int64_t kMostInstructions = 2'000'000;
   const std::int64_t most =
-      std::max<std::int64_t>(kMostInstructions / std::ssize(plans_.full().plan.instructions), 1);
+      std::max<std::int64_t>(kMostInstructions / std::ssize(plans_->full().plan.instructions), 1);
   if (steps < 1 || steps > most) {
     throw std::invalid_argument(
         fmt::format("a profile of this plan can hold 1 to {} steps, not {}", most, steps));
   }
-  recorder_.emplace(*device_, steps);
+  recorder_.emplace(*selection_.device, steps);
   recorded_after_ = steps_done_ + skipped;
 }
 
@@ -139,7 +225,7 @@ Profile Engine::finish_profile() {
     throw std::invalid_argument("no step has been profiled");
   const execution::Recorder recorder = std::move(*recorder_);
   recorder_.reset();
-  return profiling::make_profile(recorder.steps(), plans_, device().hardware, false);
+  return profiling::make_profile(recorder.steps(), *plans_, device().hardware, false);
 }
 
 void check_range(const std::string& what, std::span<const std::int32_t> values, Index per_sample,

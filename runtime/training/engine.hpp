@@ -17,8 +17,10 @@ class Engine {
 
   [[nodiscard]] const TrainerOptions& options() const { return options_; }
   [[nodiscard]] const PlanSummary& summary() const { return summary_; }
-  [[nodiscard]] const devices::Description& device() const { return device_->description(); }
-  [[nodiscard]] const graph::Graph& graph() const { return plans_.graph(); }
+  [[nodiscard]] const devices::Description& device() const {
+    return selection_.device->description();
+  }
+  [[nodiscard]] const graph::Graph& graph() const { return plans_->graph(); }
   [[nodiscard]] const graph::TensorType& output() const;
   [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
   void set_steps_done(std::int64_t steps) { steps_done_ = steps; }
@@ -34,7 +36,13 @@ class Engine {
   void check_labels(int bank, Index samples, std::span<const std::int64_t> numbers = {}) const;
 
   /// Plans a batch size now, so that no later step can fail for want of memory.
-  void prepare(Index samples) { plans_.training(samples); }
+  void prepare(Index samples) { plans_->training(samples); }
+  /// As `Trainer::switch_model`.
+  void switch_model(const Model& model, Index batch_size);
+  /// The hyperparameters of the options.
+  [[nodiscard]] ParameterGroup group_at(double learning_rate) const {
+    return {learning_rate, options_.momentum, options_.weight_decay};
+  }
   /// Samples at the start of a bank.
   struct Batch {
     int bank = 0;
@@ -43,7 +51,7 @@ class Engine {
   };
   /// Steps on a batch whose labels are checked, and returns the loss. `next` is called while the
   /// step runs, and may wait for the following batch.
-  double train(const Batch& batch, double learning_rate,
+  double train(const Batch& batch, const std::vector<ParameterGroup>& groups,
                const std::function<std::optional<Batch>()>& next = {});
   /// The logits of the first `samples` of a bank, valid until the next run.
   std::span<const float> infer(int bank, Index samples);
@@ -56,13 +64,24 @@ class Engine {
 
  private:
   [[nodiscard]] double loss_scale(const Batch& batch) const;
+  /// Replaces the arenas by ones that also hold `needed`, or else leaves them as they were.
+  void grow_arenas(const PlanSummary& needed);
+  void write_constants();
+
+  struct Variant {
+    std::weak_ptr<graph::Graph> model;
+    Index batch_size;
+    std::shared_ptr<StepPlans> plans;
+  };
 
   TrainerOptions options_;
-  StepPlans plans_;
-  std::unique_ptr<devices::Device> device_;
+  devices::Selection selection_;
+  std::shared_ptr<StepPlans> first_plans_;  ///< Their graph describes the state.
+  std::shared_ptr<StepPlans> plans_;
+  std::vector<Variant> variants_;
   execution::Executor executor_;
   StateDict state_;
-  PlanSummary summary_;
+  PlanSummary summary_;  ///< Of the first plans, but with the sizes that the arenas have now.
   std::int64_t steps_done_ = 0;
   std::function<void()> give_up_banks_;
   std::optional<execution::Recorder> recorder_;

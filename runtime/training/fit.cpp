@@ -62,7 +62,8 @@ void Trainer::fit(Samples& samples, const FitOptions& options,
     request(step + 1);
     const Index epoch = step / order.steps_per_epoch();
     const double rate = learning_rate(options, step, epoch);
-    const double loss = engine_->train(batch, rate, [&] { return feeder.peek(); });
+    const double loss =
+        engine_->train(batch, {engine_->group_at(rate)}, [&] { return feeder.peek(); });
     if (!std::isfinite(loss)) {
       throw std::runtime_error(fmt::format("the loss is {} at step {}; try a lower learning rate",
                                            std::abs(loss), step + 1));

@@ -20,6 +20,7 @@ std::string own_name(const std::string& stored, const graph::Graph& graph,
                      const IsKnown& is_known) {
   for (std::string name = stored;;) {
     if (is_known(name)) return name;
+    if (graph.twins.contains(name)) return graph.twins.at(name);
     const auto alias = graph.aliases.find(layer_of(name));
     if (alias != graph.aliases.end()) return alias->second + name.substr(alias->first.size());
     if (!name.starts_with("module.") && !name.starts_with("_orig_mod.") &&

@@ -45,8 +45,9 @@ std::vector<float> in_their_order(const StateDict::Entry& entry) {
   return values;
 }
 
-bool all_finite(std::span<const float> values) {
-  return std::all_of(values.begin(), values.end(),
+bool is_sound(const StateDict::Entry& entry) {
+  return entry.parameter->may_be_infinite ||
+         std::all_of(entry.values.begin(), entry.values.end(),
                      [](float value) { return std::isfinite(value); });
 }
 
@@ -66,6 +67,7 @@ StateDict::StateDict(const graph::Graph& graph, const graph::HostLayout& layout,
     : graph_(graph) {
   for (std::size_t id = 0; id < graph.parameters.size(); ++id) {
     const Parameter& parameter = graph.parameters[id];
+    if (!parameter.values.empty()) continue;
     const auto slot = [&](std::size_t which) {
       return std::span(reinterpret_cast<float*>(host + layout.parameters[id][which]),
                        graph::element_count(parameter.shape));
@@ -96,7 +98,7 @@ void StateDict::draw(std::uint64_t seed, const std::function<bool(const std::str
 void read_entry(io::SafetensorsReader& file, const std::string& name,
                 const StateDict::Entry& entry) {
   file.read_floats(name, entry.values);
-  if (!all_finite(entry.values)) {
+  if (!is_sound(entry)) {
     throw std::invalid_argument(
         fmt::format("{}: '{}' holds a value that is not finite", file.path().string(), name));
   }
@@ -109,19 +111,25 @@ std::map<std::string, StateDict::Entry> StateDict::entries(bool with_optimizer) 
   return all;
 }
 
-void StateDict::save(const std::filesystem::path& path, const io::Metadata& metadata,
+void StateDict::save(const std::filesystem::path& path, io::Metadata metadata,
                      bool is_checkpoint) const {
   std::vector<io::TensorSource> tensors;
-  for (const auto& named : counters_) {
+  std::map<std::string, std::int64_t> counts = counters_;
+  std::map<std::string, Entry> saved = entries(is_checkpoint);
+  for (const auto& [twin, name] : graph_.twins) {
+    if (!is_checkpoint && counters_.contains(name)) counts[twin] = counters_.at(name);
+    if (!is_checkpoint && entries_.contains(name)) saved[twin] = entries_.at(name);
+  }
+  if (!graph_.description.empty()) metadata[graph::kDescriptionKey] = graph_.description;
+  for (const auto& named : counts) {
     tensors.push_back({named.first, {}, io::StoredType::int64, [&] {
                          return std::as_bytes(std::span(&named.second, 1));
                        }});
   }
   std::vector<float> reordered;  // One tensor at a time, so that saving takes little memory.
-  const std::map<std::string, Entry> saved = entries(is_checkpoint);
   for (const auto& named : saved) {
     const Entry& entry = named.second;
-    if (!all_finite(entry.values)) {
+    if (!is_sound(entry)) {
       throw std::runtime_error(
           fmt::format("training has diverged: '{}' is not finite, so it is not saved; try a "
                       "lower learning rate",
@@ -138,18 +146,24 @@ void StateDict::save(const std::filesystem::path& path, const io::Metadata& meta
 }
 
 const StateDict::Entry& StateDict::find(const std::string& name) const {
-  const auto found = entries_.find(name);
-  if (found == entries_.end()) {
+  const auto& among = name.starts_with(io::kOwnPrefix) ? moments_ : entries_;
+  const auto found = among.find(name);
+  if (found == among.end()) {
     throw std::invalid_argument(fmt::format("the model has no tensor '{}'", name));
   }
   return found->second;
 }
 
 std::vector<float> StateDict::get(const std::string& name) const {
+  if (counters_.contains(name)) return {static_cast<float>(counters_.at(name))};
   return in_their_order(find(name));
 }
 
 void StateDict::set(const std::string& name, std::span<const float> values) {
+  if (counters_.contains(name) && values.size() == 1) {
+    counters_[name] = std::llround(values[0]);
+    return;
+  }
   const Entry& entry = find(name);
   if (values.size() != entry.values.size()) {
     throw std::invalid_argument(fmt::format("'{}' is {}, so it cannot take {} values", name,
@@ -160,8 +174,17 @@ void StateDict::set(const std::string& name, std::span<const float> values) {
   to_our_order(*entry.parameter, entry.values);
 }
 
-void StateDict::count_step() {
-  for (const std::string& name : graph_.counters) ++counters_[name];
+void StateDict::count_step(const graph::Graph& graph) {
+  for (const std::string& name : graph.counters) ++counters_[name];
+}
+
+void StateDict::move(const std::byte* old_host, std::byte* host) {
+  for (auto* all : {&entries_, &moments_}) {
+    for (auto& [name, entry] : *all) {
+      const auto offset = reinterpret_cast<const std::byte*>(entry.values.data()) - old_host;
+      entry.values = {reinterpret_cast<float*>(host + offset), entry.values.size()};
+    }
+  }
 }
 
 }  // namespace overspill::training

@@ -33,10 +33,12 @@ class StateDict {
   std::map<std::string, std::int64_t>& counters() { return counters_; }
 
   /// Writes the state_dict, and for a checkpoint also the optimiser's state and a checksum.
-  void save(const std::filesystem::path& path, const io::Metadata& metadata,
-            bool is_checkpoint) const;
+  void save(const std::filesystem::path& path, io::Metadata metadata, bool is_checkpoint) const;
 
-  void count_step();
+  /// `graph` is the one that ran, which has the same state_dict as the first.
+  void count_step(const graph::Graph& graph);
+  /// Follows the slots into another arena.
+  void move(const std::byte* old_host, std::byte* host);
 
  private:
   [[nodiscard]] const Entry& find(const std::string& name) const;

@@ -46,6 +46,8 @@ const graph::Graph& checked(const Model& model, const TrainerOptions& options) {
   require(within(options.clip_gradient_norm.value_or(1), 1e-30, 1e30),
           "the gradient norm must be above 0");
   const std::vector<float>& weights = options.class_weights;
+  require(weights.empty() || !graph.output_is_loss,
+          "a model with its own loss takes no class weights");
   const Index classes = graph.tensors[*graph.output].type.channels();
   if (!weights.empty() && std::ssize(weights) != classes) {
     throw std::invalid_argument(

@@ -10,11 +10,12 @@ namespace {
 using graph::Index;
 
 /// Checks a batch's inputs and copies them into bank 0. Returns the number of samples.
-Index stage(training::Engine& engine, const std::vector<Input>& inputs) {
+Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool training) {
   const graph::Graph& graph = engine.graph();
-  if (inputs.size() != graph.inputs.size()) {
-    throw std::invalid_argument(fmt::format("the model has {} inputs, but was given {}",
-                                            graph.inputs.size(), inputs.size()));
+  const std::size_t wanted = graph.inputs.size() - (training ? 0 : graph.target_inputs);
+  if (inputs.size() != wanted) {
+    throw std::invalid_argument(
+        fmt::format("the model has {} inputs, but was given {}", wanted, inputs.size()));
   }
   engine.claim_banks();
   Index samples = 0;
@@ -63,19 +64,28 @@ std::int64_t Trainer::steps_done() const { return engine_->steps_done(); }
 
 double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
                      double learning_rate) {
-  const Index samples = stage(*engine_, inputs);
-  const graph::TensorType& output = engine_->output();
-  if (static_cast<Index>(labels.size()) != samples * output.rows()) {
+  return step(inputs, labels, std::vector{engine_->group_at(learning_rate)});
+}
+
+double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
+                     const std::vector<ParameterGroup>& groups) {
+  const Index samples = stage(*engine_, inputs, true);
+  const Index wanted = engine_->graph().output_is_loss ? 0 : samples * engine_->output().rows();
+  if (std::ssize(labels) != wanted) {
     throw std::invalid_argument(fmt::format("{} samples take {} labels, but were given {}", samples,
-                                            samples * output.rows(), labels.size()));
+                                            wanted, labels.size()));
   }
   std::copy(labels.begin(), labels.end(), engine_->label_slot(0).begin());
-  engine_->check_labels(0, samples);
-  return engine_->train({0, samples}, learning_rate);
+  if (wanted > 0) engine_->check_labels(0, samples);
+  return engine_->train({0, samples}, groups);
+}
+
+void Trainer::switch_model(const Model& model, std::int64_t batch_size) {
+  engine_->switch_model(model, batch_size);
 }
 
 std::vector<float> Trainer::predict(const std::vector<Input>& inputs) {
-  const std::span<const float> logits = engine_->infer(0, stage(*engine_, inputs));
+  const std::span<const float> logits = engine_->infer(0, stage(*engine_, inputs, false));
   return {logits.begin(), logits.end()};
 }
 

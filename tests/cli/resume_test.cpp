@@ -214,3 +214,25 @@ TEST_CASE("a data set and a run of format version 1 open whole, and train on") {
     CHECK(lines[i]["loss"].get<double>() ==
           doctest::Approx(expected["losses"][i].get<double>()).epsilon(1e-3));
 }
+
+TEST_CASE("a model file of format version 1 trains as PyTorch trained its model") {
+  const Scratch folder;
+  REQUIRE(
+      shell(folder, "tar xzf \"$(dirname \"$(command -v overspill)\")/../share/version1.tar.gz\"")
+          .status == 0);
+  const std::string flags =
+      " --model exported/model.safetensors --data exported/train.h5 --tile 2 --device " +
+      test_device();
+  const auto least = shell(folder, "overspill plan --json" + flags).json()["minimum_device_bytes"];
+  REQUIRE(shell(folder,
+                "overspill train --out imported --steps 3 --lr 0.1 --schedule constant "
+                "--no-measure --device-memory " +
+                    least.dump() + flags)
+              .status == 0);
+  const auto expected = nlohmann::json::parse(read_file(folder / "exported/losses.json"));
+  const auto lines = read_json_lines(folder / "imported/metrics.jsonl");
+  REQUIRE(lines.size() == 3);
+  for (std::size_t i = 0; i < lines.size(); ++i)
+    CHECK(lines[i]["loss"].get<double>() ==
+          doctest::Approx(expected[i].get<double>()).epsilon(1e-4));
+}

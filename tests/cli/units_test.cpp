@@ -1,20 +1,22 @@
 #include "cli/units.hpp"
 
+#include "overspill/plan.hpp"
 #include "support/checks.hpp"
 
 using namespace overspill::cli;
+using overspill::parse_bytes;
 using overspill::test::check_refused;
 
 TEST_CASE("sizes are binary, decimal or plain") {
   constexpr std::size_t kGibibyte = std::size_t{1} << 30U;
-  CHECK(parse_size("4GiB") == 4 * kGibibyte);
-  CHECK(parse_size("3.5 GiB") == 7 * kGibibyte / 2);
-  CHECK(parse_size("4g") == 4 * kGibibyte);
-  CHECK(parse_size("4GB") == 4'000'000'000);
-  CHECK(parse_size("512mib") == kGibibyte / 2);
-  CHECK(parse_size("1234567") == 1234567);
+  CHECK(parse_bytes("4GiB") == 4 * kGibibyte);
+  CHECK(parse_bytes("3.5 GiB") == 7 * kGibibyte / 2);
+  CHECK(parse_bytes("4g") == 4 * kGibibyte);
+  CHECK(parse_bytes("4GB") == 4'000'000'000);
+  CHECK(parse_bytes("512mib") == kGibibyte / 2);
+  CHECK(parse_bytes("1234567") == 1234567);
   for (const char* bad : {"", "GiB", "-1g", "4 gigs", "3,5GiB", "nan", "inf", "1e30"}) {
-    check_refused([&] { parse_size(bad); }, {"expected a size"});
+    check_refused([&] { parse_bytes(bad); }, {"expected a size"});
   }
 }
 

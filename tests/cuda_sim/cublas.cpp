@@ -38,10 +38,12 @@ struct Matrix {
   [[nodiscard]] std::size_t stored_rows() const { return transposed ? columns : rows; }
   [[nodiscard]] std::size_t stored_columns() const { return transposed ? rows : columns; }
 
-  void check() const {
+  /// `given` is what cuBLAS got: this matrix, or the first of its batch.
+  void check(const float* given) const {
     require(leading >= stored_rows(), "a leading dimension is less than its matrix's rows");
-    Buffer{stored, ((stored_columns() - 1) * leading + stored_rows()) * sizeof(float)}
-        .check_as_operand();
+    Buffer{stored, ((stored_columns() - 1) * leading + stored_rows()) * sizeof(float)}.check(
+        sizeof(float), "a matrix is misaligned");
+    Buffer{given}.check_as_operand();
   }
   void note(Use use) const {
     for (std::size_t column = 0; column < stored_columns(); ++column) {
@@ -104,25 +106,41 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* data, std::size_t
   });
 }
 
+cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t op_a,
+                                         cublasOperation_t op_b, int m, int n, int k,
+                                         const float* alpha, const float* a, int lda,
+                                         long long stride_a, const float* b, int ldb,
+                                         long long stride_b, const float* beta, float* c, int ldc,
+                                         long long stride_c, int count) {
+  return call([&] {
+    require(std::min({m, n, k, lda, ldb, ldc, count}) > 0,
+            "a product has a size that is not positive");
+    require(handle->workspace.has_value(), "cuBLAS has no workspace, so it would use its own pool");
+    require(count == 1 || stride_c >= static_cast<long long>(ldc) * n,
+            "the results of a batch overlap");
+    for (int i = 0; i < count; ++i) {
+      const auto matrix = [i](const float* first, long long stride, cublasOperation_t op,
+                              std::size_t rows, std::size_t columns, std::size_t leading) {
+        const Matrix result{first + i * stride, op != CUBLAS_OP_N, rows, columns, leading};
+        result.check(first);
+        return result;
+      };
+      enqueue(handle->stream, "product",
+              [workspace = *handle->workspace, alpha = *alpha, beta = *beta,
+               left = matrix(a, stride_a, op_a, m, k, lda),
+               right = matrix(b, stride_b, op_b, k, n, ldb),
+               result = matrix(c, stride_c, CUBLAS_OP_N, m, n, ldc)] {
+                workspace.scribble();
+                multiply(alpha, left, right, beta, result);
+                workspace.scribble();
+              });
+    }
+  });
+}
+
 cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
                            int m, int n, int k, const float* alpha, const float* a, int lda,
                            const float* b, int ldb, const float* beta, float* c, int ldc) {
-  return call([&] {
-    require(std::min({m, n, k, lda, ldb, ldc}) > 0, "a product has a size that is not positive");
-    require(handle->workspace.has_value(), "cuBLAS has no workspace, so it would use its own pool");
-    const auto matrix = [](const float* data, cublasOperation_t op, std::size_t rows,
-                           std::size_t columns, std::size_t leading) {
-      const Matrix result{data, op != CUBLAS_OP_N, rows, columns, leading};
-      result.check();
-      return result;
-    };
-    enqueue(handle->stream, "product",
-            [workspace = *handle->workspace, alpha = *alpha, beta = *beta,
-             left = matrix(a, op_a, m, k, lda), right = matrix(b, op_b, k, n, ldb),
-             result = matrix(c, CUBLAS_OP_N, m, n, ldc)] {
-              workspace.scribble();
-              multiply(alpha, left, right, beta, result);
-              workspace.scribble();
-            });
-  });
+  return cublasSgemmStridedBatched(handle, op_a, op_b, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta,
+                                   c, ldc, 0, 1);
 }

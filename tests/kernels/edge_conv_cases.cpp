@@ -47,22 +47,25 @@ template <>
 void conform<EdgeWeights>(Rig& rig) {
   const Floats weight = random_floats(2 * rig.cells, 1);
   const Floats probe = random_floats(2 * rig.cells, 2);
-  float* terms = rig.result(2 * rig.cells);
-  float* back = rig.result(2 * rig.cells);
-  rig.run(EdgeWeights{rig.put(weight), terms, kRows, rig.columns, false});
-  rig.run(EdgeWeights{rig.put(probe), back, kRows, rig.columns, true});
-  const auto first = [&](Index i) { return i / rig.columns * rig.columns + i; };
-  rig.expect(terms, tabulate(2 * rig.cells, [&](Index i) {
-               return i < rig.cells ? weight[first(i)]
-                                    : weight[first(i - rig.cells) + rig.columns] -
-                                          weight[first(i - rig.cells)];
-             }));
-  Doubles expected(2 * rig.cells);
-  for (Index i = 0; i < rig.cells; ++i) {
-    expected[first(i)] = probe[i] - probe[rig.cells + i];
-    expected[first(i) + rig.columns] = probe[rig.cells + i];
+  for (const bool centre_first : {false, true}) {
+    float* terms = rig.result(2 * rig.cells);
+    float* back = rig.result(2 * rig.cells);
+    rig.run(EdgeWeights{rig.put(weight), terms, kRows, rig.columns, false, centre_first});
+    rig.run(EdgeWeights{rig.put(probe), back, kRows, rig.columns, true, centre_first});
+    Doubles expected_terms(2 * rig.cells);
+    Doubles expected_back(2 * rig.cells);
+    for (Index i = 0; i < rig.cells; ++i) {
+      const Index left = i / rig.columns * rig.columns + i;
+      const Index difference = centre_first ? left + rig.columns : left;
+      const Index centre = centre_first ? left : left + rig.columns;
+      expected_terms[i] = weight[difference];
+      expected_terms[rig.cells + i] = weight[centre] - weight[difference];
+      expected_back[difference] = probe[i] - probe[rig.cells + i];
+      expected_back[centre] = probe[rig.cells + i];
+    }
+    rig.expect(terms, expected_terms);
+    rig.expect(back, expected_back);
   }
-  rig.expect(back, expected);
 }
 
 template <>

@@ -59,9 +59,9 @@ void conform<ReverseNeighbours>(Rig& rig) {
   const N graph;
   auto* starts = rig.result<std::int32_t>(2 * (N::kPoints + 1));
   auto* edges = rig.result<std::int32_t>(2 * N::kEdges);
-  rig.run(
-      ReverseNeighbours{rig.put(graph.neighbours), starts, edges, 2, N::kPoints, N::kK,
-                        rig.workspace(ReverseNeighbours::workspace_bytes(2, N::kPoints, N::kK))});
+  rig.run(ReverseNeighbours{
+      rig.put(graph.neighbours), starts, edges, 2, N::kPoints, N::kEdges,
+      rig.workspace(ReverseNeighbours::workspace_bytes(2, N::kPoints, N::kEdges))});
   CHECK(rig.get(starts) == graph.starts);
   CHECK(rig.get(edges) == graph.edges);
 }
@@ -71,13 +71,14 @@ void conform<EdgeFeatures>(Rig& rig) {
   using N = Neighbourhood;
   const N graph;
   const Floats x = random_floats(2 * N::kPoints * rig.columns, 1);
+  const bool centre_first = rig.columns % 2 == 0;
   float* features = rig.result(4 * N::kEdges * rig.columns);
   rig.run(EdgeFeatures{rig.put(x), rig.put(graph.neighbours), features, 2, N::kPoints, N::kK,
-                       rig.columns});
+                       rig.columns, centre_first});
   rig.expect(features, tabulate(4 * N::kEdges * rig.columns, [&](Index i) {
                const Index edge = i / (2 * rig.columns);
                const double centre = x[edge / N::kK * rig.columns + i % rig.columns];
-               return i / rig.columns % 2 == 1
+               return (i / rig.columns % 2 == 0) == centre_first
                           ? centre
                           : x[graph.target(edge) * rig.columns + i % rig.columns] - centre;
              }));
@@ -88,16 +89,18 @@ void conform<EdgeFeaturesGradient>(Rig& rig) {
   using N = Neighbourhood;
   const N graph;
   const Floats dy = random_floats(4 * N::kEdges * rig.columns, 1);
+  const bool centre_first = rig.columns % 2 == 0;
   Doubles expected(2 * N::kPoints * rig.columns);
   for (Index i = 0; i < 2 * N::kEdges * rig.columns; ++i) {
     const Index edge = i / rig.columns;
-    const Index at = 2 * edge * rig.columns + i % rig.columns;
+    const Index at = (2 * edge + (centre_first ? 1 : 0)) * rig.columns + i % rig.columns;
+    const Index centre = centre_first ? at - rig.columns : at + rig.columns;
     expected[graph.target(edge) * rig.columns + i % rig.columns] += dy[at];
-    expected[edge / N::kK * rig.columns + i % rig.columns] += dy[at + rig.columns] - dy[at];
+    expected[edge / N::kK * rig.columns + i % rig.columns] += dy[centre] - dy[at];
   }
   float* dx = rig.result(2 * N::kPoints * rig.columns);
   rig.run(EdgeFeaturesGradient{rig.put(dy), rig.put(graph.starts), rig.put(graph.edges), dx, 2,
-                               N::kPoints, N::kK, rig.columns});
+                               N::kPoints, N::kK, rig.columns, centre_first});
   rig.expect(dx, expected);
 }
 

@@ -102,6 +102,20 @@ Doubles tabulate(Index count, const Rule& rule) {
   return values;
 }
 
+/// Of a function of all of `x`, by central differences.
+template <class Scalar>
+Doubles numeric_gradient(Doubles x, const Scalar& function) {
+  return tabulate(std::ssize(x), [&](Index i) {
+    const double own = x[i];
+    x[i] = own + 1e-5;
+    const double above = function(x);
+    x[i] = own - 1e-5;
+    const double below = function(x);
+    x[i] = own;
+    return (above - below) / 2e-5;
+  });
+}
+
 inline double leaky(double value) { return value > 0 ? value : 0.2 * value; }
 
 /// The mask of [rows, columns] values.

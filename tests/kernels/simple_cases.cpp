@@ -245,6 +245,11 @@ void conform<SgdUpdate>(Rig& rig) {
     rig.expect(weight, tabulate(rig.cells, [&](Index i) { return in.b[i] - 0.1 * step[i]; }));
     if (velocity != nullptr) rig.expect(velocity, step);
   }
+  float* weight = rig.put(in.b);
+  rig.run(SgdUpdate{rig.put(in.a), weight, rig.put(in.c), rig.cells, 0.1F, 0.5F, 0, nullptr, true});
+  rig.expect(weight, tabulate(rig.cells, [&](Index i) {
+               return in.b[i] - 0.1 * (in.a[i] + 0.5 * (in.a[i] + 0.5 * in.c[i]));
+             }));
 }
 
 template <>

@@ -158,24 +158,32 @@ void conform<AdaptiveMeanPoolGradient>(Rig& rig) {
 template <>
 void conform<MatMul>(Rig& rig) {
   const Workspace workspace = rig.workspace(MatMul::workspace_bytes(19, 13, 2503));
-  for (const auto& sizes :
-       {std::array<Index, 3>{1, 1, 1}, {301, 37, 53}, {37, 301, 53}, {19, 13, 2503}}) {
+  for (const auto& sizes : {std::array<Index, 4>{1, 1, 1, 1},
+                            {301, 37, 53, 1},
+                            {37, 301, 53, 1},
+                            {19, 13, 2503, 1},
+                            {7, 30, 9, 5}}) {
     const Index m = sizes[0];
     const Index n = sizes[1];
     const Index k = sizes[2];
-    const Floats a = random_floats(m * k, 1);
-    const Floats b = random_floats(k * n, 2);
+    const Index batch = sizes[3];
+    const Floats a = random_floats(batch * m * k, 1);
+    const Floats b = random_floats(batch * k * n, 2);
     for (int form = 0; form < 8; ++form) {
       const bool flip_a = (form & 1) != 0;
       const bool flip_b = (form & 2) != 0;
       const bool accumulate = (form & 4) != 0;
-      float* c = accumulate ? rig.put(Floats(m * n, 5)) : rig.result(m * n);
-      rig.run(MatMul{rig.put(a), flip_a, rig.put(b), flip_b, c, m, n, k, accumulate, workspace});
-      rig.expect(c, tabulate(m * n, [&](Index i) {
+      float* c = accumulate ? rig.put(Floats(batch * m * n, 5)) : rig.result(batch * m * n);
+      rig.run(
+          MatMul{rig.put(a), flip_a, rig.put(b), flip_b, c, m, n, k, accumulate, workspace, batch});
+      rig.expect(c, tabulate(batch * m * n, [&](Index cell) {
+                   const float* left = &a[cell / (m * n) * m * k];
+                   const float* right = &b[cell / (m * n) * k * n];
+                   const Index i = cell % (m * n);
                    double sum = accumulate ? 5 : 0;
                    for (Index d = 0; d < k; ++d) {
-                     sum += double{a[flip_a ? d * m + i / n : i / n * k + d]} *
-                            b[flip_b ? i % n * k + d : d * n + i % n];
+                     sum += double{left[flip_a ? d * m + i / n : i / n * k + d]} *
+                            right[flip_b ? i % n * k + d : d * n + i % n];
                    }
                    return sum;
                  }));

@@ -3,30 +3,38 @@
 #include <variant>
 
 #include "kernels/batch_norm.hpp"
+#include "kernels/ctc.hpp"
+#include "kernels/depthwise.hpp"
 #include "kernels/edge_conv.hpp"
 #include "kernels/elementwise.hpp"
+#include "kernels/functions.hpp"
+#include "kernels/lookup.hpp"
 #include "kernels/loss.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/neighbours.hpp"
 #include "kernels/optimizers.hpp"
 #include "kernels/pooling.hpp"
 #include "kernels/products.hpp"
+#include "kernels/recurrent.hpp"
 #include "kernels/reduction.hpp"
+#include "kernels/row_norms.hpp"
+#include "kernels/strided.hpp"
 
 namespace overspill::kernels {
 
 /// The registry of kernels. Each back end visits it, so one that lacks a kernel does not compile.
-using Call =
-    std::variant<Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows,
-                 Transpose, SumRows, MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient,
-                 GroupMoments<DenseRows>, GroupMoments<EdgeRows>, MergeMoments, NormCoefficients,
-                 UpdateRunningMoments, Normalize, NormGradientSums<DenseRows>,
-                 NormGradientSums<EdgeRows>, NormGradient, PooledNormGradient<MaxRowsGradient>,
-                 PooledNormGradient<MaxPoolGradient>, MaxPool, MaxPoolGradient, AdaptiveMeanPool,
-                 AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold, NearestNeighbours,
-                 ReverseNeighbours, EdgeFeatures, EdgeFeaturesGradient, EdgeWeights, EdgeValues,
-                 GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, SumSquares,
-                 ClipFactor, SgdUpdate, AdamUpdate>;
+using Call = std::variant<
+    Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows, Transpose, SumRows,
+    MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient, GroupMoments<DenseRows>,
+    GroupMoments<EdgeRows>, MergeMoments, NormCoefficients, UpdateRunningMoments, Normalize,
+    NormGradientSums<DenseRows>, NormGradientSums<EdgeRows>, NormGradient,
+    PooledNormGradient<MaxRowsGradient>, PooledNormGradient<MaxPoolGradient>, MaxPool,
+    MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold,
+    NearestNeighbours, ReverseNeighbours, EdgeFeatures, EdgeFeaturesGradient, EdgeWeights,
+    EdgeValues, GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, SumSquares,
+    ClipFactor, SgdUpdate, AdamUpdate, Rearrange, Combine, Fill, Apply, NormalizeRows,
+    NormalizeRowsGradient, ToFloats, ToIndices, Lookup, LookupGradient, MixRows, Depthwise,
+    DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

@@ -14,20 +14,22 @@ struct EdgeWeights {
   Index outputs;
   Index inputs;
   bool backward;
+  bool centre_first = false;  ///< As in EdgeFeatures.
 
   [[nodiscard]] Grid grid() const { return {outputs, inputs}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
-    const Index in_layer = 2 * row * inputs + column;
+    const Index on_difference = (2 * row + (centre_first ? 1 : 0)) * inputs + column;
+    const Index on_centre = on_difference + (centre_first ? -inputs : inputs);
     const Index in_terms = row * inputs + column;
     if (backward) {
       const auto own = L::load(from + outputs * inputs + in_terms);
-      L::store(to + in_layer, L::load(from + in_terms) - own);
-      L::store(to + in_layer + inputs, own);
+      L::store(to + on_difference, L::load(from + in_terms) - own);
+      L::store(to + on_centre, own);
     } else {
-      const auto other = L::load(from + in_layer);
+      const auto other = L::load(from + on_difference);
       L::store(to + in_terms, other);
-      L::store(to + outputs * inputs + in_terms, L::load(from + in_layer + inputs) - other);
+      L::store(to + outputs * inputs + in_terms, L::load(from + on_centre) - other);
     }
   }
 };

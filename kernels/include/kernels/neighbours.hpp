@@ -33,14 +33,14 @@ struct NearestNeighbours {
 struct ReverseNeighbours {
   const std::int32_t* neighbours;
   std::int32_t* starts;  ///< [clouds, points + 1]
-  std::int32_t* edges;   ///< [clouds, points * k]
+  std::int32_t* edges;   ///< [clouds, cloud_edges]
   Index clouds;
   Index points;
-  Index k;
+  Index cloud_edges;
   Workspace workspace;
 
-  static Index workspace_bytes(Index clouds, Index points, Index k) {
-    return clouds * points * (k + 1) * Index{sizeof(std::int32_t)};
+  static Index workspace_bytes(Index clouds, Index points, Index cloud_edges) {
+    return clouds * (points + cloud_edges) * Index{sizeof(std::int32_t)};
   }
 };
 
@@ -53,6 +53,7 @@ struct EdgeFeatures {
   Index points;
   Index k;
   Index channels;
+  bool centre_first = false;  ///< The two halves change places.
 
   [[nodiscard]] Grid grid() const { return {clouds * points * k, channels, 2}; }
   template <class L>
@@ -61,8 +62,9 @@ struct EdgeFeatures {
     const Index neighbour = quotient(point, points) * points + neighbours[edge];
     const auto centre = L::load(x + point * channels + channel);
     float* out = features + edge * 2 * channels + channel;
-    L::store(out, L::load(x + neighbour * channels + channel) - centre);
-    L::store(out + channels, centre);
+    L::store(out + (centre_first ? channels : 0),
+             L::load(x + neighbour * channels + channel) - centre);
+    L::store(out + (centre_first ? 0 : channels), centre);
   }
 };
 
@@ -75,19 +77,22 @@ struct EdgeFeaturesGradient {
   Index points;
   Index k;
   Index channels;
+  bool centre_first = false;  ///< The two halves change places.
 
   [[nodiscard]] Grid grid() const { return {clouds * points, channels, 3 * k}; }
   template <class L>
   OVERSPILL_SHARED void at(Index point, Index channel) const {
+    const Index offset = centre_first ? channels : 0;  // Of the difference.
     typename L::Float sum{};
     for (Index edge = point * k; edge < (point + 1) * k; ++edge) {
       const float* own = d_features + edge * 2 * channels + channel;
-      sum += L::load(own + channels) - L::load(own);
+      sum += L::load(own + channels - offset) - L::load(own + offset);
     }
     const Index cloud = quotient(point, points);
     const Index first_edge = cloud * points * k;
     for (Index i = starts[point + cloud]; i < starts[point + cloud + 1]; ++i) {
-      sum += L::load(d_features + (first_edge + edges[first_edge + i]) * 2 * channels + channel);
+      sum += L::load(d_features + (first_edge + edges[first_edge + i]) * 2 * channels + offset +
+                     channel);
     }
     L::store(dx + point * channels + channel, sum);
   }

@@ -49,6 +49,7 @@ struct SgdUpdate {
   float momentum;
   float weight_decay;
   const float* factor = nullptr;  ///< If given, one number that scales the gradient.
+  bool nesterov = false;
 
   [[nodiscard]] Grid grid() const { return {1, count}; }
   template <class L>
@@ -57,8 +58,9 @@ struct SgdUpdate {
     auto direction =
         L::load(gradient + i) * (factor != nullptr ? *factor : 1.0F) + value * weight_decay;
     if (velocity != nullptr) {
-      direction += L::load(velocity + i) * momentum;
-      L::store(velocity + i, direction);
+      const auto moving = direction + L::load(velocity + i) * momentum;
+      L::store(velocity + i, moving);
+      direction = nesterov ? direction + moving * momentum : moving;
     }
     L::store(weight + i, value - direction * rate);
   }

@@ -20,6 +20,7 @@ struct MatMul {
   Index k;
   bool accumulate;  ///< Adds to `c`. Otherwise `c` is not read.
   Workspace workspace;
+  Index batch = 1;  ///< Each operand holds this many matrices, one after another.
 
   /// Room for partial sums of the result, between the least that cuBLAS can work in and the 4 MiB
   /// that NVIDIA advises before Hopper.

@@ -49,6 +49,11 @@ class CudaDevice final : public Device {
 
   Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) override {
     select();
+    upload_ring_.reset();
+    download_ring_.reset();
+    pageable_.reset();
+    pinned_.reset();
+    device_.reset();
     const MemoryInfo before = memory_info();
     void* block = nullptr;
     const cudaError_t status = cudaMalloc(&block, device_bytes);

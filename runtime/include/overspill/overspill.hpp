@@ -7,6 +7,7 @@
 #include "overspill/builtin.hpp"
 #include "overspill/data.hpp"
 #include "overspill/doctor.hpp"
+#include "overspill/import.hpp"
 #include "overspill/layers.hpp"
 #include "overspill/model.hpp"
 #include "overspill/plan.hpp"

@@ -17,6 +17,17 @@ enum class Strategy : std::uint8_t { automatic, offload, recompute };
 /// `tf32` lets a CUDA card round the inputs of products to 10 bits. The CPU ignores it.
 enum class Precision : std::uint8_t { fp32, tf32 };
 
+/// The hyperparameters of some parameters for one step, with PyTorch's meaning.
+struct ParameterGroup {
+  double learning_rate = 0;
+  double momentum = 0;  ///< SGD's. It needs `TrainerOptions::momentum` above 0, for its memory.
+  double weight_decay = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  bool nesterov = false;
+};
+
 struct TrainerOptions {
   std::int64_t batch_size = 0;
   /// The size of a shorter batch that will also come, so that the arenas leave room for its plan.
@@ -112,5 +123,10 @@ PlanSummary plan(const Model& model, const TrainerOptions& options);
 
 /// Such as "1.50 GiB". It rounds up, so that a least budget can be typed back as it is shown.
 std::string format_bytes(std::size_t bytes);
+/// Reads "4GiB", "3.5 GiB" or "4g" (binary), "4GB" (decimal), or plain bytes.
+std::size_t parse_bytes(const std::string& text);
+
+/// The object that `overspill plan --json` prints.
+std::string to_json(const PlanSummary& plan);
 
 }  // namespace overspill

@@ -106,6 +106,17 @@ class Trainer {
   double step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
               double learning_rate);
 
+  /// The same with the hyperparameters of each group that an imported model names. The last also
+  /// serves all later ones. A model that computes its own loss takes no labels, and its targets
+  /// follow its inputs.
+  double step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
+              const std::vector<ParameterGroup>& groups);
+
+  /// Goes on with another batch size, or a model with the same state_dict, such as one imported for
+  /// longer sequences. Its plans keep to the same budgets, and are kept for as long as `model` is.
+  /// The arenas grow if they must, for which the host briefly holds a second copy of the state.
+  void switch_model(const Model& model, std::int64_t batch_size);
+
   /// The logits of at most `batch_size` samples in evaluation mode, with the classes innermost.
   std::vector<float> predict(const std::vector<Input>& inputs);
 
@@ -129,7 +140,7 @@ class Trainer {
   /// Both can be called from `on_step`.
   Profile finish_profile();
 
-  /// A parameter or running statistic, by its state_dict name and in PyTorch's order of elements.
+  /// An entry of the state_dict or of a checkpoint, by its name and in PyTorch's order of elements.
   [[nodiscard]] std::vector<float> tensor(const std::string& name);
   void set_tensor(const std::string& name, std::span<const float> values);
 

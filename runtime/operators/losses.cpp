@@ -28,4 +28,25 @@ SlotId emit_cross_entropy(Tape& tape, SlotId logits, Index classes, SlotId label
   return gradient;
 }
 
+SlotId emit_total(Tape& tape, SlotId terms, SlotId loss) {
+  const Index count = tape.elements(terms);
+  const SlotId gradient = tape.like(terms);
+  tape.emit({.name = "loss",
+             .reads = {terms},
+             .writes = {gradient, loss},
+             .workspace =
+                 [=](Index samples) {
+                   return kernels::tree_floats(samples * count, 1) * kernels::kFloatBytes;
+                 },
+             .run =
+                 [=](const Binding& b) {
+                   const Index all = b.samples * count;
+                   b.launch(kernels::Fill{b[gradient], all, 1});
+                   kernels::sum_all_rows(b.launcher,
+                                         {b[terms], b[loss], all, all, 1, 1.0F, b.accumulate()},
+                                         b.scratch());
+                 }});
+  return gradient;
+}
+
 }  // namespace overspill::graph

@@ -1,0 +1,121 @@
+// Rows chosen by number. Whole numbers travel as floats, which hold them exactly up to 2^24.
+#pragma once
+
+#include "kernels/lanes.hpp"
+
+namespace overspill::kernels {
+
+/// `number` if it lies in [0, count), and otherwise, or for NaN, `beyond`.
+OVERSPILL_SHARED Index index_within(float number, Index count, Index beyond) {
+  return number >= 0 && number < static_cast<float>(count) ? static_cast<Index>(number) : beyond;
+}
+
+struct ToFloats {
+  const std::int32_t* x;
+  float* y;
+  Index count;
+
+  static constexpr bool kOneLane = true;
+  [[nodiscard]] Grid grid() const { return {1, count}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
+    y[i] = static_cast<float>(x[i]);
+  }
+};
+
+/// Counts from `first`, and gives `beyond` for what is not among the next `rows` numbers.
+struct ToIndices {
+  const float* x;
+  std::int32_t* y;
+  Index count;
+  Index first;
+  Index rows;
+  Index beyond;
+
+  static constexpr bool kOneLane = true;
+  [[nodiscard]] Grid grid() const { return {1, count}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
+    y[i] = static_cast<std::int32_t>(index_within(x[i] - static_cast<float>(first), rows, beyond));
+  }
+};
+
+/// `tables` matrices of [rows, columns], from each of which `picks` rows are taken.
+struct LookupShape {
+  Index tables;
+  Index rows;
+  Index picks;
+  Index columns;
+};
+
+/// An index of `shape.rows` gives zeros.
+struct Lookup {
+  const float* table;
+  const std::int32_t* indices;
+  float* y;
+  LookupShape shape;
+
+  [[nodiscard]] Grid grid() const { return {shape.tables * shape.picks, shape.columns}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index pick, Index column) const {
+    const Index index = indices[pick];
+    const Index row = quotient(pick, shape.picks) * shape.rows + index;
+    typename L::Float value{};
+    if (index < shape.rows) value = L::load(table + row * shape.columns + column);
+    L::store(y + pick * shape.columns + column, value);
+  }
+};
+
+/// Gathers over the indices' ReverseNeighbours, which has `shape.rows + 1` points.
+struct LookupGradient {
+  const float* dy;
+  const std::int32_t* starts;
+  const std::int32_t* picks;
+  float* d_table;
+  LookupShape shape;
+  Index skipped_row;  ///< It gets no gradient. Negative for none.
+  bool accumulate;
+
+  [[nodiscard]] Grid grid() const { return {shape.tables * shape.rows, shape.columns}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Index table = quotient(row, shape.rows);
+    const Index begin = starts[row + 2 * table];
+    const Index end = row - table * shape.rows == skipped_row ? begin : starts[row + 2 * table + 1];
+    if (accumulate && begin == end) return;
+    float* cell = d_table + row * shape.columns + column;
+    auto sum = accumulate ? L::load(cell) : typename L::Float{};
+    const Index first = table * shape.picks;
+    for (Index i = begin; i < end; ++i)
+      sum += L::load(dy + (first + picks[first + i]) * shape.columns + column);
+    L::store(cell, sum);
+  }
+};
+
+/// A sparse linear map from [groups, inputs, columns] to [groups, outputs, columns], as resizing
+/// and averaging are along one axis.
+struct MixRows {
+  const float* x;
+  const float* terms;  ///< [outputs, taps, 2]: an input and its weight. No input, no term.
+  float* y;
+  Index groups;
+  Index inputs;
+  Index outputs;
+  Index taps;
+  Index columns;
+
+  [[nodiscard]] Grid grid() const { return {groups * outputs, columns, taps}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Index group = quotient(row, outputs);
+    const float* term = terms + (row - group * outputs) * taps * 2;
+    typename L::Float sum{};
+    for (Index tap = 0; tap < taps; ++tap, term += 2) {
+      const Index input = index_within(term[0], inputs, -1);
+      if (input >= 0) sum += L::load(x + (group * inputs + input) * columns + column) * term[1];
+    }
+    L::store(y + row * columns + column, sum);
+  }
+};
+
+}  // namespace overspill::kernels

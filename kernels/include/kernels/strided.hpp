@@ -1,0 +1,145 @@
+// Kernels that walk two tensors at once, each by strides of its own. A stride of zero repeats.
+#pragma once
+
+#include <stdexcept>
+#include <vector>
+
+#include "kernels/lanes.hpp"
+
+namespace overspill::kernels {
+
+struct Stride {
+  Index size = 1;
+  Index first = 0;  ///< The step in one tensor, in elements.
+  Index second = 0;
+};
+
+class Walk {
+ public:
+  static constexpr std::size_t kMostAxes = 7;
+
+  struct Place {
+    Index first;
+    Index second;
+  };
+
+  /// `axes` run from the outermost. The last gives the grid its columns.
+  explicit Walk(const std::vector<Stride>& axes) : inner_(axes.back()) {
+    if (axes.size() > kMostAxes) throw std::logic_error("a walk has too many axes");
+    aligned_ = inner_.first <= 1 && inner_.second <= 1;
+    for (std::size_t i = 0; i + 1 < axes.size(); ++i) {
+      const Stride& axis = axes[axes.size() - 2 - i];
+      outer_[i] = {axis, Divisor(axis.size)};
+      rows_ *= axis.size;
+      aligned_ =
+          aligned_ && axis.first * inner_.first % 4 == 0 && axis.second * inner_.second % 4 == 0;
+    }
+  }
+
+  [[nodiscard]] Grid grid(const float* first, const float* second) const {
+    const auto starts =
+        reinterpret_cast<std::uintptr_t>(first) | reinterpret_cast<std::uintptr_t>(second);
+    return {rows_, inner_.size, 2, aligned_ && starts % 16 == 0};
+  }
+  [[nodiscard]] OVERSPILL_SHARED const Stride& inner() const { return inner_; }
+
+  [[nodiscard]] OVERSPILL_SHARED Place place(Index row, Index column) const {
+    Place at{column * inner_.first, column * inner_.second};
+    for (const Outer& outer : outer_) {
+      const Index rest = outer.divisor.divide(row);
+      const Index position = row - rest * outer.axis.size;
+      at.first += position * outer.axis.first;
+      at.second += position * outer.axis.second;
+      row = rest;
+    }
+    return at;
+  }
+
+ private:
+  struct Outer {
+    Stride axis;
+    Divisor divisor{1};
+  };
+
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array's members are not device functions.
+  Outer outer_[kMostAxes - 1];
+  Stride inner_;
+  Index rows_ = 1;
+  bool aligned_;
+};
+
+template <class L>
+OVERSPILL_SHARED typename L::Float load_by(const float* from, Index stride) {
+  if (stride == 1) return L::load(from);
+  return stride == 0 ? typename L::Float{} + *from : L::gather(from, stride);
+}
+
+/// Copies from the walk's first tensor to its second, whose columns must be adjacent.
+struct Rearrange {
+  const float* from;
+  float* to;
+  Walk walk;
+
+  [[nodiscard]] Grid grid() const { return walk.grid(from, to); }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Walk::Place place = walk.place(row, column);
+    L::store(to + place.second, load_by<L>(from + place.first, walk.inner().first));
+  }
+};
+
+enum class Pairing : std::uint8_t {
+  add,
+  subtract,
+  multiply,
+  greater,  ///< One or zero, as is `equal`.
+  equal,
+  keep,  ///< The first where the second is not zero, and otherwise zero, even for an infinity.
+};
+
+/// A function of two tensors, stored densely in the order of the walk.
+struct Combine {
+  Pairing function;
+  const float* first;
+  const float* second;
+  float* y;
+  Walk walk;
+
+  [[nodiscard]] Grid grid() const { return walk.grid(first, second); }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Walk::Place place = walk.place(row, column);
+    const auto a = load_by<L>(first + place.first, walk.inner().first);
+    const auto b = load_by<L>(second + place.second, walk.inner().second);
+    const typename L::Float zero{};
+    float* cell = y + row * walk.inner().size + column;
+    switch (function) {
+      case Pairing::add:
+        return L::store(cell, a + b);
+      case Pairing::subtract:
+        return L::store(cell, a - b);
+      case Pairing::multiply:
+        return L::store(cell, a * b);
+      case Pairing::greater:
+        return L::store(cell, where(a > b, zero + 1.0F, zero));
+      case Pairing::equal:
+        return L::store(cell, where(a == b, zero + 1.0F, zero));
+      case Pairing::keep:
+        return L::store(cell, where(b == 0.0F, zero, a));
+    }
+  }
+};
+
+struct Fill {
+  float* y;
+  Index count;
+  float value;
+
+  [[nodiscard]] Grid grid() const { return {1, count}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
+    L::store(y + i, typename L::Float{} + value);
+  }
+};
+
+}  // namespace overspill::kernels

@@ -1,0 +1,35 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+set(CMAKE_UNITY_BUILD OFF)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp)
+target_link_libraries(_core PRIVATE Overspill::overspill)
+# So that none of our libraries' symbols can meet PyTorch's copies of them.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+# nanobind's own sources are held to neither our warnings nor our lint.
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(nanobind-static PRIVATE -w)
+
+# The CUDA module is found through these paths.
+set(package ${PROJECT_BINARY_DIR}/python/overspill)
+set_target_properties(_core PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH ${PROJECT_BINARY_DIR}/lib INSTALL_RPATH $ORIGIN/lib)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION overspill)
+  install(TARGETS overspill RUNTIME DESTINATION overspill/bin)
+  if(OVERSPILL_HAS_CUDA)
+    install(TARGETS overspill_cuda LIBRARY DESTINATION overspill/lib)
+  endif()
+  return()
+endif()
+
+# With links to the sources, build/python is a folder for PYTHONPATH.
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS overspill/*.py overspill/*.pyi overspill/_losses overspill/_operators)
+foreach(source ${sources} ${PROJECT_BINARY_DIR}/bin)
+  get_filename_component(name ${source} NAME)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()

@@ -1,0 +1,129 @@
+"""Gives operators that work in place their meaning, among steps that never do."""
+
+import operator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node, map_arg
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from ._steps import Steps
+from ._values import Value, memory_order, strides_for
+
+
+def mutates(node: Node) -> bool:
+    """Whether it writes to its first argument."""
+    schema = getattr(node.target, "_schema", None)
+    alias = schema.arguments[0].alias_info if schema and schema.arguments else None
+    return alias is not None and bool(alias.is_write)
+
+
+class Memory:
+    """Each node's value: a Value, or what is known on import, such as a constant tensor or a size.
+
+    Nodes that PyTorch would store in one place have a base, the first of them. A write through any
+    is put into the base, from which the others are taken anew when they are next read.
+    """
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+        self._values: dict[Node, Any] = {}
+        self._bases: dict[StorageWeakRef, Node] = {}
+        self._views: dict[Node, list[Node]] = {}
+        self._stale: set[Node] = set()
+        self.outer: dict[Node, Node] = {}  # What the placeholders of a nested graph stand for.
+
+    def base(self, node: Node) -> Node:
+        while node in self.outer:
+            node = self.outer[node]
+        example = node.meta.get("val")
+        if not isinstance(example, Tensor):
+            return node
+        return self._bases.setdefault(StorageWeakRef(example.untyped_storage()), node)
+
+    def define(self, node: Node, value: Any) -> None:
+        self._values[node] = value
+        if (base := self.base(node)) is not node:
+            self._views.setdefault(base, []).append(node)
+
+    def read(self, node: Node) -> Any:
+        if node in self.outer:
+            return self.read(self.outer[node])
+        if node in self._stale:
+            self._stale.remove(node)
+            self._values[node] = self._take(self.base(node), self._geometry(node))
+        return self._values[node]
+
+    def write(self, node: Node, value: Any) -> None:
+        base = self.base(node)
+        part, whole = self._geometry(node), self._geometry(base)
+        self._values[base] = value if _same_place(part, whole) else self._put(base, part, value)
+        self._stale.update(self._views.get(base, ()))
+
+    def _geometry(self, node: Node) -> Any:
+        """A tensor without data that lies in its base as the node does."""
+        if node in self.outer:
+            return self._geometry(self.outer[node])
+        if isinstance(node.meta["val"], Tensor) and self.base(node) is node:
+            shape = self._values[node].shape
+            hints = [
+                stride if isinstance(stride, int) else stride.node.hint
+                for stride in node.meta["val"].stride()
+            ]
+            return torch.empty_strided(
+                shape, strides_for(shape, memory_order(hints)), device="meta"
+            )
+        parent = self._geometry(node.args[0])
+        keeps_place = ("to", "type_as", "contiguous", "dropout", "feature_dropout", "detach")
+        if node.target is not operator.getitem and (
+            mutates(node) or node.target.overloadpacket.__name__ in keeps_place
+        ):
+            return parent
+
+        def plain(argument: Node) -> Any:
+            value = self._values[self.outer.get(argument, argument)]
+            return (
+                torch.empty(value.shape, device="meta")
+                if isinstance(value, Value | Tensor)
+                else value
+            )
+
+        return node.target(parent, *map_arg(node.args[1:], plain), **node.kwargs)
+
+    def _take(self, base: Node, part: Tensor) -> Any:
+        value, whole = self._values[base], self._geometry(base)
+        if _same_place(part, whole):
+            return value
+        place = tuple(part.shape), part.stride(), part.storage_offset()
+        if isinstance(value, Tensor):
+            return _laid_out(value, whole).as_strided(*place)
+        return Value(self._steps, value.dense(memory_order(whole.stride())), *place, value.dtype)
+
+    def _put(self, base: Node, part: Tensor, new: Any) -> Any:
+        old, whole = self._values[base], self._geometry(base)
+        if isinstance(old, Tensor) and isinstance(new, Tensor):
+            result = _laid_out(old, whole)
+            result.as_strided(part.shape, part.stride(), part.storage_offset()).copy_(new)
+            return result
+        old, new = (
+            Value.constant(self._steps, x) if isinstance(x, Tensor) else x for x in (old, new)
+        )
+
+        def placed(x: Value, elsewhere: float) -> Value:
+            tensor = x.scattered(part.stride(), part.storage_offset(), whole.numel(), elsewhere)
+            return Value(self._steps, tensor, tuple(whole.shape), whole.stride())
+
+        result = placed(new, 0)
+        if part.numel() < whole.numel():
+            result += old.combine("keep", placed(new.full(new.shape, 0), 1))
+        return replace(result, dtype=old.dtype)
+
+
+def _same_place(part: Tensor, whole: Tensor) -> bool:
+    return bool(part.shape == whole.shape and part.stride() == whole.stride())
+
+
+def _laid_out(values: Tensor, geometry: Tensor) -> Tensor:
+    return torch.empty_strided(geometry.shape, geometry.stride(), dtype=values.dtype).copy_(values)

@@ -1,0 +1,182 @@
+"""Turns a PyTorch model into the runtime's, for each shape and set of modes that it meets."""
+
+import contextlib
+import warnings
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from . import _checks
+from ._batches import Inputs, Signature, as_tensor, flatten
+from ._errors import UnsupportedModelError
+from ._lowered import Lowered
+from ._state import State
+from ._subject import Modes, Subject
+from ._tokens import check_tokens
+from ._tracing import Trace
+from ._trials import small_batch, trial
+
+_MOST_SHAPES = 256
+_SEQUENCE_LAYERS = (nn.Embedding, nn.MultiheadAttention, nn.RNNBase)
+
+
+def modes_of(model: nn.Module) -> Modes:
+    return tuple(module.training for module in model.modules())
+
+
+def warn_of_evaluation_mode(model: nn.Module) -> None:
+    affected = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
+    if not any(modes_of(model)) and any(isinstance(one, affected) for one in model.modules()):
+        warnings.warn(
+            "the model is in evaluation mode, so it trains without dropout and with fixed "
+            "BatchNorm statistics; call model.train() unless that is meant",
+            stacklevel=3,
+        )
+
+
+def takes_sequences(model: nn.Module) -> bool:
+    return any(isinstance(module, _SEQUENCE_LAYERS) for module in model.modules())
+
+
+def _read_example(example: Inputs) -> tuple[list[Tensor], list[str]]:
+    given, keywords = flatten(example)
+    tensors = [as_tensor(x, "each example input") for x in given]
+    shapes = [list(x.shape) for x in tensors]
+    if not shapes or not all(
+        shape and 0 not in shape and shape[0] == shapes[0][0] for shape in shapes
+    ):
+        raise ValueError(
+            "the example inputs must all have the batch as their first axis, and not be empty, "
+            f"but are {shapes}"
+        )
+    return tensors, keywords
+
+
+class Importer:
+    def __init__(
+        self,
+        model: nn.Module,
+        example: Inputs,
+        trained: Mapping[int, int],
+        modes: Modes,
+        *,
+        batch_size: int | None,
+        any_length: bool,
+    ) -> None:
+        tensors, keywords = _read_example(example)
+        self.batch_size = len(tensors[0]) if batch_size is None else batch_size
+        self._any_length = any_length
+        self._subject = Subject(model, trained, len(tensors), keywords)
+        self.names = self._subject.input_names
+        self._signature = Signature.of(self.names, tensors)
+        self._sample = small_batch(tensors, min(max(self.batch_size, 2), 4))
+        self._lowered: OrderedDict[object, Lowered] = OrderedDict()
+        self._traces: dict[Modes | None, list[Trace]] = {}
+        with torch.inference_mode(False), torch.enable_grad():
+            self._try_example(tensors, modes)
+            trace = self._trace(modes, self._sample)
+            self.state = State(model, self._subject, trained, trace)
+            self._checked: set[Modes] = set()
+        self.first = self.lowered(self._sample, modes)
+
+    def _try_example(self, example: list[Tensor], modes: Modes) -> None:
+        self._subject.set_modes(modes)
+        try:
+            trial(self._subject, self._subject, self._sample)
+        except UnsupportedModelError:
+            raise
+        except Exception as failure:
+            raise ValueError(
+                f"the model fails on {len(self._sample[0])} samples like those of "
+                f"{self._describe(example)}: {self._subject.blame(failure)}"
+            ) from failure
+
+    def _describe(self, inputs: Sequence[Tensor]) -> str:
+        return " and ".join(
+            f"'{name}' of shape {list(x.shape)}" for name, x in zip(self.names, inputs, strict=True)
+        )
+
+    def read(self, inputs: Inputs) -> list[Tensor]:
+        return self._signature.check(inputs, any_length=self._any_length)
+
+    def check_tokens(self, lowered: Lowered, inputs: Sequence[Tensor], *, training: bool) -> None:
+        check_tokens(lowered.traces[not training], self.names, inputs)
+
+    def lowered(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
+        key = (modes, *[x.shape[1:] for x in inputs])
+        if key not in self._lowered:
+            with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._check_once(modes)
+                self._lowered[key] = self._lower(inputs, modes)
+            if len(self._lowered) > _MOST_SHAPES:
+                self._lowered.popitem(last=False)
+        self._lowered.move_to_end(key)
+        return self._lowered[key]
+
+    def _lower(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
+        own = all(
+            x.shape[1:] == known.shape[1:] for x, known in zip(inputs, self._sample, strict=True)
+        )
+        if own:
+            return Lowered(
+                [self._traces[modes][0], self._traces[None][0]],
+                self.state,
+                self.names,
+                self._sample,
+            )
+        sample = small_batch(inputs, 2)
+        traces = [self._trace_for(one, sample, inputs) for one in (modes, None)]
+        return Lowered(traces, self.state, self.names, sample)
+
+    def _trace(self, modes: Modes | None, sample: Sequence[Tensor]) -> Trace:
+        self._subject.set_modes(modes)
+        trace = Trace(self._subject, sample, any_length=self._any_length)
+        self._traces.setdefault(modes, []).append(trace)
+        del self._traces[modes][1:-3]  # The example's, and the latest.
+        return trace
+
+    def _trace_for(
+        self, modes: Modes | None, sample: list[Tensor], inputs: Sequence[Tensor]
+    ) -> Trace:
+        """An earlier trace if it holds for this shape, and else a new one."""
+        self._subject.set_modes(modes)
+        try:
+            expected = trial(self._subject, self._subject, sample).output
+        except Exception as failure:
+            if isinstance(failure, IndexError):
+                _explain_tokens(self._traces[modes][0], self.names, inputs)
+            raise ValueError(
+                f"the model cannot take {self._describe(inputs)}, where the example had "
+                f"{self._describe(self._sample_shapes(inputs))}: {self._subject.blame(failure)}"
+            ) from failure
+        for trace in self._traces[modes]:
+            if _checks.follows(self._subject, trace, sample, expected):
+                return trace
+        return self._trace(modes, sample)
+
+    def _sample_shapes(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [x[:1].expand(len(inputs[0]), *x.shape[1:]) for x in self._sample]
+
+    def _check_once(self, modes: Modes) -> None:
+        if modes in self._checked:
+            return
+        subject, sample = self._subject, self._sample
+        traces = [
+            self._traces[one][0] if one in self._traces else self._trace(one, sample)
+            for one in (modes, None)
+        ]
+        steady = Lowered(traces, self.state, self.names, sample, steady=True)
+        subject.set_modes(modes)
+        _checks.check_trace(subject, traces[0], self.state, sample)
+        _checks.check_samples_apart(subject, sample, steady.output)
+        _checks.check_lowered(subject, modes, steady, self.state, sample)
+        self._checked.add(modes)
+
+
+def _explain_tokens(trace: Trace, names: Sequence[str], inputs: Sequence[Tensor]) -> None:
+    """Raises if a token is why a new shape failed. The trace need not hold for that shape."""
+    with contextlib.suppress(RuntimeError, IndexError):
+        check_tokens(trace, names, inputs)

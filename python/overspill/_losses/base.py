@@ -1,0 +1,45 @@
+"""What a loss does: it checks a batch's targets, and adds itself to the model's steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from .._batches import Output
+from .._operators.reductions import total
+from .._steps import Json
+from .._values import Value
+
+# Adds an input of floats that only training reads, given one sample's shape.
+NewTarget = Callable[[Sequence[int]], Value]
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One batch's."""
+
+    form: Any = None  # Whatever the loss's steps depend on, besides the model's output.
+    inputs: list[Tensor] = field(default_factory=list)  # In the order that `lower` adds them.
+    labels: Tensor | None = None  # For the runtime's own cross-entropy.
+
+
+class Loss(Protocol):
+    def usual_form(self, output: Output) -> Any:
+        """The form to plan for before any target has been seen."""
+
+    def read(self, given: Any, output: Output, samples: int) -> Targets: ...
+
+    def lower(self, y: Value, output: Output, form: Any, target: NewTarget) -> Json:
+        """Returns the description's "training"."""
+
+
+def summed(terms: Value) -> Json:
+    return {"tensor": total(terms).dense(tiled=True)}
+
+
+def shape_error(given: Tensor, wanted: list[int], output: list[int]) -> ValueError:
+    return ValueError(
+        f"the target must have the shape {wanted}, for an output of {output}, but has "
+        f"{list(given.shape)}"
+    )

@@ -1,0 +1,252 @@
+"""Runs a traced graph on one sample, and writes down the steps that it takes.
+
+What does not depend on the inputs or the weights is computed on the spot, by PyTorch.
+"""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from ._aliasing import Memory, mutates
+from ._errors import NoRuleError
+from ._operators import RULES
+from ._operators.neighbours import nearest
+from ._steps import Steps
+from ._tracing import Trace, module_of
+from ._values import Value
+
+# They read only their first argument's shape and type.
+_SHAPE_READERS = {
+    "empty_like",
+    "full_like",
+    "new_empty",
+    "new_full",
+    "new_ones",
+    "new_zeros",
+    "ones_like",
+    "sym_numel",
+    "sym_size",
+    "zeros_like",
+}
+_DEEPEST_DECOMPOSITION = 6
+
+
+def _functional(op: Any) -> Any:
+    """The twin of an operator that works in place."""
+    name = op.overloadpacket.__name__
+    name = "__" + name[3:] if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(torch.ops.aten, name, None)
+    if packet is None:
+        return op
+    return getattr(
+        packet,
+        op._overloadname if op._overloadname in packet.overloads() else packet.overloads()[0],
+    )
+
+
+def _bind(op: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """All the arguments that can be positional, by name, and the others that were given."""
+    listed = [argument for argument in op._schema.arguments if not argument.kwarg_only]
+    named = {
+        one.name: args[place] if place < len(args) else kwargs.get(one.name, one.default_value)
+        for place, one in enumerate(listed)
+    }
+    return named, {key: value for key, value in kwargs.items() if key not in named}
+
+
+def _values_in(tree: Any) -> list[Value]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value)]
+
+
+def _without_data(tree: Any) -> Any:
+    return tree_map_only(
+        (Value, Tensor), lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), tree
+    )
+
+
+def _typed(result: Any, example: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return [_typed(*pair) for pair in zip(result, example, strict=False)]
+    return replace(result, dtype=example.dtype) if isinstance(result, Value) else result
+
+
+class Lowering:
+    """An operator without a rule leaves an "unsupported" step, which matters only if it is used."""
+
+    def __init__(self, trace: Trace, steps: Steps) -> None:
+        self._trace = trace
+        self._steps = steps
+        self._memory = Memory(steps)
+        self.place = ""  # The module that is being lowered.
+        self._depth = 0
+        self.side_effects: list[int] = []  # Unsupported steps that matter even if unused.
+
+    def run(self, state: dict[str, Value], inputs: list[Value]) -> Any:
+        """`state` has the floats of the state_dict, by the names that the trace uses."""
+        for node, name in self._trace.names.items():
+            self._memory.define(node, state.get(name) or self._trace.tensors[node].detach())
+        for node, value in zip(self._trace.inputs, inputs, strict=True):
+            self._memory.define(node, value)
+        return self._run_graph(self._trace.module)[0]
+
+    def _run_graph(self, module: GraphModule, *, differentiable: bool = True) -> Any:
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                self._memory.define(node, getattr(module, node.target))
+            elif node.op == "call_function":
+                if self._depth == 0:
+                    self._steps.layer, self.place = module_of(node)
+                self._memory.define(node, self._run_node(node))
+        results = map_arg(module.graph.output_node().args[0], self._memory.read)
+        return results if differentiable else tree_map_only(Value, Value.detach, results)
+
+    def _run_node(self, node: Node) -> Any:
+        op = node.target
+        args, kwargs = map_arg((node.args, node.kwargs), self._memory.read)
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            return self._run_nested(node, args)
+        if not isinstance(op, torch._ops.OpOverload):
+            return op(*args, **kwargs)  # Python's arithmetic on sizes, or a choice among results.
+        if not op._schema.returns:
+            return None  # An assertion.
+        if not mutates(node):
+            return self._run_operator(node, op, args, kwargs)
+        changed = self._trace.names.get(self._memory.base(node.args[0]))
+        if changed and changed.endswith("num_batches_tracked"):
+            return args[0]
+        if changed and not changed.startswith("lifted_tensor"):  # That is a new `torch.tensor`.
+            self.side_effects.append(
+                self._unsupported(f"changing {changed} in place", [], ()).tensor
+            )
+            return args[0]
+        result = self._run_operator(node, op, args, kwargs)
+        if result.shape != args[0].shape:  # Such as squeeze_, which changes no element.
+            return result
+        self._memory.write(node.args[0], result)
+        return result
+
+    def _run_nested(self, node: Node, args: Any) -> Any:
+        """A block under no_grad or autocast. All our arithmetic is in 32 bits."""
+        name = node.target.name()
+        if name not in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
+            return self._placeholders(node, name, NoRuleError(), args, {})
+        place = next(place for place, arg in enumerate(args) if isinstance(arg, GraphModule))
+        placeholders = args[place].graph.find_nodes(op="placeholder")
+        self._memory.outer.update(zip(placeholders, node.args[place + 1 :], strict=True))
+        return self._run_graph(args[place], differentiable=bool(args[0]))
+
+    def _run_operator(self, node: Node, op: Any, args: Any, kwargs: Any) -> Any:
+        name = op.overloadpacket.__name__
+        random = torch.Tag.nondeterministic_seeded in op.tags
+        if name in _SHAPE_READERS:
+            args = (torch.zeros((), dtype=args[0].dtype).expand(args[0].shape), *args[1:])
+        if not random and not _values_in((args, kwargs)):
+            result = (
+                op(args[0].clone(), *args[1:], **kwargs) if mutates(node) else op(*args, **kwargs)
+            )
+            return result.zero_() if "empty" in name else result
+        pure = _functional(op) if mutates(node) else op
+        title = f"{op.namespace}.{name}"
+        try:
+            named, _ = _bind(op, node.args, node.kwargs)
+            objection = self._depth == 0 and self._trace.batch.objection(
+                node, pure.overloadpacket.__name__, named
+            )
+            if name == "topk" or not objection:
+                result = self._lower(node, op, pure, args, kwargs)
+            else:
+                raise NoRuleError(objection)
+        except NoRuleError as refusal:
+            return self._placeholders(node, title, refusal, args, kwargs)
+        if isinstance(result, tuple):
+            result = [
+                self._placeholders(node, title, one, args, kwargs)[place]
+                if isinstance(one, NoRuleError)
+                else one
+                for place, one in enumerate(result)
+            ]
+        return (
+            _typed(result, node.meta["val"])
+            if not isinstance(result, list) or len(result) == len(node.meta["val"])
+            else result
+        )
+
+    def _lower(self, node: Node, op: Any, pure: Any, args: Any, kwargs: Any) -> Any:
+        name = pure.overloadpacket.__name__
+        named, keywords = _bind(
+            op, *tree_map_only(Tensor, lambda x: Value.constant(self._steps, x), (args, kwargs))
+        )
+        if name == "topk":
+            return nearest(node, self._memory.read, list(named.values()))
+        if name in RULES:
+            return RULES[name](pure, *named.values(), **keywords)
+        if torch.Tag.nondeterministic_seeded in op.tags or self._depth == _DEEPEST_DECOMPOSITION:
+            raise NoRuleError
+        return self._decompose(pure, args, kwargs)
+
+    def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Tries the simpler operators that PyTorch can write this one with."""
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Value | Tensor)]
+
+        def call(*given: Tensor) -> Any:
+            rest = iter(given)
+            own_args, own_kwargs = tree_map_only(
+                (Value, Tensor), lambda _: next(rest), (args, kwargs)
+            )
+            return op(*own_args, **own_kwargs)
+
+        table = {op: decomposition_table[op]} if op in decomposition_table else {}
+        try:
+            module = make_fx(call, table, tracing_mode="fake")(
+                *[torch.empty(x.shape, dtype=x.dtype) for x in tensors]
+            )
+        except Exception as failure:
+            raise NoRuleError from failure
+        if any(node.target is op for node in module.graph.nodes):
+            raise NoRuleError
+        for node, tensor in zip(module.graph.find_nodes(op="placeholder"), tensors, strict=True):
+            self._memory.define(node, tensor)
+        first = len(self._steps)
+        self._depth += 1
+        result = self._run_graph(module)
+        self._depth -= 1
+        if any(self._steps[new].op == "unsupported" for new in range(first, len(self._steps))):
+            raise NoRuleError
+        return result
+
+    def _placeholders(
+        self, node: Node, title: str, refusal: NoRuleError, args: Any, kwargs: Any
+    ) -> Any:
+        """Stand-ins for a node's results, so that what follows can still be looked at."""
+        try:
+            examples = node.target(*_without_data(args), **_without_data(kwargs))
+        except Exception:  # Its shape depends on the data.
+            examples = node.meta["val"]
+        operands = [value.tensor for value in _values_in((args, kwargs))]
+        what = f"{title} {refusal}".strip()
+
+        def stand_in(example: Any) -> Any:
+            if not isinstance(example, Tensor):
+                self.side_effects.append(self._unsupported(what, operands, ()).tensor)
+                return 1
+            shape = tuple(size if isinstance(size, int) else 1 for size in example.shape)
+            return replace(self._unsupported(what, operands, shape), dtype=example.dtype)
+
+        return tree_map(stand_in, examples)
+
+    def _unsupported(self, what: str, operands: list[int], shape: tuple[int, ...]) -> Value:
+        tensor = self._steps.add(
+            "unsupported", operands, prod(shape), unique=True, what=what, module=self.place
+        )
+        return Value.of(self._steps, tensor, shape)
+
+    def refusals(self) -> list[int]:
+        """Every unsupported step so far."""
+        return [one for one in range(len(self._steps)) if self._steps[one].op == "unsupported"]

@@ -1,0 +1,29 @@
+from os import PathLike
+
+from torch import nn
+
+from . import _core
+from ._batches import Inputs
+from ._importer import Importer, modes_of, warn_of_evaluation_mode
+from ._losses import adopt_loss
+
+
+def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) -> None:
+    """Writes a model and its weights to a file, for `overspill train --model FILE`.
+
+    The model is checked as by `Trainer`, and keeps the modes and frozen parameters that it has now.
+    Its output must be logits with the classes on axis 1.
+    """
+    warn_of_evaluation_mode(model)
+    trained = {id(parameter): 0 for parameter in model.parameters() if parameter.requires_grad}
+    if not trained:
+        raise ValueError("every parameter is frozen, which leaves nothing to train")
+    importer = Importer(
+        model, example_inputs, trained, modes_of(model), batch_size=4, any_length=False
+    )
+    loss, lowered = adopt_loss(None), importer.first
+    options = _core.Options()
+    options.batch_size, options.device, options.evaluation_only = 1, "cpu", True
+    core = _core.Trainer(lowered.model(loss, loss.usual_form(lowered.output)), options)
+    importer.state.upload(core)
+    core.save_weights(path)

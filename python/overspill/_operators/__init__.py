@@ -1,0 +1,29 @@
+"""How each ATen operator becomes steps. Importing a module registers its rules."""
+
+from . import (
+    chance,
+    indexing,
+    norms,
+    pointwise,
+    products,
+    reductions,
+    resampling,
+    sequences,
+    views,
+    windows,
+)
+from .registry import RULES
+
+__all__ = [
+    "RULES",
+    "chance",
+    "indexing",
+    "norms",
+    "pointwise",
+    "products",
+    "reductions",
+    "resampling",
+    "sequences",
+    "views",
+    "windows",
+]

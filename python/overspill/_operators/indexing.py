@@ -1,0 +1,111 @@
+"""Embeddings, and indexing by tensors."""
+
+from math import prod
+
+import torch
+
+from .._errors import NoRuleError
+from .._steps import Constant
+from .._values import Value
+from .pointwise import below, where
+from .registry import rule, rules
+
+
+def _from_start(index: Value, size: int) -> Value:
+    """Without the negative indices, which count from the end."""
+    known = index.step.fields.get("parameter")
+    if isinstance(known, Constant) and min(known.values) >= 0:
+        return index
+    if index.step.op == "floats" and index.steps[index.step.operands[0]].op == "neighbours":
+        return index
+    return index + below(index, 0) * size
+
+
+def take(x: Value, indices: dict[int, Value], skipped: int = -1) -> Value:
+    """Indexes some axes. The indices' broadcast shape comes first, and then the other axes."""
+    if any(index.dtype in (torch.bool, torch.uint8) for index in indices.values()):
+        raise NoRuleError("by a mask, since the result's shape would depend on the data")
+    shape = torch.broadcast_shapes(*(index.shape for index in indices.values()))
+    row = x.full(shape, 0)
+    for axis, index in indices.items():
+        if x.shape[axis] > 1:
+            row = (row if row.number() == 0 else row * x.shape[axis]) + _from_start(
+                index, x.shape[axis]
+            )
+    rest = [axis for axis in range(x.rank) if axis not in indices]
+    sizes = [x.shape[axis] for axis in rest]
+    operands = [x.dense([*indices, *rest]), row.dense(tiled=True)]
+    return x.make("lookup", operands, [*shape, *sizes], columns=prod(sizes), skipped=skipped)
+
+
+@rule("embedding")
+def embedding(
+    weight: Value, tokens: Value, padding: int, by_frequency: bool, _sparse: bool
+) -> Value:
+    if by_frequency:
+        raise NoRuleError("with scale_grad_by_freq")
+    number = weight.parameter()
+    if number is None:
+        return take(weight, {0: tokens}, padding)
+    rows, columns = weight.shape
+    return tokens.make(
+        "embedding",
+        [tokens.dense(tiled=True)],
+        [*tokens.shape, columns],
+        weight=number,
+        rows=rows,
+        columns=columns,
+        skipped=padding,
+    )
+
+
+@rule("index")
+def index(x: Value, listed: list[Value | None]) -> Value:
+    indices = {axis: one for axis, one in enumerate(listed) if one is not None}
+    y, first = take(x, indices), min(indices)
+    if max(indices) - first >= len(indices):  # Indices that are apart put their axes first.
+        return y
+    own = y.rank - x.rank + len(indices)
+    return y.permute([*range(own, own + first), *range(own), *range(own + first, y.rank)])
+
+
+@rule("gather")
+def gather(x: Value, dim: int, chosen: Value, **_sparse: object) -> Value:
+    """Along an axis that the indices are only broadcast over, whole rows are taken."""
+    dim %= x.rank
+    distinct = chosen.distinct()
+    whole = [axis for axis in range(x.rank) if axis != dim and distinct.shape[axis] == 1]
+    picked = [axis for axis in range(x.rank) if axis not in whole]
+    for axis in whole:
+        x = x.narrow(axis, 0, chosen.shape[axis])
+    shape = [distinct.shape[axis] for axis in picked]
+    indices = {
+        axis: distinct.reshape(shape)
+        if axis == dim
+        else Value.constant(
+            x.steps, torch.arange(shape[place]).view([-1] + [1] * (len(shape) - 1 - place))
+        )
+        for place, axis in enumerate(picked)
+    }
+    y = take(x, indices).permute([(picked + whole).index(axis) for axis in range(x.rank)])
+    return y.expand(chosen.shape)
+
+
+@rule("index_put")
+def put_under_mask(x: Value, listed: list[Value | None], value: Value, accumulate: bool) -> Value:
+    mask = listed[0]
+    if len(listed) > 1 or mask is None or mask.dtype != torch.bool or value.rank or accumulate:
+        raise NoRuleError("other than of one number under one mask")
+    return where(mask.reshape([*mask.shape] + [1] * (x.rank - mask.rank)), value, x)
+
+
+@rule("one_hot")
+def one_hot(x: Value, classes: int) -> Value:
+    if classes < 1:
+        raise NoRuleError("without a count of classes")
+    return x.unsqueeze(-1).combine("equal", Value.constant(x.steps, torch.arange(classes)))
+
+
+rules(
+    index_select=lambda x, dim, chosen: take(x, {dim % x.rank: chosen.reshape([-1])}).move(0, dim)
+)

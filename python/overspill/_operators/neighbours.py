@@ -1,0 +1,115 @@
+"""Recognises DGCNN's two idioms, so that neither the distances nor the edges are ever stored."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node, map_arg
+
+from .._errors import NoRuleError
+from .._steps import Steps
+from .._values import Value
+
+_MOST_DISTANCE_NODES = 40
+_MOST_NEIGHBOURS = 128
+
+
+def nearest(
+    topk: Node, read: Callable[[Node], Any], arguments: list[Any]
+) -> tuple[NoRuleError, Value]:
+    """Lowers a top k of distances between points. `read` gives any earlier node's value.
+
+    People write distances in many ways, so the formula is tried out and not matched. Going back
+    from the top k, each tensor that everything so far is computed from may be the points.
+    """
+    _, k, dim, largest, _ = arguments
+    scores = topk.all_input_nodes[0]
+    places = {node: place for place, node in enumerate(topk.graph.nodes)}
+    formula: list[Node] = []
+    sources = {scores}
+    while (
+        dim in (-1, 2) and k <= _MOST_NEIGHBOURS and sources and len(formula) < _MOST_DISTANCE_NODES
+    ):
+        latest = max(sources, key=places.__getitem__)
+        if latest.op != "call_function":
+            break
+        formula.insert(0, latest)
+        sources.remove(latest)
+        sources.update(node for node in latest.all_input_nodes if isinstance(read(node), Value))
+        if len(sources) != 1:
+            continue
+        (source,) = sources
+        points = read(source)
+        for axis in (1, 2) if points.rank == 3 else ():
+            if _ranks_by_distance(formula, source, axis, read, largest):
+                points = points.move(axis, 1)
+                clouds, count, channels = points.shape
+                found = points.make(
+                    "neighbours",
+                    [points.dense(tiled=True)],
+                    [clouds, count, k],
+                    clouds=clouds,
+                    points=count,
+                    channels=channels,
+                    k=k,
+                )
+                return NoRuleError("with its values"), points.make(
+                    "floats", [found.tensor], found.shape
+                )
+    raise NoRuleError(f"other than for each point's nearest points, at most {_MOST_NEIGHBOURS}")
+
+
+def _ranks_by_distance(
+    formula: list[Node], source: Node, axis: int, read: Callable[[Node], Any], largest: bool
+) -> bool:
+    shape = read(source).shape
+    if read(formula[-1]).shape != (shape[0], shape[axis], shape[axis]):
+        return False
+    points = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    values: dict[Node, Tensor] = {source: points}
+    try:
+        for node in formula:
+            args, kwargs = map_arg(
+                (node.args, node.kwargs), lambda one: values[one] if one in values else read(one)
+            )
+            values[node] = node.target(*args, **kwargs)
+    except (RuntimeError, TypeError):  # It takes more than these points.
+        return False
+    cloud = points[0].movedim(axis - 1, 0)
+    order = values[formula[-1]][0, :64].argsort(descending=largest)
+    ranked = torch.cdist(cloud[:64].double(), cloud.double()).square().gather(1, order)
+    return bool((ranked.diff() >= -1e-5 * ranked.max()).all())
+
+
+def edge_features(steps: Steps, parts: list[int], rows: int) -> int | None:
+    """The fused step, if `parts` are x_j - x_i and x_i for each point's neighbours j."""
+    for centre_first in (False, True) if len(parts) == 2 else ():
+        difference, centres = steps[parts[centre_first]], steps[parts[not centre_first]]
+        if centres.op != "repeat" or difference.fields.get("function") != "subtract":
+            continue
+        (x,) = centres.operands
+        k, channels = centres.fields["group"], centres.fields["columns"]
+        others, subtracted = steps[difference.operands[0]], difference.operands[1]
+        broadcast = (
+            subtracted == x
+            and difference.fields["sizes"] == [rows // k, k, channels]
+            and difference.fields["second"] == [1, 0, 1]
+        )
+        if (
+            (broadcast or subtracted == parts[not centre_first])
+            and others.op == "lookup"
+            and (others.operands[0], others.fields["columns"]) == (x, channels)
+            and others.elements == centres.elements == rows * channels
+            and k <= _MOST_NEIGHBOURS
+        ):
+            return steps.add(
+                "edges",
+                others.operands,
+                2 * rows * channels,
+                points=rows // k,
+                k=k,
+                channels=channels,
+                centre_first=centre_first,
+            )
+    return None

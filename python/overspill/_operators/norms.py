@@ -1,0 +1,116 @@
+"""Softmax and the normalising layers."""
+
+from collections.abc import Sequence
+from math import prod
+
+from .._errors import NoRuleError
+from .._steps import Constant
+from .._values import Value
+from .registry import rule, rules
+
+
+def normalize(function: str, x: Value, axes: Sequence[int], epsilon: float = 0) -> Value:
+    order = x.order(axes)
+    columns = prod(x.shape[axis] for axis in axes)
+    return x.make(
+        "normalize",
+        [x.dense(order)],
+        x.shape,
+        order,
+        function=function,
+        columns=columns,
+        epsilon=epsilon,
+    )
+
+
+def _scale_and_shift(
+    x: Value, weight: Value | None, bias: Value | None, shape: Sequence[int]
+) -> Value:
+    x = x if weight is None else x * weight.reshape(shape)
+    return x if bias is None else x + bias.reshape(shape)
+
+
+@rule("layer_norm")
+def layer_norm(
+    x: Value,
+    shape: list[int],
+    weight: Value | None,
+    bias: Value | None,
+    epsilon: float,
+    _cudnn: bool,
+) -> Value:
+    standard = normalize("standardize", x, range(x.rank - len(shape), x.rank), epsilon)
+    return _scale_and_shift(standard, weight, bias, shape)
+
+
+@rule("group_norm")
+def group_norm(
+    x: Value, groups: int, weight: Value | None, bias: Value | None, epsilon: float, _cudnn: bool
+) -> Value:
+    standard = normalize("standardize", x.reshape([x.shape[0], groups, -1]), [2], epsilon)
+    return _scale_and_shift(standard.reshape(x.shape), weight, bias, [-1] + [1] * (x.rank - 2))
+
+
+@rule("instance_norm")
+def instance_norm(
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value | None,
+    _variance: Value | None,
+    _measures: bool,
+    _momentum: float,
+    epsilon: float,
+    cudnn: bool,
+) -> Value:
+    if mean is not None:
+        raise NoRuleError("with running statistics")
+    return group_norm(x, x.shape[1], weight, bias, epsilon, cudnn)
+
+
+@rule("batch_norm")
+def batch_norm(
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value | None,
+    variance: Value | None,
+    measures: bool,
+    momentum: float,
+    epsilon: float,
+    _cudnn: bool,
+) -> Value:
+    if mean is None or variance is None or (measures and not x.steps.training):
+        raise NoRuleError("without running statistics in evaluation")
+    channels = x.shape[1]
+
+    def stored(value: Value | None, default: float = 0) -> int | Constant:
+        number = Constant((default,) * channels) if value is None else value.parameter()
+        if number is None:
+            raise NoRuleError("with weights or statistics that are computed")
+        return number
+
+    order = x.order([1])
+    return x.make(
+        "batch_norm",
+        [x.dense(order, tiled=True)],
+        x.shape,
+        order,
+        unique=True,
+        channels=channels,
+        weight=stored(weight, 1.0),
+        bias=stored(bias, 0.0),
+        mean=stored(mean),
+        variance=stored(variance),
+        epsilon=epsilon,
+        momentum=momentum,
+        mode="measured" if measures else "frozen" if x.steps.training else "evaluation",
+    )
+
+
+rules(
+    _log_softmax=lambda x, dim, _type: normalize("log_softmax", x, [dim]),
+    _softmax=lambda x, dim, _type: normalize("softmax", x, [dim]),
+    log_softmax=lambda x, dim, _type: normalize("log_softmax", x, [dim]),
+    softmax=lambda x, dim, _type: normalize("softmax", x, [dim]),
+)

@@ -1,0 +1,132 @@
+"""Sums and extremes over axes."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from math import inf, prod
+from typing import Any
+
+import torch
+
+from .._errors import NoRuleError
+from .._values import Value
+from .pointwise import extreme, where
+from .registry import rule, rules
+from .views import convert
+
+Axes = int | Sequence[int] | None
+
+
+def axes_of(x: Value, dims: Axes) -> list[int]:
+    listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
+    return [axis % x.rank for axis in listed] if x.rank else []
+
+
+def reduce(op: str, x: Value, dims: Axes, keepdim: bool) -> Value:
+    """`op` is "sum", "mean" or "max". Axes that lie together in memory go in one step."""
+    axes, order = axes_of(x, dims), x.order()
+    sized = [axis for axis in order if x.shape[axis] > 1]
+    for run in [list(run) for reduced, run in groupby(sized, axes.__contains__) if reduced]:
+        group = prod(x.shape[axis] for axis in run)
+        columns = prod(x.shape[axis] for axis in order[order.index(run[-1]) + 1 :])
+        shape = [1 if axis in run else size for axis, size in enumerate(x.shape)]
+        tensor = x.dense(order, tiled=op == "max")
+        scale = {} if op == "max" else {"scale": 1 / group if op == "mean" else 1.0}
+        x = x.make(
+            "sum" if scale else "max", [tensor], shape, order, group=group, columns=columns, **scale
+        )
+    return (
+        x if keepdim else x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])
+    )
+
+
+@rule("sum")
+def total(x: Value, dims: Axes = None, keepdim: bool = False, **_type: object) -> Value:
+    return reduce("sum", x, dims, keepdim)
+
+
+@rule("mean")
+def mean(x: Value, dims: Axes = None, keepdim: bool = False, **_type: object) -> Value:
+    return reduce("mean", x, dims, keepdim)
+
+
+@rule("amax")
+def greatest(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
+    return reduce("max", x, dims, keepdim)
+
+
+@rule("amin")
+def least(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
+    return -greatest(-x, dims, keepdim)
+
+
+@rule("argmax")
+def first_greatest(x: Value, dim: int | None, keepdim: bool) -> Value:
+    if dim is None:
+        raise NoRuleError("over all axes")
+    places = torch.arange(x.shape[dim]).view([-1] + [1] * (x.rank - 1 - dim % x.rank))
+    wins = x.combine("equal", greatest(x, dim, True))
+    return least(where(wins, Value.constant(x.steps, places), inf), dim, keepdim)
+
+
+@rule("max")
+def maximum(x: Value, other: Value | int | None = None, keepdim: bool = False) -> Any:
+    if isinstance(other, Value):
+        return extreme(x, other, greatest=True)
+    values = greatest(x, other, keepdim)
+    return values if other is None else (values, first_greatest(x, other, keepdim))
+
+
+@rule("min")
+def minimum(x: Value, other: Value | int | None = None, keepdim: bool = False) -> Any:
+    if isinstance(other, Value):
+        return extreme(x, other, greatest=False)
+    values = least(x, other, keepdim)
+    return values if other is None else (values, first_greatest(-x, other, keepdim))
+
+
+@rule("var")
+def variance(
+    x: Value,
+    dims: Axes | bool = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> Value:
+    if isinstance(dims, bool):
+        return variance(x, None, dims, keepdim, correction)
+    count = prod(x.shape[axis] for axis in axes_of(x, dims))
+    squares = total((x - mean(x, dims, True)) ** 2, dims, keepdim)
+    return squares / (count - (unbiased if correction is None else correction))
+
+
+def root(x: Value, degree: float) -> Value:
+    """Its gradient at zero is zero, as that of PyTorch's norms is."""
+    zero = x.combine("equal", 0)
+    return where(zero, 0, (x + zero) ** (1 / degree))
+
+
+@rule("linalg_vector_norm", "norm")
+def norm(
+    x: Value, degree: float | None, dims: Axes = None, keepdim: bool = False, **_type: object
+) -> Value:
+    degree = 2 if degree is None else degree
+    if degree == inf:
+        return greatest(x.apply("abs"), dims, keepdim)
+    if degree < 1:
+        raise NoRuleError("of an order below 1")
+    return root(total((x if degree == 2 else x.apply("abs")) ** degree, dims, keepdim), degree)
+
+
+@rule("logsumexp")
+def log_sum_exp(x: Value, dims: Axes, keepdim: bool) -> Value:
+    top = greatest(x.detach(), dims, True)
+    sums = total((x - top).apply("exp"), dims, keepdim)
+    return sums.apply("log") + top.reshape(sums.shape)
+
+
+rules(
+    all=lambda x, *where: least(convert(x, torch.bool), *where),
+    any=lambda x, *where: greatest(convert(x, torch.bool), *where),
+    argmin=lambda x, dim, keepdim: first_greatest(-x, dim, keepdim),
+    std=lambda *args, **kwargs: root(variance(*args, **kwargs), 2),
+)

@@ -1,0 +1,140 @@
+"""Linear maps that work along one axis at a time: resizing, averaging, mirroring and shifting.
+
+Each map's matrix is read off PyTorch's own operator, so its corners and rounding are PyTorch's.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._errors import NoRuleError
+from .._values import Value
+from . import views
+from .reductions import mean
+from .registry import rule
+
+# What each argument that has a value for every axis holds for an axis that is to be left alone.
+_NEUTRAL = {"output_size": 1, "scale_factors": 1.0, "kernel_size": 1, "stride": 1, "padding": 0}
+
+
+def _table(matrix: Tensor) -> Tensor:
+    """A sparse matrix as [rows, taps, (column, weight)], with a column of -1 for a spare tap."""
+    matrix = matrix.coalesce()
+    rows, columns = matrix.indices()
+    taps = torch.arange(len(rows)) - torch.searchsorted(rows, rows)
+    table = torch.full((len(matrix), int(taps.max()) + 1, 2), -1.0)
+    table[rows, taps] = torch.stack([columns.float(), matrix.values()], 1)
+    return table
+
+
+def along(x: Value, axis: int, function: Callable[[Tensor], Tensor]) -> Value:
+    """Applies `function`, which is linear and maps each row of a matrix, along an axis."""
+    axis %= x.rank
+    size = x.shape[axis]
+    units = (
+        (block[:, None] == torch.arange(size)).float() for block in torch.arange(size).split(256)
+    )
+    by_input = torch.cat([function(block).to_sparse() for block in units]).coalesce()
+    outputs = by_input.shape[1]
+    if (
+        outputs == size
+        and torch.equal(*by_input.indices())
+        and by_input.values().tolist() == [1] * size
+    ):
+        return x
+    order = x.order()
+    tables = [
+        Value.constant(x.steps, _table(matrix)).dense() for matrix in (by_input.t(), by_input)
+    ]
+    columns = prod(x.shape[inner] for inner in order[order.index(axis) + 1 :])
+    shape = [*x.shape[:axis], outputs, *x.shape[axis + 1 :]]
+    return x.make(
+        "resample",
+        [x.dense(order, tiled=True), *tables],
+        shape,
+        order,
+        group=size,
+        columns=columns,
+        outputs=outputs,
+    )
+
+
+@rule(
+    *(f"{kind}{axes}d" for kind in ("avg_pool", "adaptive_avg_pool") for axes in (1, 2, 3)),
+    with_op=True,
+)
+@rule(
+    *(
+        f"{kind}{axes}d"
+        for kind in ("upsample_nearest", "_upsample_nearest_exact")
+        for axes in (1, 2, 3)
+    ),
+    with_op=True,
+)
+@rule(
+    "upsample_linear1d",
+    "upsample_bilinear2d",
+    "upsample_bicubic2d",
+    "upsample_trilinear3d",
+    with_op=True,
+)
+def separable(op: Any, x: Value, *args: Any) -> Value:
+    axes = int(op.name().split(".")[0][-2])
+    named = {
+        argument.name: value for argument, value in zip(op._schema.arguments[1:], args, strict=True)
+    }
+    if any(value for name, value in named.items() if name.startswith(("divisor", "scales"))):
+        raise NoRuleError("with a divisor or scales of its own")
+    if "adaptive" in op.name() and max(named["output_size"]) == 1:
+        return mean(x, range(-axes, 0), True)
+
+    def along_only(which: int, rows: Tensor) -> Tensor:
+        def alone(values: list[Any], neutral: float) -> list[Any]:
+            return [
+                values[which % len(values)] if axis == which else neutral for axis in range(axes)
+            ]
+
+        own = [
+            alone(value, _NEUTRAL[name]) if value and name in _NEUTRAL else value
+            for name, value in named.items()
+        ]
+        return op(rows.view(len(rows), 1, *alone([-1], 1)), *own).flatten(1)
+
+    for which in range(axes):
+        x = along(x, which - axes, partial(along_only, which))
+    return x
+
+
+@rule("pad")
+def pad(x: Value, amounts: list[int], mode: str, fill: float | None) -> Value:
+    if mode == "constant":
+        return views.pad(x, amounts, fill or 0)
+    for back in range(len(amounts) // 2):
+        own = amounts[2 * back : 2 * back + 2]
+        x = along(x, -1 - back, partial(torch.nn.functional.pad, pad=own, mode=mode))
+    return x
+
+
+@rule("flip")
+def flip(x: Value, dims: list[int]) -> Value:
+    for axis in dims:
+        x = along(x, axis, torch.fliplr)
+    return x
+
+
+@rule("roll")
+def roll(x: Value, shifts: list[int], dims: list[int]) -> Value:
+    if not dims:
+        raise NoRuleError("over all axes")
+    for shift, axis in zip(shifts, dims, strict=True):
+        x = along(x, axis, partial(torch.roll, shifts=shift, dims=1))
+    return x
+
+
+@rule("cumsum")
+def cumulative_sum(x: Value, dim: int, **_type: object) -> Value:
+    return along(x, dim, partial(torch.cumsum, dim=1))

@@ -1,0 +1,138 @@
+"""A model's state_dict as the runtime holds it."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import _core
+from ._steps import Json, Steps
+from ._subject import Subject
+from ._tracing import Trace
+from ._values import Value
+
+
+class State:
+    """Each tensor is stored once, under its first name; any other is a twin.
+
+    Integer buffers are constants of the graph. They are stored only so that files are whole.
+    """
+
+    def __init__(
+        self, original: nn.Module, subject: Subject, trained: Mapping[int, int], trace: Trace
+    ) -> None:
+        self._original = original
+        own = subject.model.state_dict(keep_vars=True)
+        first: dict[int, str] = {}
+        self._stored_as = {
+            name: first.setdefault(id(tensor), name)
+            for name, tensor in own.items()
+            if isinstance(tensor, Tensor) and tensor.numel()
+        }
+        self._tensors = {name: own[name] for name in first.values()}
+        in_use = {first.get(id(tensor), "") for node, tensor in trace.tensors.items() if node.users}
+        self._counters = {
+            name.removesuffix("running_mean") + "num_batches_tracked"
+            for name in in_use
+            if name.endswith(".running_mean")
+        }
+        filters = {
+            id(module._parameters.get("weight"))
+            for module in subject.modules()
+            if isinstance(module, nn.modules.conv._ConvNd)
+        }
+        theirs = original.state_dict(keep_vars=True)
+        self._parameters: list[Json] = []
+        for name, tensor in self._tensors.items():
+            if name in self._counters:
+                continue
+            entry: Json = {"name": name, "shape": list(tensor.shape)}
+            if id(theirs[name]) in trained:
+                entry["group"] = trained[id(theirs[name])]
+            if id(tensor) in filters:
+                entry["channels_last"] = True
+            if not isinstance(tensor, nn.Parameter) and not name.endswith(
+                ("running_mean", "running_var")
+            ):
+                entry["buffer"] = True
+            self._parameters.append(entry)
+        self._numbers = {
+            id(self._tensors[entry["name"]]): number
+            for number, entry in enumerate(self._parameters)
+        }
+
+    def describe(self) -> Json:
+        twins = {twin: name for twin, name in self._stored_as.items() if twin != name}
+        return {"parameters": self._parameters, "twins": twins}
+
+    def trainable(self) -> dict[str, Tensor]:
+        """The subject's."""
+        return {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
+
+    def values(self, steps: Steps, trace: Trace) -> dict[str, Value]:
+        """The floats that a trace reads, by its names for them."""
+        values = {}
+        for node, tensor in trace.tensors.items():
+            number = self._numbers.get(id(tensor))
+            if number is None or not tensor.is_floating_point():
+                continue
+            entry = self._parameters[number]
+            steps.layer = entry["name"].rpartition(".")[0] or entry["name"]
+            made = steps.add(
+                "parameter",
+                [],
+                tensor.numel(),
+                parameter=number,
+                rows=len(tensor) if tensor.dim() else 1,
+            )
+            order = [0, *range(2, tensor.dim()), 1] if "channels_last" in entry else None
+            values[trace.names[node]] = Value.of(steps, made, tensor.shape, order)
+        return values
+
+    def _changes(self, name: str) -> bool:
+        return name in self._counters or bool(self._tensors[name].is_floating_point())
+
+    def upload(self, core: _core.Trainer, tensors: Mapping[str, Any] | None = None) -> None:
+        """From a state_dict, or else from the subject."""
+        for name, own in self._tensors.items():
+            source = own if tensors is None else tensors[name]
+            core.set_tensor(name, source.detach().cpu().float().contiguous().reshape(-1).numpy())
+
+    def check(self, tensors: Mapping[str, Any]) -> None:
+        """Refuses a state_dict that is not this model's."""
+        expected = self._original.state_dict()
+        for problem, names in (
+            ("lacks", expected.keys() - tensors.keys()),
+            ("has the unknown", tensors.keys() - expected.keys()),
+        ):
+            if names:
+                raise ValueError(f"the state_dict {problem} {', '.join(sorted(names))}")
+        for name, own in self._tensors.items():
+            if tensors[name].shape != own.shape:
+                raise ValueError(
+                    f"{name} is {list(tensors[name].shape)} in the state_dict, but "
+                    f"{list(own.shape)} in the model"
+                )
+            if (
+                not self._changes(name)
+                and "num_batches_tracked" not in name
+                and not torch.equal(tensors[name].cpu(), own)
+            ):
+                raise ValueError(f"{name} holds integers, which are fixed when a trainer is made")
+
+    def download(self, core: _core.Trainer) -> dict[str, Any]:
+        result: OrderedDict[str, Any] = self._original.state_dict()
+        read = {}
+        for name, tensor in self._tensors.items():
+            values = torch.from_numpy(core.tensor(name)) if self._changes(name) else tensor.clone()
+            read[name] = values.reshape(tensor.shape).to(result[name].dtype)
+        # Twins are copies, since safetensors refuses tensors that share memory.
+        result.update(
+            {
+                twin: read[name] if twin == name else read[name].clone()
+                for twin, name in self._stored_as.items()
+            }
+        )
+        return result

@@ -1,0 +1,224 @@
+import json
+import operator
+import os
+import threading
+from collections.abc import Mapping
+from enum import Enum
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from . import _core
+from ._batches import Inputs, as_array
+from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
+from ._losses import Classification, adopt_loss
+from ._optimizers import Recipe
+
+Choice = TypeVar("Choice", bound=Enum)
+
+
+def _count(name: str, value: int, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not least <= value < 1 << 63:
+        raise ValueError(f"{name} must be from {least} to 2^63, not {value}")
+    return operator.index(value)
+
+
+def _bytes(name: str, size: int | str | None) -> int | None:
+    try:
+        return None if size is None else _core.parse_bytes(str(size))
+    except ValueError as problem:
+        raise ValueError(f"{name}: {problem}") from None
+
+
+def _choice(name: str, kind: type[Choice], value: str) -> Choice:
+    if value not in kind.__members__:
+        raise ValueError(f"{name} must be one of {', '.join(kind.__members__)}, not {value!r}")
+    return kind[value]
+
+
+class Trainer:
+    """Trains a PyTorch model within a budget of device memory, at its full batch size.
+
+    The trainer takes a copy of the weights; `state_dict` hands them back. It follows the model's
+    `train()` and `eval()`, and the optimiser's hyperparameters, at every step. docs/python.md has
+    the details and the limits.
+
+    Args:
+        example_inputs: A tensor, a tuple of them or a dict of keywords, each with the batch first.
+        batch_size: The most samples of a step. By default, those of the example.
+        optimizer: SGD, Adam or AdamW. By default SGD at a rate of 0.01.
+        loss: CrossEntropyLoss (default), NLLLoss, MSELoss, L1Loss, BCEWithLogitsLoss or CTCLoss.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
+        tile: Samples a tile. It changes rounding only, and by default is chosen.
+        seed: For dropout.
+        dynamic_shapes: Whether inputs may differ from the example in more than the batch. By
+            default they may if the model has an embedding, attention or a recurrent layer.
+        measure: Whether a model that does not fit has its kernels timed before it is scheduled.
+
+    Raises:
+        UnsupportedModelError: Training would not be what PyTorch does.
+        BudgetError: A budget is too small.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        example_inputs: Inputs,
+        *,
+        batch_size: int | None = None,
+        optimizer: torch.optim.Optimizer | None = None,
+        loss: nn.Module | None = None,
+        device: str | torch.device = "auto",
+        device_memory: int | str | None = None,
+        host_memory: int | str | None = None,
+        tile: int | None = None,
+        strategy: Literal["auto", "offload", "recompute"] = "auto",
+        precision: Literal["fp32", "tf32"] = "fp32",
+        clip_grad_norm: float | None = None,
+        seed: int = 0,
+        dynamic_shapes: bool | None = None,
+        measure: bool = True,
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        self._model = model
+        self._lock = threading.Lock()
+        self._loss = adopt_loss(loss)
+        self._recipe = Recipe(
+            torch.optim.SGD(model.parameters(), 0.01) if optimizer is None else optimizer, model
+        )
+        options = self._options = _core.Options()
+        options.optimizer = self._recipe.kind
+        options.device = str(device)
+        options.device_memory = _bytes("device_memory", device_memory)
+        options.host_memory = _bytes("host_memory", host_memory)
+        options.tile = None if tile is None else _count("tile", tile)
+        options.strategy = _choice("strategy", _core.Strategy, strategy)
+        options.precision = _choice("precision", _core.Precision, precision)
+        options.clip_gradient_norm = clip_grad_norm
+        options.seed = _count("seed", seed, 0)
+        options.ignored_label = -1
+        options.label_smoothing = (
+            self._loss.smoothing if isinstance(self._loss, Classification) else 0
+        )
+        if measure:
+            options.cost_cache = Path(
+                os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "overspill"
+            )
+        if dynamic_shapes is None:
+            dynamic_shapes = takes_sequences(model) or isinstance(loss, nn.CTCLoss)
+
+        self._modes = modes_of(model)  # Of the last step, as is the form.
+        self._importer = Importer(
+            model,
+            example_inputs,
+            self._recipe.trained,
+            self._modes,
+            any_length=dynamic_shapes,
+            batch_size=None if batch_size is None else _count("batch_size", batch_size),
+        )
+        options.batch_size = self._importer.batch_size
+        self._form = self._loss.usual_form(self._importer.first.output)
+        self._start(None)
+
+    def _start(self, state: Mapping[str, Any] | None) -> None:
+        self._options.momentum = (
+            0.5 if self._recipe.has_momentum() else 0
+        )  # It only reserves memory.
+        core = _core.Trainer(self._importer.first.model(self._loss, self._form), self._options)
+        self._importer.state.upload(core, state)
+        self._core = core
+
+    def _take_up_momentum(self) -> None:
+        """As OneCycleLR does, if it is made after the trainer. The state needs more room then."""
+        if self._options.momentum == 0 and self._recipe.has_momentum():
+            if self._core.steps_done() > 0:
+                raise ValueError("SGD has taken steps without momentum, and cannot take it up now")
+            state = self._importer.state.download(self._core)
+            del self._core
+            self._start(state)
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """The keys of `overspill plan --json`, for a full batch of the example's shape.
+
+        `device_bytes` and `host_bytes` are what is allocated now, for all shapes so far.
+        """
+        with self._lock:
+            return dict(json.loads(self._core.plan()))
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return self._core.device()
+
+    def step(self, inputs: Inputs, target: Any, *lengths: Any) -> float:
+        """Makes one update, and returns the loss from before it.
+
+        `lengths` are CTC's: the target lengths, or the input lengths and then those. A batch that
+        is refused changes nothing. Ctrl-C takes effect when the update is whole.
+        """
+        with self._lock:
+            tensors = self._importer.read(inputs)
+            samples = len(tensors[0])
+            if samples > self._importer.batch_size:
+                shape = list(tensors[0].shape)
+                raise ValueError(
+                    f"the input '{self._importer.names[0]}' can have at most the shape "
+                    f"{[self._importer.batch_size, *shape[1:]]}, by batch_size, but has {shape}"
+                )
+            groups, modes = self._recipe.groups(), modes_of(self._model)
+            if modes != self._modes or self._core.steps_done() == 0:
+                warn_of_evaluation_mode(self._model)
+            lowered = self._importer.lowered(tensors, modes)
+            self._importer.check_tokens(lowered, tensors, training=True)
+            targets = self._loss.read(
+                (target, *lengths) if lengths else target, lowered.output, samples
+            )
+            self._take_up_momentum()
+            self._core.switch_model(lowered.model(self._loss, targets.form), samples)
+            self._modes, self._form = modes, targets.form
+            self._recipe.note_step()
+            labels = np.empty(0, np.int32) if targets.labels is None else as_array(targets.labels)
+            return self._core.step([as_array(x) for x in tensors + targets.inputs], labels, groups)
+
+    def predict(self, inputs: Inputs) -> Tensor:
+        """The model's first output in evaluation mode, for any number of samples, on the CPU."""
+        with self._lock:
+            tensors = self._importer.read(inputs)
+            lowered = self._importer.lowered(tensors, self._modes)
+            self._importer.check_tokens(lowered, tensors, training=False)
+            size = self._importer.batch_size
+            self._core.switch_model(lowered.model(self._loss, self._form), size)
+            batches = zip(*[x.split(size) for x in tensors], strict=True)
+            parts = [self._core.predict([as_array(x) for x in batch]) for batch in batches]
+            return lowered.prediction.join(np.concatenate(parts), lowered.prediction_order)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the weights and buffers on the CPU, as the model's `load_state_dict` takes."""
+        with self._lock:
+            return self._importer.state.download(self._core)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Replaces the weights and buffers, and leaves the optimiser's state as it is."""
+        with self._lock:
+            self._importer.state.check(state_dict)
+            self._importer.state.upload(self._core, state_dict)
+
+    def save_checkpoint(self, path: str | PathLike[str]) -> None:
+        """Writes the weights, the optimiser's state and the count of steps, all or nothing."""
+        with self._lock:
+            self._core.save_checkpoint(path)
+
+    def load_checkpoint(self, path: str | PathLike[str]) -> None:
+        """Goes on from a checkpoint of the same model, kind of optimiser and seed."""
+        with self._lock:
+            self._take_up_momentum()
+            self._core.load_checkpoint(path)

@@ -1,0 +1,126 @@
+"""overspill.export, and the command on what it writes."""
+
+import json
+
+import h5py
+import pytest
+import torch
+from agreement import Computes, eager_step, step_error
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+import overspill
+
+ONE_PLAIN_STEP = [
+    "--steps",
+    1,
+    "--lr",
+    1,
+    "--momentum",
+    0,
+    "--no-shuffle",
+    "--tile",
+    2,
+    "--no-measure",
+]
+
+
+def write_data(path, data, labels):
+    with h5py.File(path, "w") as file:
+        file["data"], file["label"] = data.numpy(), labels.numpy()
+    return path
+
+
+def segmenter():
+    body = nn.Sequential(
+        nn.Conv1d(2, 4, 3, 2, 1), nn.BatchNorm1d(4), nn.GELU(), nn.ConvTranspose1d(4, 3, 2, 2)
+    )
+    model = Computes(lambda m, x: m.body(x), body=body, twin=body[1], unused=nn.BatchNorm1d(2))
+    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    return model
+
+
+def test_the_command_trains_evaluates_and_resumes_an_exported_model(command, tmp_path):
+    model, x, y = segmenter(), torch.randn(5, 2, 24), torch.randint(3, (5, 24))
+    file, run = tmp_path / "own.safetensors", tmp_path / "run"
+    overspill.export(model, x[:1], file)
+    assert json.loads(command("plan", "--model", file, "--json"))["tasks"] > 0
+    data = write_data(tmp_path / "train.h5", x.mT, y)
+    command("train", "--model", file, "--data", data, "--out", run, *ONE_PLAIN_STEP)
+    trained = load_file(run / "model.safetensors")
+    start = {name: tensor for name, tensor in model.state_dict().items() if name != "mask"}
+    expected = eager_step(model, x, y)[1]
+    assert step_error(start, expected, trained) < 1e-4
+    model.load_state_dict(trained, strict=True)
+
+    moved = file.rename(tmp_path / "moved.safetensors")
+    command("predict", "--run", run, "--out", tmp_path / "logits.h5")
+    with h5py.File(tmp_path / "logits.h5") as predicted:
+        torch.testing.assert_close(torch.from_numpy(predicted["logits"][()]), model.eval()(x).mT)
+    resumed = command("train", "--resume", "--out", run, "--model", moved, "--steps", 3, "--json")
+    assert json.loads(resumed)["steps"] == 3
+
+
+def test_a_file_that_does_not_suit_is_named(command, tmp_path):
+    file, weights = tmp_path / "own.safetensors", tmp_path / "weights.safetensors"
+    overspill.export(segmenter(), torch.randn(2, 2, 24), file)
+    save_file({"weight": torch.ones(1)}, weights)
+    cut = tmp_path / "cut.safetensors"
+    cut.write_bytes(file.read_bytes()[:-40])
+    for message, flags in [
+        (
+            "exported for samples of [2, 24], but these are [8, 8, 2]",
+            [file, "--input-shape", "8x8x2"],
+        ),
+        ("was exported with 3 classes", [file, "--classes", 4]),
+        ("was exported with no dropout", [file, "--dropout", 0.5]),
+        ("holds weights, but no model", [weights]),
+        ("cut short", [cut]),
+        ("there is no file", [tmp_path / "absent"]),
+    ]:
+        assert message in command("plan", "--model", *flags, status=2)
+
+
+def test_the_general_operators_agree_on_the_stand_in_for_cuda(command, tmp_path, pytestconfig):
+    if not (pytestconfig.rootpath / "build" / "bin" / "overspill-cuda-sim").exists():
+        pytest.skip("built without CUDA")
+
+    def forward(m, x):
+        x = nn.functional.interpolate(m.grow(m.depthwise(x)), (3, 8), mode="bilinear")
+        x = m.lstm(m.gru(nn.functional.pad(x, (1, 2)).flatten(1, 2).mT)[0])[0]
+        x = m.encoder(x + m.table(x.argmax(2)))
+        return m.head(x[:, [0, 3, 3]].mean(1))
+
+    model = Computes(
+        forward,
+        depthwise=nn.Conv2d(4, 4, 3, groups=4),
+        grow=nn.ConvTranspose2d(4, 2, 2, 2),
+        gru=nn.GRU(6, 5, batch_first=True, bidirectional=True),
+        lstm=nn.LSTM(10, 8, batch_first=True),
+        table=nn.Embedding(8, 8),
+        encoder=nn.TransformerEncoderLayer(8, 2, 12, 0, "gelu", batch_first=True),
+        head=nn.Linear(8, 3),
+    )
+    x, y = torch.randn(5, 4, 5, 6), torch.randint(3, (5,))
+    overspill.export(model, x, tmp_path / "own")
+    flags = [
+        "--model",
+        tmp_path / "own",
+        "--data",
+        write_data(tmp_path / "train.h5", x.permute(0, 2, 3, 1), y),
+        *ONE_PLAIN_STEP,
+    ]
+    least = json.loads(command("plan", *flags, "--json"))["minimum_device_bytes"]
+    command(
+        "train",
+        *flags,
+        "--device",
+        "cuda",
+        "--device-memory",
+        least,
+        "--out",
+        tmp_path / "run",
+        program="overspill-cuda-sim",
+    )
+    trained = load_file(tmp_path / "run" / "model.safetensors")
+    assert step_error(model.state_dict(), eager_step(model, x, y)[1], trained) < 1e-4
