@@ -92,6 +92,7 @@ void RunFolder::require_unused() const {
 std::optional<CheckpointInfo> RunFolder::find_checkpoint() {
   const NumberedFiles checkpoints = list_checkpoints(path_);
   std::vector<std::string> damage;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot parse libstdc++'s reverse_view.
   for (auto file = checkpoints.rbegin(); file != checkpoints.rend(); ++file) {
     try {
       const CheckpointInfo info = read_checkpoint(file->second);

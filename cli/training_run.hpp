@@ -10,6 +10,7 @@
 namespace overspill::cli {
 
 /// What a checkpoint's note holds: the part of a run's state that the trainer does not own.
+// NOLINTNEXTLINE(bugprone-exception-escape): it is about the destructor of nlohmann's JSON.
 struct RunState {
   Json settings;
   StepReport last;

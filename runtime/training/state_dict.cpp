@@ -121,6 +121,7 @@ void StateDict::save(const std::filesystem::path& path, io::Metadata metadata,
     if (!is_checkpoint && entries_.contains(name)) saved[twin] = entries_.at(name);
   }
   if (!graph_.description.empty()) metadata[graph::kDescriptionKey] = graph_.description;
+  tensors.reserve(counts.size() + saved.size());
   for (const auto& named : counts) {
     tensors.push_back({named.first, {}, io::StoredType::int64, [&] {
                          return std::as_bytes(std::span(&named.second, 1));

@@ -115,8 +115,8 @@ TEST_CASE("a scan's blocks come back as one coloured PLY, with each point where 
   const Scratch folder;
   std::string scan;
   for (int i = 0; i < 800; ++i)
-    scan += fmt::format("{} {} {} 9 9 9 {}\n", 510000 + 0.05 * (i % 40), 5460000 + 0.05 * (i / 40),
-                        i % 3, i % 3);
+    scan += fmt::format("{} {} {} 9 9 9 {}\n", 510000 + 0.05 * (i % 40),
+                        5460000 + 0.05 * std::floor(i / 40.0), i % 3, i % 3);
   for (const char* name : {"raw/train/a.txt", "raw/test/hall.txt"}) write_file(folder / name, scan);
   CHECK(shell(folder, "overspill prepare scenes raw --label-column 6 --points 32 --out data")
             .status == 0);
