@@ -116,6 +116,10 @@ def cat(parts: list[Value], dim: int) -> Value:
     edges = edge_features(lead.steps, tensors, rows)
     if edges is not None:
         return Value.of(lead.steps, edges, shape, order)
+    if lead.steps[tensors[0]].op == "repeat" and len(tensors) > 2:
+        # The next layer will take one product a part, so parts that were joined before stay so.
+        others = lead.steps.add("concat", tensors[1:], prod(shape) - parts[0].size, rows=rows)
+        tensors = [tensors[0], others] if others < len(lead.steps) - 1 else tensors
     return lead.make("concat", tensors, shape, order, rows=rows)
 
 
