@@ -39,10 +39,22 @@ def made_up_reviews(count: int) -> list[tuple[str, str]]:
 
 def read_rows(path: Path) -> list[tuple[str, str]]:
     with path.open(newline="", encoding="utf-8-sig") as file:
-        rows = csv.DictReader(file)
-        if not {"text", "label"} <= set(rows.fieldnames or ()):
+        header = file.readline()
+        delimiter = max(",;\t", key=header.count)
+        names = [name.strip().lower() for name in next(csv.reader([header], delimiter=delimiter))]
+        if not {"text", "label"} <= set(names):
             raise SystemExit(f"{path}: the first line must name the columns text and label")
-        return [(row["text"], row["label"]) for row in rows]
+        reader = csv.DictReader(file, names, restval="", delimiter=delimiter, skipinitialspace=True)
+        rows = []
+        for row in reader:
+            text, label = row["text"].strip(), row["label"].strip().lower()
+            if bool(text) != bool(label) or any(row.get(None, ())):
+                raise SystemExit(f"{path}: line {reader.line_num + 1} needs one text and one label")
+            if text:
+                rows.append((text, label))
+    if len({label for _, label in rows}) < 2:
+        raise SystemExit(f"{path}: there must be texts of at least two labels")
+    return rows
 
 
 def main() -> None:

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import crnn
+import fine_tune_encoder
 import pytest
 import torch
 import transformers
@@ -220,3 +221,12 @@ def test_a_sample_learns(sample, pytestconfig, monkeypatch):
     ).stdout
     print(printed)
     assert float(printed.splitlines()[-1].partition("%")[0]) >= 90
+
+
+def test_the_encoder_sample_reads_what_spreadsheets_save(tmp_path):
+    path = tmp_path / "reviews.csv"
+    path.write_bytes('\ufeffLabel; Text\r\nGood ;"fine; warm"\r\n;\r\nbad;dull café\r\n'.encode())
+    assert fine_tune_encoder.read_rows(path) == [("fine; warm", "good"), ("dull café", "bad")]
+    path.write_text("text,label\nfine,good\ndull, long,bad\n")
+    with pytest.raises(SystemExit, match="line 3 needs one text and one label"):
+        fine_tune_encoder.read_rows(path)
