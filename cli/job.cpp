@@ -193,8 +193,9 @@ Recipe load_model_file(Job& job, Arguments arguments) {
   if (job.trainer.initial_weights.empty()) job.trainer.initial_weights = arguments.model;
   if (arguments.command != Command::predict && job.data.train) {
     require(job.data.train->labels_per_sample() == file.labels_per_sample, "--data",
-            fmt::format("{} labels a sample, but the data has {}", file.labels_per_sample,
-                        job.data.train->labels_per_sample()));
+            fmt::format(
+                "{} labels a sample, with the classes on axis 1 of its output, but the data has {}",
+                file.labels_per_sample, job.data.train->labels_per_sample()));
   }
   return recipe;
 }

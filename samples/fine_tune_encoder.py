@@ -64,20 +64,21 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path)
     parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--max-length", type=int, default=128, help="in tokens; a multiple of 8")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--device-memory", default="256MiB")
     parser.add_argument("--out", type=Path, help="a folder for the tuned model")
     options = parser.parse_args()
+    if options.data and not options.data.is_file():
+        parser.error(f"there is no file {options.data}")
     random.seed(0)
     torch.manual_seed(0)
 
     rows = read_rows(options.data) if options.data else made_up_reviews(400)
     random.shuffle(rows)
     classes = sorted({label for _, label in rows})
-    texts, labels = (
-        [text for text, _ in rows],
-        torch.tensor([classes.index(label) for _, label in rows]),
-    )
+    texts = [text for text, _ in rows]
+    labels = torch.tensor([classes.index(label) for _, label in rows])
     held_out, size = max(len(rows) // 5, 1), options.batch_size
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -89,14 +90,21 @@ def main() -> None:
         # Each new length is planned once, so rounding lengths up saves time.
         return dict(
             tokenizer(
-                batch, padding=True, truncation=True, pad_to_multiple_of=8, return_tensors="pt"
+                batch,
+                padding=True,
+                truncation=True,
+                max_length=options.max_length,
+                pad_to_multiple_of=8,
+                return_tensors="pt",
             )
         )
 
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-5)
+    # With the longest texts as the example, a budget that is too small shows before step 1.
+    longest = sorted(texts, key=lambda text: len(tokenizer.tokenize(text)))[-size:]
     trainer = overspill.Trainer(
         model,
-        encode(texts[:size]),
+        encode(longest),
         batch_size=size,
         optimizer=optimizer,
         device=options.device,

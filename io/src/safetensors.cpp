@@ -44,7 +44,7 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : path_(
   if (!file_ || file_.peek() != '{' || header_bytes > kLargestHeader) {
     refuse(path,
            "this is not a safetensors file. A .pt or .pth file must be converted first, with "
-           "safetensors.torch.save_file");
+           "safetensors.torch.save_file, or a whole model with overspill.export");
   }
   const std::uint64_t data_start = sizeof header_bytes + header_bytes;
   if (data_start > size) refuse(path, "it is cut short, inside its header");

@@ -121,13 +121,16 @@ void Shard::describe_labels(std::int64_t stored_points) {
   Shape shape = stored;
   while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
   const bool per_point = sample_shape_.size() == 2 && shape == Shape{size_, stored_points};
-  if (!per_point && shape != Shape{size_}) {
+  const bool per_pixel =
+      sample_shape_.size() == 3 && shape == Shape{size_, sample_shape_[0], sample_shape_[1]};
+  if (!per_point && !per_pixel && shape != Shape{size_}) {
     refuse(path_,
            fmt::format("'label' is {} and 'data' is {}, but there must be one label for each "
-                       "sample, or for each point",
+                       "sample, or for each point or pixel",
                        describe(stored), describe(hdf5::dimensions(data_))));
   }
-  labels_per_sample_ = per_point ? sample_shape_[0] : 1;
+  labels_per_sample_ = per_point || per_pixel ? sample_shape_[0] : 1;
+  if (per_pixel) labels_per_sample_ *= sample_shape_[1];
   const Handle type(H5Dget_type(*label_));
   const H5T_class_t kind = H5Tget_class(*type);
   if (kind != H5T_INTEGER && kind != H5T_FLOAT && kind != H5T_ENUM) {
@@ -152,6 +155,8 @@ std::vector<float> Shard::channel_attribute(const char* name, float absent) cons
 std::size_t Shard::stored_bytes() const {
   return size_ * (sample_bytes() + labels_per_sample_ * sizeof(std::int32_t));
 }
+
+std::int64_t Shard::label_width() const { return labels_per_sample_ > 1 ? sample_shape_[0] : 1; }
 
 void Shard::read_rows(const Handle& set, std::int64_t first, std::int64_t count, std::int64_t width,
                       hid_t type, void* out) const {
@@ -181,7 +186,7 @@ Shard::LabelRange Shard::check_labels(std::int64_t limit, std::optional<std::int
   for (std::int64_t first = 0; first < size_; first += block) {
     const std::int64_t count = std::min(block, size_ - first);
     labels.resize(count * labels_per_sample_);
-    read_rows(label_, first, count, labels_per_sample_, H5T_NATIVE_DOUBLE, labels.data());
+    read_rows(label_, first, count, label_width(), H5T_NATIVE_DOUBLE, labels.data());
     for (std::int64_t i = 0; i < count * labels_per_sample_; ++i) {
       const double label = labels[i];
       if (ignored && label == static_cast<double>(*ignored)) continue;
@@ -226,8 +231,8 @@ void Shard::read_labels(std::int64_t first, std::span<std::int32_t> labels) {
   if (without_labels_) return std::fill(labels.begin(), labels.end(), 0);
   const hdf5::Lock lock;
   open();
-  read_rows(label_, first, std::ssize(labels) / labels_per_sample_, labels_per_sample_,
-            H5T_NATIVE_INT32, labels.data());
+  read_rows(label_, first, std::ssize(labels) / labels_per_sample_, label_width(), H5T_NATIVE_INT32,
+            labels.data());
 }
 
 std::array<double, 3> Shard::origin(std::int64_t row) {

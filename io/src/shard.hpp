@@ -57,6 +57,8 @@ class Shard {
   std::int64_t band_rows(const hdf5::Handle& set, std::size_t row_bytes);
   void describe_data(std::optional<std::int64_t> points);
   void describe_labels(std::int64_t stored_points);
+  /// How much of the labels' second axis is read.
+  [[nodiscard]] std::int64_t label_width() const;
   [[nodiscard]] std::vector<float> channel_attribute(const char* name, float absent) const;
   /// Reads rows of a data set, cut to `width` on its second axis if it has one.
   void read_rows(const hdf5::Handle& set, std::int64_t first, std::int64_t count,

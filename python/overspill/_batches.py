@@ -1,14 +1,15 @@
 """Checks the tensors that a user passes, and turns them into what the runtime takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Inputs: TypeAlias = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
+Inputs: TypeAlias = Tensor | Sequence[Any] | Mapping[str, Any]
+Place: TypeAlias = tuple[int | str, ...]  # The keys that lead to one tensor among the inputs.
 
 LARGEST_INTEGER = 1 << 24  # The runtime computes with floats, which are exact this far.
 
@@ -27,11 +28,37 @@ def as_array(tensor: Tensor) -> Any:
     )
 
 
-def flatten(inputs: Inputs) -> tuple[list[Any], list[str]]:
-    """The tensors, and their keywords if they have any."""
-    if isinstance(inputs, Mapping):
-        return list(inputs.values()), list(inputs)
-    return list(inputs) if isinstance(inputs, tuple | list) else [inputs], []
+def _holds_tensors(value: object) -> bool:
+    """Unlike the lists of numbers that a tokenizer gives without `return_tensors`."""
+    return isinstance(value, tuple | list) and any(
+        isinstance(part, Tensor | np.ndarray | Mapping) or _holds_tensors(part) for part in value
+    )
+
+
+def flatten(inputs: Any, outer: Place = ()) -> dict[Place, Any]:
+    if not isinstance(inputs, Mapping) and not _holds_tensors(inputs):
+        return {outer or (0,): inputs}
+    items = inputs.items() if isinstance(inputs, Mapping) else enumerate(inputs)
+    return {place: x for key, part in items for place, x in flatten(part, (*outer, key)).items()}
+
+
+def nest(leaves: Mapping[Place, Any]) -> Any:
+    """The reverse, into dicts and tuples."""
+    if () in leaves:
+        return leaves[()]
+    parts = {
+        key: nest({place[1:]: x for place, x in leaves.items() if place[0] == key})
+        for key in dict.fromkeys(place[0] for place in leaves)
+    }
+    return tuple(parts.values()) if 0 in parts else parts
+
+
+def name_of(place: Place, parameters: Sequence[str]) -> str:
+    """As `forward` would write it, given the names of its positional parameters."""
+    first, *inner = place
+    if isinstance(first, int):
+        first = parameters[first] if first < len(parameters) else f"input{first}"
+    return first + "".join(f"[{key}]" for key in inner)
 
 
 def first_marked(marks: Tensor, values: Tensor) -> tuple[int, Any] | None:
@@ -42,13 +69,16 @@ def first_marked(marks: Tensor, values: Tensor) -> tuple[int, Any] | None:
     return place[0], values[place].item()
 
 
-def check_values(tensor: Tensor, name: str) -> None:
-    """Refuses what would ruin the weights, or be misread. Infinities may be part of a mask."""
+def check_values(tensor: Tensor, name: str, *, may_be_mask: bool = False) -> None:
+    """Refuses what would ruin the weights, or be misread. A mask may hold infinities."""
     if tensor.is_floating_point():
-        if np.isnan(as_array(tensor).max(initial=0)) and (
-            bad := first_marked(tensor.isnan(), tensor)
-        ):
-            raise ValueError(f"sample {bad[0]} has NaN in {name}")
+        values = as_array(tensor)
+        if np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+            return
+        if bad := first_marked(tensor.isnan() if may_be_mask else ~tensor.isfinite(), tensor):
+            raise ValueError(
+                f"sample {bad[0]} has {'NaN' if np.isnan(bad[1]) else bad[1]} in {name}"
+            )
     elif bad := first_marked(tensor.long().abs() > LARGEST_INTEGER, tensor):
         raise ValueError(f"sample {bad[0]} has {bad[1]} in {name}; integers can be up to 2^24")
 
@@ -61,26 +91,36 @@ def _kind(tensor: Tensor) -> object:
 class Signature:
     """What a model takes."""
 
+    parameters: Sequence[str]  # Of `forward`.
     names: Sequence[str]
     kinds: Sequence[object]
     shapes: Sequence[tuple[int, ...]]  # Of one sample.
 
     @staticmethod
-    def of(names: Sequence[str], example: Sequence[Tensor]) -> "Signature":
-        return Signature(names, [_kind(x) for x in example], [tuple(x.shape[1:]) for x in example])
+    def of(parameters: Sequence[str], example: Mapping[Place, Tensor]) -> "Signature":
+        return Signature(
+            parameters,
+            [name_of(place, parameters) for place in example],
+            [_kind(x) for x in example.values()],
+            [tuple(x.shape[1:]) for x in example.values()],
+        )
 
-    def check(self, inputs: Inputs, *, any_length: bool) -> list[Tensor]:
-        given, keywords = flatten(inputs)
-        if keywords and sorted(keywords) != sorted(self.names):
+    def _in_order(self, inputs: Inputs) -> list[Any]:
+        given = {name_of(place, self.parameters): x for place, x in flatten(inputs).items()}
+        if given.keys() == set(self.names):
+            return [given[name] for name in self.names]
+        if isinstance(inputs, Mapping):
             raise ValueError(
-                f"the model takes {', '.join(self.names)}, but was given {', '.join(keywords)}"
+                f"the model takes {', '.join(self.names)}, but was given {', '.join(given)}"
             )
         if len(given) != len(self.names):
             raise ValueError(
                 f"the model takes {', '.join(self.names)}, but was given {len(given)} inputs"
             )
-        if keywords:
-            given = [given[keywords.index(name)] for name in self.names]
+        return list(given.values())
+
+    def check(self, inputs: Inputs, *, any_length: bool) -> list[Tensor]:
+        given = self._in_order(inputs)
         tensors: list[Tensor] = []
         for value, name, kind, shape in zip(
             given, self.names, self.kinds, self.shapes, strict=True
@@ -107,7 +147,7 @@ class Signature:
                 raise ValueError(
                     f"{title} is empty: it has the shape {found}, and the example {expected}"
                 )
-            check_values(x, title)
+            check_values(x, title, may_be_mask=len(tensors) > 1)
         return tensors
 
 
@@ -117,6 +157,7 @@ class Output:
 
     shape: tuple[int, ...]
     axis: int
+    varying: tuple[int, ...] = field(default=(), compare=False)  # With an input's length.
 
     def shape_for(self, samples: int) -> list[int]:
         return [

@@ -1,8 +1,8 @@
 """Compares an imported model with the eager one on a small batch, and refuses it if they differ."""
 
 import math
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -55,8 +55,13 @@ def _worst(actual: Outcome, expected: Outcome) -> str:
     )
 
 
-def check_trace(subject: Subject, trace: Trace, state: State, sample: Sequence[Tensor]) -> None:
-    """Export drops a custom backward, and freezes what is drawn outside PyTorch."""
+def check_trace(
+    subject: Subject, trace: Trace, state: State, sample: Sequence[Tensor]
+) -> list[str]:
+    """Export drops a custom backward, and freezes what is drawn outside PyTorch.
+
+    Returns the custom functions, whose backward can only be tried.
+    """
     watch = Watch()
     with watch.over(subject):
         eager = trial(subject, subject, sample, state.trainable())
@@ -70,7 +75,30 @@ def check_trace(subject: Subject, trace: Trace, state: State, sample: Sequence[T
             "the exported model's output differs from the eager model's: it has random numbers "
             "or other state that export freezes into constants"
         )
-    traced = trial(subject, trace, sample, state.trainable())
+    _compare_gradients(eager, trial(subject, trace, sample, state.trainable()), watch)
+    if watch.functions:
+        with _shaken(state.trainable().values()):
+            eager, traced = (
+                trial(subject, one, sample, state.trainable()) for one in (subject, trace)
+            )
+        _compare_gradients(eager, traced, watch)
+    return list(watch.functions)
+
+
+@contextmanager
+def _shaken(parameters: Iterable[Tensor]) -> Iterator[None]:
+    """At the start, zeros hide the layers before them, and no clamp is saturated."""
+    originals = [(one, one.data) for one in parameters]
+    try:
+        for one, values in originals:
+            one.data = 3 * values + (0 if values.any() else 0.1 * noise(values, 3))
+        yield
+    finally:
+        for one, values in originals:
+            one.data = values
+
+
+def _compare_gradients(eager: Outcome, traced: Outcome, watch: Watch) -> None:
     typical = max(float(slope.norm()) for slope in eager.gradients.values())
     differs = [
         name
@@ -98,7 +126,8 @@ def check_samples_apart(subject: Subject, sample: Sequence[Tensor], output: Outp
     if distance([second], [first]) > _TRACE_TOLERANCE:
         raise UnsupportedModelError(
             "a sample's output depends on the other samples of its batch, which only BatchNorm "
-            "may join; look for a view, an index or a mask that mixes them"
+            "may join; look for a view, an index or a mask that mixes them, and do not flatten "
+            "an output whose batch is not its first axis"
         )
 
 

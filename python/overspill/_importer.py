@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from . import _checks
-from ._batches import Inputs, Signature, as_tensor, flatten
+from ._batches import Inputs, Place, Signature, as_tensor, first_marked, flatten
+from ._changes import changed, hidden_state_of, parts_of, settings_of
 from ._errors import UnsupportedModelError
 from ._lowered import Lowered
 from ._state import State
@@ -40,10 +41,9 @@ def takes_sequences(model: nn.Module) -> bool:
     return any(isinstance(module, _SEQUENCE_LAYERS) for module in model.modules())
 
 
-def _read_example(example: Inputs) -> tuple[list[Tensor], list[str]]:
-    given, keywords = flatten(example)
-    tensors = [as_tensor(x, "each example input") for x in given]
-    shapes = [list(x.shape) for x in tensors]
+def _read_example(example: Inputs) -> dict[Place, Tensor]:
+    tensors = {place: as_tensor(x, "each example input") for place, x in flatten(example).items()}
+    shapes = [list(x.shape) for x in tensors.values()]
     if not shapes or not all(
         shape and 0 not in shape and shape[0] == shapes[0][0] for shape in shapes
     ):
@@ -51,7 +51,7 @@ def _read_example(example: Inputs) -> tuple[list[Tensor], list[str]]:
             "the example inputs must all have the batch as their first axis, and not be empty, "
             f"but are {shapes}"
         )
-    return tensors, keywords
+    return tensors
 
 
 class Importer:
@@ -65,35 +65,68 @@ class Importer:
         batch_size: int | None,
         any_length: bool,
     ) -> None:
-        tensors, keywords = _read_example(example)
+        placed = _read_example(example)
+        tensors = list(placed.values())
+        self._model, self._parts, self._settings = model, parts_of(model), settings_of(model)
         self.batch_size = len(tensors[0]) if batch_size is None else batch_size
         self._any_length = any_length
-        self._subject = Subject(model, trained, len(tensors), keywords)
-        self.names = self._subject.input_names
-        self._signature = Signature.of(self.names, tensors)
+        self._subject = Subject(model, trained, list(placed))
+        self._signature = Signature.of(self._subject.positional, placed)
+        self.names = self._signature.names
         self._sample = small_batch(tensors, min(max(self.batch_size, 2), 4))
+        # The inputs in which the checked samples are alike, such as a mask without padding.
+        self._bland = {place for place, x in enumerate(self._sample) if (x == x[:1]).all()}
+        self._cautions: dict[str, None] = {}
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
         self._traces: dict[Modes | None, list[Trace]] = {}
         with torch.inference_mode(False), torch.enable_grad():
-            self._try_example(tensors, modes)
+            self.example_output = self._try_example(tensors, modes)
             trace = self._trace(modes, self._sample)
             self.state = State(model, self._subject, trained, trace)
             self._checked: set[Modes] = set()
         self.first = self.lowered(self._sample, modes)
+        if max(self._subject.output_counts) > 1:
+            self._cautions[
+                "the model returns several tensors, and only the first is trained on"
+            ] = None
+        for caution in self._cautions:
+            warnings.warn(caution, stacklevel=3)
 
-    def _try_example(self, example: list[Tensor], modes: Modes) -> None:
+    def _try_example(self, example: list[Tensor], modes: Modes) -> Tensor:
         self._subject.set_modes(modes)
         try:
-            trial(self._subject, self._subject, self._sample)
+            trial(self._subject, self._subject, self._sample)  # It may fill caches.
+            before = hidden_state_of(self._subject.model)
+            output = trial(self._subject, self._subject, self._sample).output
         except UnsupportedModelError:
             raise
         except Exception as failure:
             raise ValueError(
                 f"the model fails on {len(self._sample[0])} samples like those of "
-                f"{self._describe(example)}: {self._subject.blame(failure)}"
+                f"{self.describe(example)}: {self._subject.blame(failure)}"
             ) from failure
+        if restless := changed(before, hidden_state_of(self._subject.model)):
+            names = ", ".join(".".join(filter(None, key)) for key in restless)
+            raise UnsupportedModelError(
+                f"each call of the model changes {names}, which export would freeze into a constant"
+            )
+        return output
 
-    def _describe(self, inputs: Sequence[Tensor]) -> str:
+    def follow_settings(self) -> None:
+        """If the model's plain attributes have changed, it is imported anew when next needed."""
+        if parts_of(self._model) != self._parts:
+            raise ValueError(
+                "the model has other layers or parameters than when the trainer was made; make a "
+                "new trainer"
+            )
+        settings = settings_of(self._model)
+        for (name, key), value in changed(self._settings, settings).items():
+            vars(self._subject.model.get_submodule(name))[key] = value
+            for known in (self._lowered, self._traces, self._checked):
+                known.clear()
+        self._settings = settings
+
+    def describe(self, inputs: Sequence[Tensor]) -> str:
         return " and ".join(
             f"'{name}' of shape {list(x.shape)}" for name, x in zip(self.names, inputs, strict=True)
         )
@@ -103,6 +136,16 @@ class Importer:
 
     def check_tokens(self, lowered: Lowered, inputs: Sequence[Tensor], *, training: bool) -> None:
         check_tokens(lowered.traces[not training], self.names, inputs)
+
+    def check_samples_apart(self, lowered: Lowered, inputs: Sequence[Tensor], modes: Modes) -> None:
+        """Again, on the first batch that varies where the example did not."""
+        for place in sorted(self._bland):
+            x = inputs[place]
+            if different := first_marked(x != x[:1], x):
+                self._subject.set_modes(modes)
+                pair = small_batch([one[[0, different[0]]] for one in inputs], 2)
+                _checks.check_samples_apart(self._subject, pair, lowered.output)
+                self._bland.remove(place)
 
     def lowered(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
         key = (modes, *[x.shape[1:] for x in inputs])
@@ -149,8 +192,8 @@ class Importer:
             if isinstance(failure, IndexError):
                 _explain_tokens(self._traces[modes][0], self.names, inputs)
             raise ValueError(
-                f"the model cannot take {self._describe(inputs)}, where the example had "
-                f"{self._describe(self._sample_shapes(inputs))}: {self._subject.blame(failure)}"
+                f"the model cannot take {self.describe(inputs)}, where the example had "
+                f"{self.describe(self._sample_shapes(inputs))}: {self._subject.blame(failure)}"
             ) from failure
         for trace in self._traces[modes]:
             if _checks.follows(self._subject, trace, sample, expected):
@@ -170,7 +213,12 @@ class Importer:
         ]
         steady = Lowered(traces, self.state, self.names, sample, steady=True)
         subject.set_modes(modes)
-        _checks.check_trace(subject, traces[0], self.state, sample)
+        if functions := _checks.check_trace(subject, traces[0], self.state, sample):
+            caution = (
+                f"export replaces the backward of {', '.join(functions)} by the gradient of its "
+                "forward; the two agree on the example, and must do so everywhere"
+            )
+            self._cautions[caution] = None
         _checks.check_samples_apart(subject, sample, steady.output)
         _checks.check_lowered(subject, modes, steady, self.state, sample)
         self._checked.add(modes)

@@ -112,4 +112,8 @@ def _output_of(trace: Trace, result: Any) -> Output:
             "the model's first output must be floats for each sample, computed from its inputs; "
             "leave the loss to the trainer"
         )
-    return Output(result.shape, axes[0])
+    sizes = enumerate(trace.output.meta["val"].shape)
+    varying = tuple(
+        axis for axis, size in sizes if not isinstance(size, int) and not size.node.expr.is_number
+    )
+    return Output(result.shape, axes[0], varying)

@@ -183,6 +183,8 @@ class Lowering:
         named, keywords = _bind(
             op, *tree_map_only(Tensor, lambda x: Value.constant(self._steps, x), (args, kwargs))
         )
+        if "out" in keywords:
+            raise NoRuleError("with out=")
         if name == "topk":
             return nearest(node, self._memory.read, list(named.values()))
         if name in RULES:

@@ -3,7 +3,7 @@ from os import PathLike
 from torch import nn
 
 from . import _core
-from ._batches import Inputs
+from ._batches import Inputs, flatten
 from ._importer import Importer, modes_of, warn_of_evaluation_mode
 from ._losses import adopt_loss
 
@@ -14,6 +14,8 @@ def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) 
     The model is checked as by `Trainer`, and keeps the modes and frozen parameters that it has now.
     Its output must be logits with the classes on axis 1.
     """
+    if len(flatten(example_inputs)) != 1:
+        raise ValueError("the command gives a model one input; train others with overspill.Trainer")
     warn_of_evaluation_mode(model)
     trained = {id(parameter): 0 for parameter in model.parameters() if parameter.requires_grad}
     if not trained:

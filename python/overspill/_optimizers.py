@@ -19,11 +19,6 @@ class Recipe:
                 "optimizer must be torch.optim's SGD, Adam or AdamW, not "
                 f"{type(optimizer).__name__}"
             )
-        if any(optimizer.state.values()):
-            raise ValueError(
-                "the optimizer has taken steps already, and its state cannot be taken over; pass "
-                "a new one"
-            )
         self._optimizer = optimizer
         self.kind = self._kind()
         self.trained = self._trained()  # Each parameter's group, by its id.
@@ -58,6 +53,11 @@ class Recipe:
 
     def groups(self) -> list[_core.ParameterGroup]:
         """As they are now, which a scheduler may have changed."""
+        if any(self._optimizer.state.values()):
+            raise ValueError(
+                "the optimizer has state of its own, which cannot be taken over; pass a new one, "
+                "and resume with the trainer's load_checkpoint"
+            )
         if self._trained() != self.trained:
             raise ValueError(
                 "other parameters are frozen or grouped than when the trainer was made; load its "

@@ -65,7 +65,8 @@ class State:
 
     def describe(self) -> Json:
         twins = {twin: name for twin, name in self._stored_as.items() if twin != name}
-        return {"parameters": self._parameters, "twins": twins}
+        norms = sorted(name.rpartition(".")[0] for name in self._counters if name in self._tensors)
+        return {"parameters": self._parameters, "twins": twins, "norms": norms}
 
     def trainable(self) -> dict[str, Tensor]:
         """The subject's."""
@@ -99,6 +100,15 @@ class State:
         for name, own in self._tensors.items():
             source = own if tensors is None else tensors[name]
             core.set_tensor(name, source.detach().cpu().float().contiguous().reshape(-1).numpy())
+
+    def holds(self, core: _core.Trainer, name: str) -> bool:
+        """Whether the runtime's values of a parameter are those that the user's model has now."""
+        theirs = self._original.get_parameter(name).detach().cpu()
+        if name not in self._tensors:
+            return True
+        return bool(
+            torch.equal(torch.from_numpy(core.tensor(name)).to(theirs.dtype), theirs.flatten())
+        )
 
     def check(self, tensors: Mapping[str, Any]) -> None:
         """Refuses a state_dict that is not this model's."""

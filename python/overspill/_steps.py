@@ -9,6 +9,13 @@ from ._errors import UnsupportedModelError
 
 Json = dict[str, Any]
 
+_MOST_NAMED = 8
+_REMEDIES = {
+    "_loss": "leave the labels out of the inputs, and pass them as the target",
+    "recurrent across": "inputs have the batch first, so check batch_first",
+    "stays on in evaluation": "pass training=self.training",
+}
+
 
 @dataclass(frozen=True)
 class Constant:
@@ -25,6 +32,12 @@ class Step:
     elements: int  # For one sample.
     shared: bool  # The batch has one result, not one for each sample.
     layer: str
+
+
+def _refusal(what: str, modules: list[str]) -> str:
+    others = f" and {len(modules) - _MOST_NAMED} more" if len(modules) > _MOST_NAMED else ""
+    remedy = next((f"; {text}" for sign, text in _REMEDIES.items() if sign in what), "")
+    return f"  {what}, in {', '.join(modules[:_MOST_NAMED])}{others}{remedy}"
 
 
 class Steps:
@@ -104,7 +117,7 @@ class Steps:
         for step in unsupported:
             places.setdefault(step.fields["what"], {})[step.fields["module"]] = None
         if places:
-            lines = [f"  {what}, in {', '.join(modules)}" for what, modules in places.items()]
+            lines = [_refusal(what, list(modules)) for what, modules in places.items()]
             raise UnsupportedModelError("\n".join(["Overspill does not support:", *lines]))
 
     def describe(

@@ -3,15 +3,16 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from ._batches import Place, nest
 from ._errors import UnsupportedModelError
+from ._habits import allowing_habits
 
 Modes = tuple[bool, ...]  # Whether each module is in training mode.
 
@@ -31,24 +32,28 @@ class _Unwrapped(nn.Module):
         return next(self.children())(*args, **kwargs)
 
 
-class _OnCpu(TorchFunctionMode):
-    """Keeps code that names a card, as DGCNN's own does, with the rest of the copy."""
-
-    def __torch_function__(
-        self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is Tensor.cuda:
-            return args[0]
-        if function is Tensor.to:
-            args = ["cpu" if isinstance(arg, str | torch.device) else arg for arg in args]
-        kwargs = kwargs or {}
-        return function(*args, **(kwargs | {"device": "cpu"} if kwargs.get("device") else kwargs))
-
-
 def _wrapped_name(module: nn.Module) -> str | None:
     if isinstance(module, nn.DataParallel):
         return "module"
     return "_orig_mod" if "_orig_mod" in module._modules else None
+
+
+def _refuse_what_no_trace_shows(model: nn.Module) -> None:
+    for name, module in model.named_modules():
+        problem = None
+        if isinstance(module, nn.parallel.DistributedDataParallel | torch.jit.ScriptModule):
+            problem = "cannot be imported; pass the plain module"
+        elif isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
+            problem = "has a max_norm, which is not supported"
+        elif isinstance(module, nn.modules.batchnorm._BatchNorm) and module.momentum is None:
+            problem = "has a momentum of None, which is not supported"
+        elif any(
+            one._backward_hooks or one._post_accumulate_grad_hooks
+            for one in module.parameters(recurse=False)
+        ):
+            problem = "has a hook on a parameter's gradient, which would not run"
+        if problem:
+            raise UnsupportedModelError(f"{describe_module(name, type(module).__name__)} {problem}")
 
 
 def _copy_structure(model: nn.Module, trained: Mapping[int, int]) -> nn.Module:
@@ -58,12 +63,9 @@ def _copy_structure(model: nn.Module, trained: Mapping[int, int]) -> nn.Module:
         tensor = tensor.detach().cpu()
         return tensor.float() if tensor.is_floating_point() else tensor
 
+    _refuse_what_no_trace_shows(model)
     memo: dict[int, Any] = {}
     for module in model.modules():
-        if isinstance(module, nn.parallel.DistributedDataParallel | torch.jit.ScriptModule):
-            raise UnsupportedModelError(
-                f"a {type(module).__name__} cannot be imported; pass the plain module"
-            )
         for tensor in [*vars(module).values(), *module.buffers(recurse=False)]:
             if isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor):
                 memo[id(tensor)] = plain(tensor).clone()
@@ -81,30 +83,31 @@ class Subject(nn.Module):
     """Takes the inputs as a flat list, and returns the model's first tensor."""
 
     def __init__(
-        self, original: nn.Module, trained: Mapping[int, int], count: int, keywords: Sequence[str]
+        self, original: nn.Module, trained: Mapping[int, int], places: Sequence[Place]
     ) -> None:
         """`trained` gives the group of each parameter that is to be trained, by its id."""
         super().__init__()
         self.model = _copy_structure(original, trained)
-        self.keywords = list(keywords)
+        self.places = list(places)
+        self.output_counts: set[int] = set()  # Of floats, in the calls so far.
         inner = original
         while (name := _wrapped_name(inner)) is not None:
             inner = inner._modules[name]
         parameters = inspect.signature(inner.forward).parameters.values()
-        names = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
-        names += [f"input{place}" for place in range(len(names), count)]
-        self.input_names = self.keywords or names[:count]
+        self.positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        with _OnCpu():
-            if self.keywords:
-                result = self.model(**dict(zip(self.keywords, inputs, strict=True)))
-            else:
-                result = self.model(*inputs)
-        for leaf in tree_leaves(result):
-            if isinstance(leaf, Tensor):
-                return leaf
-        raise UnsupportedModelError(f"the model returns a {type(result).__name__}, not a tensor")
+        given = nest(dict(zip(self.places, inputs, strict=True)))
+        with allowing_habits(self.model):
+            result = self.model(**given) if isinstance(given, dict) else self.model(*given)
+        tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        if not tensors:
+            raise UnsupportedModelError(
+                f"the model returns a {type(result).__name__}, not a tensor"
+            )
+        if not torch.compiler.is_exporting():
+            self.output_counts.add(sum(x.is_floating_point() for x in tensors))
+        return tensors[0]
 
     def set_modes(self, modes: Modes | None) -> None:
         """Or with None, as `eval()` does."""

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 from torch.export import Dim
 from torch.export.graph_signature import InputKind
-from torch.fx import Interpreter, Node
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from ._batch_axis import BatchAxis
 from ._errors import UnsupportedModelError
@@ -78,6 +80,19 @@ def _quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
+def _spell_out_squeezes(module: GraphModule) -> None:
+    """Names the axes that go, so that a batch of one keeps its own."""
+    aten = torch.ops.aten
+    for part in module.modules():
+        for node in part.graph.nodes:
+            packet = getattr(node.target, "overloadpacket", None)
+            if packet is aten.squeeze or packet is aten.squeeze_:
+                shape = node.args[0].meta["val"].shape
+                asked = tree_leaves(node.args[1]) if len(node.args) > 1 else range(len(shape))
+                gone = [axis for axis in asked if shape and statically_known_true(shape[axis] == 1)]
+                node.target, node.args = packet.dims, (node.args[0], gone)
+
+
 class _Replay(Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is not torch.ops.overspill.recurrent.default:
@@ -99,11 +114,17 @@ class Trace:
                     traced, ([x.clone() for x in sample],), dynamic_shapes=(shapes,), strict=False
                 )
         except Exception as failure:
+            cause = subject.blame(failure)
+            if "Constraints violated" in cause or "specialized" in cause:
+                cause = (
+                    "The model fixes that size: use x.size(0) as it is, and not in int(), "
+                    "range(), a loop or NumPy"
+                )
             raise UnsupportedModelError(
                 "torch.export cannot capture the model for every size of batch. Branches and "
-                "shapes "
-                f"must not depend on the data, nor on that size. {subject.blame(failure)}"
+                f"shapes must not depend on the data, nor on that size. {cause}"
             ) from failure
+        _spell_out_squeezes(program.graph_module)
         self.module = program.graph_module
         self.inputs: list[Node] = []
         self.names: dict[Node, str] = {}  # Of the placeholders that are not inputs.
@@ -128,6 +149,19 @@ class Trace:
         return _Replay(self.module).run(
             *[given[node] for node in self.module.graph.find_nodes(op="placeholder")]
         )[0]
+
+    def size(self, node: Node, axis: int, inputs: Sequence[Tensor]) -> int:
+        """Of an axis of a node's tensor, when the model gets these inputs."""
+        size = node.meta["val"].shape[axis]
+        if isinstance(size, int):
+            return size
+        known = {
+            symbol.node.expr: actual
+            for own, x in zip(self.inputs, inputs, strict=True)
+            for symbol, actual in zip(own.meta["val"].shape, x.shape, strict=True)
+            if not isinstance(symbol, int) and symbol.node.expr.is_Symbol
+        }
+        return int(size.node.expr.subs(known))
 
     def nodes(self, *names: str) -> list[Node]:
         """Those of the named operators."""

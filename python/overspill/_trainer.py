@@ -1,7 +1,9 @@
 import json
+import math
 import operator
 import os
 import threading
+import warnings
 from collections.abc import Mapping
 from enum import Enum
 from os import PathLike
@@ -14,8 +16,11 @@ from torch import Tensor, nn
 
 from . import _core
 from ._batches import Inputs, as_array
+from ._changes import versions_of
+from ._errors import BudgetError
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
-from ._losses import Classification, adopt_loss
+from ._losses import Classification, Ctc, adopt_loss
+from ._lowered import Lowered
 from ._optimizers import Recipe
 
 Choice = TypeVar("Choice", bound=Enum)
@@ -46,8 +51,8 @@ class Trainer:
     """Trains a PyTorch model within a budget of device memory, at its full batch size.
 
     The trainer takes a copy of the weights; `state_dict` hands them back. It follows the model's
-    `train()` and `eval()`, and the optimiser's hyperparameters, at every step. docs/python.md has
-    the details and the limits.
+    `train()` and `eval()`, its plain attributes and the optimiser's hyperparameters at every step.
+    docs/python.md has the details and the limits.
 
     Args:
         example_inputs: A tensor, a tuple of them or a dict of keywords, each with the batch first.
@@ -102,7 +107,7 @@ class Trainer:
         options.tile = None if tile is None else _count("tile", tile)
         options.strategy = _choice("strategy", _core.Strategy, strategy)
         options.precision = _choice("precision", _core.Precision, precision)
-        options.clip_gradient_norm = clip_grad_norm
+        options.clip_gradient_norm = None if clip_grad_norm is None else float(clip_grad_norm)
         options.seed = _count("seed", seed, 0)
         options.ignored_label = -1
         options.label_smoothing = (
@@ -124,14 +129,16 @@ class Trainer:
             any_length=dynamic_shapes,
             batch_size=None if batch_size is None else _count("batch_size", batch_size),
         )
+        if isinstance(self._loss, Ctc):
+            self._loss.check_output(self._importer.example_output)
+        self._versions = versions_of(model)
         options.batch_size = self._importer.batch_size
         self._form = self._loss.usual_form(self._importer.first.output)
         self._start(None)
 
     def _start(self, state: Mapping[str, Any] | None) -> None:
-        self._options.momentum = (
-            0.5 if self._recipe.has_momentum() else 0
-        )  # It only reserves memory.
+        # Its value only reserves memory.
+        self._options.momentum = 0.5 if self._recipe.has_momentum() else 0
         core = _core.Trainer(self._importer.first.model(self._loss, self._form), self._options)
         self._importer.state.upload(core, state)
         self._core = core
@@ -144,6 +151,28 @@ class Trainer:
             state = self._importer.state.download(self._core)
             del self._core
             self._start(state)
+
+    def _notice_loaded_weights(self) -> None:
+        """The model's weights are stale in training, so a change to them cannot be followed."""
+        versions = versions_of(self._model)
+        for name in [name for name, count in versions.items() if count != self._versions[name]]:
+            if not self._importer.state.holds(self._core, name):
+                problem = (
+                    f"the model's {name} has changed, but the trainer has its own weights; call "
+                    "trainer.load_state_dict(model.state_dict()) to train on the model's"
+                )
+                if self._core.steps_done() == 0:
+                    raise ValueError(problem)
+                warnings.warn(problem, stacklevel=3)
+                break
+        self._versions = versions
+
+    def _switch(self, lowered: Lowered, form: Any, inputs: list[Tensor], samples: int) -> None:
+        try:
+            self._core.switch_model(lowered.model(self._loss, form), samples)
+        except BudgetError as error:
+            message = f"for {self._importer.describe(inputs)}, {error}"
+            raise BudgetError(message, error.memory, error.least_bytes) from None
 
     @property
     def plan(self) -> dict[str, Any]:
@@ -164,8 +193,15 @@ class Trainer:
 
         `lengths` are CTC's: the target lengths, or the input lengths and then those. A batch that
         is refused changes nothing. Ctrl-C takes effect when the update is whole.
+
+        Raises:
+            FloatingPointError: The loss is not finite, and the update has spoilt the weights.
         """
+        if lengths and not isinstance(self._loss, Ctc):
+            raise TypeError("step takes the inputs and a target; put several inputs in a tuple")
         with self._lock:
+            self._importer.follow_settings()
+            self._notice_loaded_weights()
             tensors = self._importer.read(inputs)
             samples = len(tensors[0])
             if samples > self._importer.batch_size:
@@ -179,24 +215,34 @@ class Trainer:
                 warn_of_evaluation_mode(self._model)
             lowered = self._importer.lowered(tensors, modes)
             self._importer.check_tokens(lowered, tensors, training=True)
+            self._importer.check_samples_apart(lowered, tensors, modes)
             targets = self._loss.read(
                 (target, *lengths) if lengths else target, lowered.output, samples
             )
             self._take_up_momentum()
-            self._core.switch_model(lowered.model(self._loss, targets.form), samples)
+            self._switch(lowered, targets.form, tensors, samples)
             self._modes, self._form = modes, targets.form
             self._recipe.note_step()
             labels = np.empty(0, np.int32) if targets.labels is None else as_array(targets.labels)
-            return self._core.step([as_array(x) for x in tensors + targets.inputs], labels, groups)
+            loss = self._core.step([as_array(x) for x in tensors + targets.inputs], labels, groups)
+            if not math.isfinite(loss):
+                raise FloatingPointError(
+                    f"the loss of step {self._core.steps_done()} is {loss}, and its update may "
+                    "have spoilt the weights; load a checkpoint, and look for too high a rate or "
+                    "a 0 / 0"
+                )
+            return loss
 
     def predict(self, inputs: Inputs) -> Tensor:
         """The model's first output in evaluation mode, for any number of samples, on the CPU."""
         with self._lock:
+            self._importer.follow_settings()
+            self._notice_loaded_weights()
             tensors = self._importer.read(inputs)
             lowered = self._importer.lowered(tensors, self._modes)
             self._importer.check_tokens(lowered, tensors, training=False)
             size = self._importer.batch_size
-            self._core.switch_model(lowered.model(self._loss, self._form), size)
+            self._switch(lowered, self._form, tensors, size)
             batches = zip(*[x.split(size) for x in tensors], strict=True)
             parts = [self._core.predict([as_array(x) for x in batch]) for batch in batches]
             return lowered.prediction.join(np.concatenate(parts), lowered.prediction_order)
@@ -211,6 +257,7 @@ class Trainer:
         with self._lock:
             self._importer.state.check(state_dict)
             self._importer.state.upload(self._core, state_dict)
+            self._versions = versions_of(self._model)
 
     def save_checkpoint(self, path: str | PathLike[str]) -> None:
         """Writes the weights, the optimiser's state and the count of steps, all or nothing."""
@@ -222,3 +269,4 @@ class Trainer:
         with self._lock:
             self._take_up_momentum()
             self._core.load_checkpoint(path)
+            self._versions = versions_of(self._model)

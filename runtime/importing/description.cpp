@@ -1,6 +1,7 @@
 // Builds a model from its description, which docs/model-files.md specifies.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "importing/step.hpp"
@@ -105,6 +106,12 @@ Model assemble_parsed(const Json& description, const Shape& input_order) {
     const auto found = operations.find(fields.at("op"));
     step.require(found != operations.end(), "is unknown to this release");
     assembly.made.push_back(found->second(step));
+  }
+  // A norm that the result does not need keeps its count, as a frozen one does.
+  for (const std::string& norm : description.value("norms", std::vector<std::string>())) {
+    if (std::count(graph.counters.begin(), graph.counters.end(), norm + ".num_batches_tracked") ==
+        0)
+      graph.frozen_norms.insert(norm);
   }
   graph.output = add_result(assembly, description.at("training"));
   graph.output_is_loss = !description.at("training").contains("classes");

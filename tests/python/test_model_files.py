@@ -5,6 +5,7 @@ import json
 import h5py
 import pytest
 import torch
+import zoo
 from agreement import Computes, eager_step, step_error
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -59,6 +60,23 @@ def test_the_command_trains_evaluates_and_resumes_an_exported_model(command, tmp
         torch.testing.assert_close(torch.from_numpy(predicted["logits"][()]), model.eval()(x).mT)
     resumed = command("train", "--resume", "--out", run, "--model", moved, "--steps", 3, "--json")
     assert json.loads(resumed)["steps"] == 3
+
+
+def test_the_command_trains_a_unet_on_labelled_pixels(command, tmp_path):
+    model, x, y = zoo.UNet(3, 4, 1), torch.randn(5, 3, 6, 8), torch.randint(3, (5, 6, 8))
+    file, run = tmp_path / "unet.safetensors", tmp_path / "run"
+    overspill.export(model, x, file)
+    data = write_data(tmp_path / "train.h5", x.permute(0, 2, 3, 1), y)
+    command("train", "--model", file, "--data", data, "--out", run, *ONE_PLAIN_STEP)
+    trained = load_file(run / "model.safetensors")
+    assert step_error(model.state_dict(), eager_step(model, x, y)[1], trained) < 1e-3
+    model.load_state_dict(trained)
+    guesses = model.eval()(x).argmax(1)
+    scores = json.loads(command("eval", "--run", run, "--json"))
+    assert scores["accuracy"] == pytest.approx((guesses == y).double().mean().item())
+    command("predict", "--run", run, "--out", tmp_path / "labels.h5")
+    with h5py.File(tmp_path / "labels.h5") as predicted:
+        assert predicted["label"][()].tolist() == guesses.tolist()
 
 
 def test_a_file_that_does_not_suit_is_named(command, tmp_path):

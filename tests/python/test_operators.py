@@ -6,6 +6,7 @@ import torch.nn.functional as F
 import zoo
 from agreement import Computes, check_step, trainer_for
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torchvision.ops import StochasticDepth
 
 B, C, H, W = 3, 4, 6, 5
@@ -123,6 +124,13 @@ FUNCTIONS = {
         F.pixel_shuffle(x, 2),
     ],
     "assignment": assigned,
+    "habits": lambda x: [
+        x.mean((2, 3), keepdim=True).squeeze(),
+        x[:, :1].squeeze(0).squeeze(1),
+        x.view(len(x), -1),
+        checkpoint(torch.tanh, x, use_reentrant=True),
+        checkpoint(torch.sin, x, use_reentrant=False),
+    ],
     "no gradient": without_gradient,
     "indexing": rows_by_index,
     "products": lambda x: [
@@ -148,6 +156,7 @@ FUNCTIONS = {
     ],
     "resizing": lambda x: [
         F.interpolate(x, scale_factor=2),
+        F.interpolate(x, (3, 7), mode="bilinear", antialias=True),
         F.interpolate(x, (4, 13), mode="bilinear"),
         F.interpolate(x, scale_factor=1.7, mode="bilinear", align_corners=True),
         F.interpolate(x, (9, 7), mode="bicubic"),
@@ -262,11 +271,21 @@ def by_differences(x):
     return torch.cat([others - x[..., None], x[..., None].expand_as(others)], 1)
 
 
+def by_expanding(x):
+    order = torch.cdist(x.mT, x.mT).topk(3, largest=False)[1]
+    others = x[:, :, None].expand(-1, -1, 17, -1).gather(3, order[:, None].expand(-1, C, -1, -1))
+    return torch.cat([others - x[..., None], x[..., None].expand_as(others)], 1)
+
+
 EDGES = {
     "products": lambda x: zoo.graph_features(x, 3),
     "some channels": lambda x: zoo.graph_features(x, 3, x[:, 1:]),
     "cdist": lambda x: gathered_edges(x, torch.cdist(x.mT, x.mT).topk(3, largest=False)[1]),
     "differences": by_differences,
+    "without itself": lambda x: gathered_edges(
+        x, (torch.cdist(x.mT, x.mT) + 1e9 * torch.eye(17)).topk(3, 1, False)[1].mT
+    ),
+    "expanded": by_expanding,
 }
 
 

@@ -67,6 +67,7 @@ CAUSES = {
     "aten.matmul across the samples": lambda _, x: (x @ x.T) @ x,
     "depends on the other samples": lambda _, x: x[(torch.arange(x.shape[0]) + 1) % x.shape[0]],
     "with the size of the batch": lambda _, x: x / x.shape[0],
+    "use x.size(0) as it is": lambda _, x: x.view(int(x.size(0)), -1),
     "place in the batch": lambda _, x: x + torch.arange(x.shape[0])[:, None],
     "must not depend on the data": lambda _, x: x if x.sum() > 0 else -x,
     "aten.topk other than": lambda _, x: x.gather(1, x.topk(4)[1]),
@@ -108,4 +109,44 @@ def test_a_custom_function_whose_backward_is_the_true_one_is_taken():
         def backward(context, slope):
             return 2 * context.saved_tensors[0] * slope
 
-    check_step(around(lambda _, x: Square.apply(x)), torch.randn(5, 4), torch.randint(3, (5,)))
+    with pytest.warns(UserWarning, match="replaces the backward of Square in 1"):
+        check_step(around(lambda _, x: Square.apply(x)), torch.randn(5, 4), torch.randint(3, (5,)))
+
+
+def test_a_custom_backward_is_found_behind_a_head_of_zeros():
+    model = around(lambda _, x: Reverse.apply(x))
+    nn.init.zeros_(model[2].weight)
+    assert "Reverse in 1" in refusal(model)
+    assert not model[2].weight.any()
+
+
+def test_state_that_a_trace_would_freeze_is_named():
+    def restless(model, x):
+        model.calls += 1
+        model.average = 0.9 * model.average + 1
+        return x if model.chance.rand() < 2 else -x
+
+    model = around(restless, calls=0, chance=np.random.RandomState(0))
+    model[1].register_buffer("average", torch.zeros(()))
+    assert "changes 1.calls, 1.chance, 1.average" in refusal(model)
+
+
+def test_settings_that_no_trace_shows_are_named():
+    hooked_weight = nn.Linear(4, 3)
+    hooked_weight.weight.register_hook(torch.zeros_like)
+    for cause, layer in [
+        ("0 (Linear) has a hook", hooked_weight),
+        ("momentum of None", nn.BatchNorm1d(4, momentum=None)),
+        ("max_norm", nn.Embedding(4, 4, max_norm=1)),
+    ]:
+        assert cause in refusal(nn.Sequential(layer))
+
+
+def test_samples_that_mix_are_found_once_tokens_differ():
+    def mixing(model, x):
+        return model.table(x).view(3, -1, 4).sum(0)
+
+    tokens = torch.ones(4, 3, dtype=torch.long)
+    trainer = trainer_for(Computes(mixing, table=nn.Embedding(12, 4)), tokens)
+    with pytest.raises(overspill.UnsupportedModelError, match="depends on the other samples"):
+        trainer.step(torch.arange(12).view(4, 3), torch.arange(4))

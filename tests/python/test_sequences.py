@@ -10,6 +10,8 @@ import transformers
 from agreement import Computes, check_agreement, check_step, first_output, step_error, trainer_for
 from torch import nn
 
+import overspill
+
 VOCABULARY, POSITIONS = 50, 24
 
 
@@ -230,3 +232,55 @@ def test_the_encoder_sample_reads_what_spreadsheets_save(tmp_path):
     path.write_text("text,label\nfine,good\ndull, long,bad\n")
     with pytest.raises(SystemExit, match="line 3 needs one text and one label"):
         fine_tune_encoder.read_rows(path)
+
+
+@pytest.mark.parametrize("lengths", [(3, 6, 3), (6, 3)])
+def test_the_classes_stay_last_when_a_length_equals_their_count(lengths):
+    model = nn.Embedding(VOCABULARY, 3)
+    trainer = trainer_for(
+        model,
+        torch.randint(VOCABULARY, (5, lengths[0])),
+        optimizer=torch.optim.SGD(model.parameters(), 0),
+    )
+    for length in lengths:
+        tokens, tags = torch.randint(VOCABULARY, (5, length)), torch.randint(3, (5, length))
+        expected = nn.functional.cross_entropy(model(tokens).mT, tags).item()
+        assert trainer.step(tokens, tags) == pytest.approx(expected, 1e-5)
+
+
+def test_a_length_that_points_past_its_sequence_is_named():
+    def last_step(model, x, lengths):
+        return model.gru(x)[0].gather(1, (lengths - 1).view(-1, 1, 1).expand(-1, 1, 4))[:, 0]
+
+    model, y = Computes(last_step, gru=nn.GRU(3, 4, batch_first=True)), torch.arange(3)
+    trainer = check_step(model, (torch.randn(3, 5, 3), torch.tensor([5, 1, 2])), y)
+    with pytest.raises(ValueError, match=r"sample 2 has the index 7, .* only 0 to 6"):
+        trainer.step((torch.randn(3, 7, 3), torch.tensor([7, 1, 8])), y)
+
+
+def test_a_causal_mask_needs_no_hint():
+    layers = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(4, 2, 8, 0, "gelu", batch_first=True), 1
+    )
+    model = Computes(
+        lambda m, x: m.layers(x, torch.ones(x.size(1), x.size(1), dtype=torch.bool).triu(1)),
+        layers=layers,
+    )
+    check_step(model, torch.randn(3, 5, 4), torch.randn(3, 5, 4), loss=nn.MSELoss())
+
+
+def test_ctc_refuses_logits():
+    with pytest.raises(ValueError, match="log_softmax"):
+        trainer_for(nn.Linear(3, 4), torch.randn(2, 5, 3), loss=nn.CTCLoss())
+
+
+def test_a_length_past_the_budget_is_named_before_its_step():
+    model = Computes(
+        lambda m, x: m.attention(x, x, x)[0].mean(1),
+        attention=nn.MultiheadAttention(4, 2, batch_first=True),
+    )
+    x, y = torch.randn(3, 5, 4), torch.arange(3)
+    trainer = trainer_for(model, x, device_memory="256KiB")
+    with pytest.raises(overspill.BudgetError, match=r"'x' of shape \[3, 400, 4\].*attention"):
+        trainer.step(torch.randn(3, 400, 4), y)
+    assert trainer.step(x, y) == trainer_for(model, x).step(x, y)

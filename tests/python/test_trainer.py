@@ -2,6 +2,7 @@ import copy
 import os
 import signal
 import threading
+import warnings
 
 import pytest
 import torch
@@ -164,6 +165,7 @@ def test_a_bad_batch_is_named_and_changes_nothing():
         (ValueError, "is empty", x[:0], y[:0]),
         (TypeError, "torch.float32 of shape [5, 2, 5], but is torch.float64", x.double(), y),
         (TypeError, "must be a tensor, not str", "x", y),
+        (TypeError, "must be a tensor, not list", x.tolist(), y),
         (ValueError, "was given 2 inputs", (x, x), y),
         (ValueError, "sample 3 has NaN", with_nan, y),
         (
@@ -234,3 +236,55 @@ def test_a_checkpoint_resumes_bit_for_bit(tmp_path):
     assert same(first.state_dict(), second.state_dict())
     with pytest.raises(OSError, match="absent"):
         first.save_checkpoint(tmp_path / "absent" / "saved")
+
+
+def test_changed_attributes_are_followed_and_other_changes_are_named():
+    model, (x, y) = network(), batch()
+    optimizer = optim.SGD(model.parameters(), 0)
+    trainer, other = trainer_for(model, x, optimizer=optimizer), network().state_dict()
+    model.load_state_dict(other)
+    with pytest.raises(ValueError, match=r"call trainer\.load_state_dict"):
+        trainer.step(x, y)
+    trainer.load_state_dict(other)
+    for momentum in (0.1, 0.7):
+        model[1].momentum = momentum
+        trainer.step(x, y)
+        model(x)
+    torch.testing.assert_close(trainer.state_dict(), model.state_dict())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.load_state_dict(trainer.state_dict())
+        trainer.step(x, y)
+    nn.init.zeros_(model[4].bias)
+    with pytest.warns(UserWarning, match=r"4\.bias has changed"):
+        trainer.step(x, y)
+    optimizer.state[model[4].bias]["momentum_buffer"] = torch.ones(4)
+    with pytest.raises(ValueError, match="state of its own"):
+        trainer.step(x, y)
+    model[2] = nn.ReLU()
+    with pytest.raises(ValueError, match="other layers"):
+        trainer.step(x, y)
+
+
+def test_nested_inputs_and_an_output_that_is_not_trained_on():
+    def forward(m, x):
+        return m.head(x[0] * x[1]["gain"]).squeeze(), m.side(x[0])
+
+    model = Computes(forward, head=nn.Linear(3, 1), side=nn.BatchNorm1d(3))
+    inputs, target = ((torch.randn(5, 3), {"gain": torch.randn(5, 1)}),), torch.randn(5)
+    with pytest.warns(UserWarning, match="only the first"):
+        trainer = trainer_for(model, inputs, loss=nn.MSELoss())
+    expected = nn.functional.mse_loss(model(*inputs)[0], target).item()
+    assert trainer.step(inputs, target) == pytest.approx(expected, 1e-5)
+    model.load_state_dict(trainer.state_dict())
+    with pytest.raises(ValueError, match=r"'x\[1\]\[gain\]' must have the shape \[5, 1\]"):
+        trainer.step(((inputs[0][0], {"gain": torch.randn(5, 2)}),), target)
+
+
+def test_a_loss_that_is_not_finite_is_raised():
+    model = Computes(lambda m, x: m.linear(x / x.sum(1, keepdim=True)), linear=nn.Linear(3, 2))
+    trainer, y = trainer_for(model, torch.rand(2, 3)), torch.arange(2)
+    with pytest.raises(ValueError, match="sample 0 has -inf"):
+        trainer.step(torch.full((2, 3), -torch.inf), y)
+    with pytest.raises(FloatingPointError, match="step 1 is nan"):
+        trainer.step(torch.zeros(2, 3), y)

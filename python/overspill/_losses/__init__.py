@@ -1,5 +1,6 @@
 """PyTorch's losses, in the runtime's terms."""
 
+import copy
 from collections.abc import Callable
 
 from torch import nn
@@ -9,11 +10,11 @@ from .classification import Classification
 from .ctc import Ctc
 from .elementwise import Elementwise, binary_cross_entropy
 
-__all__ = ["Classification", "adopt_loss"]
+__all__ = ["Classification", "Ctc", "adopt_loss"]
 
 
 def adopt_loss(module: nn.Module | None) -> Loss:
-    module = nn.CrossEntropyLoss() if module is None else module
+    module = nn.CrossEntropyLoss() if module is None else copy.deepcopy(module)
     kind, mean = type(module), getattr(module, "reduction", None) == "mean"
     makers: dict[type, Callable[[], Loss]] = {
         nn.CrossEntropyLoss: lambda: Classification(module),

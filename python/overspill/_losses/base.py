@@ -38,7 +38,8 @@ def summed(terms: Value) -> Json:
     return {"tensor": total(terms).dense(tiled=True)}
 
 
-def shape_error(given: Tensor, wanted: list[int], output: list[int]) -> ValueError:
+def shape_error(given: Tensor, allowed: list[list[int]], output: list[int]) -> ValueError:
+    wanted = " or ".join(dict.fromkeys(map(str, allowed)))
     return ValueError(
         f"the target must have the shape {wanted}, for an output of {output}, but has "
         f"{list(given.shape)}"

@@ -1,3 +1,4 @@
+import warnings
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ class Classification:
         self._weights = None if module.weight is None else module.weight.detach().cpu().float()
         self._mean = module.reduction == "mean"
         self._ignored = module.ignore_index
+        self._settled: int | None = None  # The axis of the classes, once labels have shown it.
         self.smoothing: float = getattr(module, "label_smoothing", 0.0)
 
     def _is_built_in(self, soft: bool) -> bool:
@@ -42,7 +44,7 @@ class Classification:
         ]
         if not fitting:
             raise ValueError(f"the loss's weights do not match the {output.shape[axes[0]]} classes")
-        return fitting
+        return sorted(fitting, key=lambda axis: (axis != self._settled, axis in output.varying))
 
     def usual_form(self, output: Output) -> tuple[int, bool]:
         return self._axes(output)[0], False
@@ -66,8 +68,18 @@ class Classification:
                 f"shape {list(target.shape)}"
             )
         if list(target.shape) not in shapes:
-            raise shape_error(target, shapes[0], whole)
-        axis = axes[shapes.index(list(target.shape))]
+            raise shape_error(target, shapes, whole)
+        possible = [
+            axis for axis, shape in zip(axes, shapes, strict=True) if shape == list(target.shape)
+        ]
+        axis = possible[0]
+        if self._settled is None and len(set(possible) - set(output.varying)) > 1:
+            warnings.warn(
+                f"in an output of {whole}, axis 1 is taken for the classes, as PyTorch takes it; "
+                "if they are last, transpose the output",
+                stacklevel=3,
+            )
+        self._settled = axis
         labels = output.split(target.long().unsqueeze(axis))
         counted = labels != self._ignored
         if bad := first_marked(counted & ((labels < 0) | (labels >= whole[axis])), labels):

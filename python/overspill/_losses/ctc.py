@@ -49,6 +49,14 @@ class Ctc:
             raise ValueError(f"CTC's blank is {self._blank}, but there are {classes} classes")
         return steps, classes
 
+    @staticmethod
+    def check_output(example: Tensor) -> None:
+        if example.dim() == 3 and (example.logsumexp(2).abs() > 1e-2).any():
+            raise ValueError(
+                "CTC takes log-probabilities, which the model's output is not; end its forward "
+                "with .log_softmax(2)"
+            )
+
     def usual_form(self, output: Output) -> None:
         return None
 

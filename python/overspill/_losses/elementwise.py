@@ -29,7 +29,7 @@ class Elementwise:
                 f"{list(target.shape)}"
             )
         if list(target.shape) != whole:
-            raise shape_error(target, whole, whole)
+            raise shape_error(target, [whole], whole)
         check_values(output.split(target), "the target")
         scale = 1 / target.numel() if self._mean else 1.0
         return Targets(inputs=[output.split(target), torch.full((samples, 1), scale)])

@@ -28,6 +28,8 @@ def take(x: Value, indices: dict[int, Value], skipped: int = -1) -> Value:
     shape = torch.broadcast_shapes(*(index.shape for index in indices.values()))
     row = x.full(shape, 0)
     for axis, index in indices.items():
+        if x.strides[axis] == 0:  # Its rows are all one, and would be stored N times.
+            x = x.narrow(axis, 0, 1)
         if x.shape[axis] > 1:
             row = (row if row.number() == 0 else row * x.shape[axis]) + _from_start(
                 index, x.shape[axis]

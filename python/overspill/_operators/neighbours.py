@@ -29,7 +29,10 @@ def nearest(
     formula: list[Node] = []
     sources = {scores}
     while (
-        dim in (-1, 2) and k <= _MOST_NEIGHBOURS and sources and len(formula) < _MOST_DISTANCE_NODES
+        dim in (1, 2, -1, -2)
+        and k <= _MOST_NEIGHBOURS
+        and sources
+        and len(formula) < _MOST_DISTANCE_NODES
     ):
         latest = max(sources, key=places.__getitem__)
         if latest.op != "call_function":
@@ -42,30 +45,37 @@ def nearest(
         (source,) = sources
         points = read(source)
         for axis in (1, 2) if points.rank == 3 else ():
-            if _ranks_by_distance(formula, source, axis, read, largest):
-                points = points.move(axis, 1)
-                clouds, count, channels = points.shape
-                found = points.make(
-                    "neighbours",
-                    [points.dense(tiled=True)],
-                    [clouds, count, k],
-                    clouds=clouds,
-                    points=count,
-                    channels=channels,
-                    k=k,
-                )
-                return NoRuleError("with its values"), points.make(
-                    "floats", [found.tensor], found.shape
-                )
+            skipped = _skipped_nearest(formula, source, axis, read, dim, largest)
+            if skipped is None or k + skipped > _MOST_NEIGHBOURS:
+                continue
+            points = points.move(axis, 1)
+            clouds, count, channels = points.shape
+            found = points.make(
+                "neighbours",
+                [points.dense(tiled=True)],
+                [clouds, count, k + skipped],
+                clouds=clouds,
+                points=count,
+                channels=channels,
+                k=k + skipped,
+            )
+            indices = points.make("floats", [found.tensor], found.shape).narrow(2, skipped, k)
+            return NoRuleError("with its values"), indices.move(2, dim)
     raise NoRuleError(f"other than for each point's nearest points, at most {_MOST_NEIGHBOURS}")
 
 
-def _ranks_by_distance(
-    formula: list[Node], source: Node, axis: int, read: Callable[[Node], Any], largest: bool
-) -> bool:
+def _skipped_nearest(
+    formula: list[Node],
+    source: Node,
+    axis: int,
+    read: Callable[[Node], Any],
+    dim: int,
+    largest: bool,
+) -> int | None:
+    """0 if the formula ranks points by distance, 1 if it puts each point itself last, or None."""
     shape = read(source).shape
     if read(formula[-1]).shape != (shape[0], shape[axis], shape[axis]):
-        return False
+        return None
     points = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     values: dict[Node, Tensor] = {source: points}
     try:
@@ -75,11 +85,13 @@ def _ranks_by_distance(
             )
             values[node] = node.target(*args, **kwargs)
     except (RuntimeError, TypeError):  # It takes more than these points.
-        return False
+        return None
     cloud = points[0].movedim(axis - 1, 0)
-    order = values[formula[-1]][0, :64].argsort(descending=largest)
+    order = values[formula[-1]].movedim(dim, 2)[0, :64].argsort(descending=largest)
     ranked = torch.cdist(cloud[:64].double(), cloud.double()).square().gather(1, order)
-    return bool((ranked.diff() >= -1e-5 * ranked.max()).all())
+    skipped = int(torch.equal(order[:, -1], torch.arange(len(order))) and len(cloud) > 1)
+    rising = ranked[:, : len(cloud) - skipped].diff() >= -1e-5 * ranked.max()
+    return skipped if rising.all() else None
 
 
 def edge_features(steps: Steps, parts: list[int], rows: int) -> int | None:

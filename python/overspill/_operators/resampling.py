@@ -79,11 +79,13 @@ def along(x: Value, axis: int, function: Callable[[Tensor], Tensor]) -> Value:
     "upsample_linear1d",
     "upsample_bilinear2d",
     "upsample_bicubic2d",
+    "_upsample_bilinear2d_aa",
+    "_upsample_bicubic2d_aa",
     "upsample_trilinear3d",
     with_op=True,
 )
 def separable(op: Any, x: Value, *args: Any) -> Value:
-    axes = int(op.name().split(".")[0][-2])
+    axes = int(op.name().split(".")[0].removesuffix("_aa")[-2])
     named = {
         argument.name: value for argument, value in zip(op._schema.arguments[1:], args, strict=True)
     }

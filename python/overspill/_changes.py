@@ -1,0 +1,47 @@
+"""Notices what changes in a model after it has been traced."""
+
+import pickle
+import random
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+Settings = dict[tuple[str, str], Any]  # By a module's name and an attribute's.
+
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+
+
+def settings_of(model: nn.Module) -> Settings:
+    """Its plain attributes, such as a BatchNorm's momentum, which a trace holds as constants."""
+    return {
+        (name, key): value
+        for name, module in model.named_modules()
+        for key, value in vars(module).items()
+        if isinstance(value, int | float | str | np.number) and key != "training" and value == value
+    }
+
+
+def hidden_state_of(model: nn.Module) -> Settings:
+    """What must not change from one call to the next, since a trace would not repeat that."""
+    state = settings_of(model)
+    for name, module in model.named_modules():
+        for key, value in vars(module).items():
+            if isinstance(value, _GENERATORS):
+                state[name, key] = pickle.dumps(value)
+        for key, buffer in module.named_buffers(recurse=False):
+            state[name, key] = buffer.detach().numpy().tobytes()
+    return state
+
+
+def changed(before: Settings, after: Settings) -> Settings:
+    return {key: value for key, value in after.items() if before.get(key) != value}
+
+
+def parts_of(model: nn.Module) -> list[int]:
+    return [id(part) for part in (*model.modules(), *model.parameters())]
+
+
+def versions_of(model: nn.Module) -> dict[str, int]:
+    """PyTorch counts each tensor's writes."""
+    return {name: one._version for name, one in model.named_parameters() if not one.is_inference()}
