@@ -74,8 +74,12 @@ class Importer:
         self._signature = Signature.of(self._subject.positional, placed)
         self.names = self._signature.names
         self._sample = small_batch(tensors, min(max(self.batch_size, 2), 4))
-        # The inputs in which the checked samples are alike, such as a mask without padding.
-        self._bland = {place for place, x in enumerate(self._sample) if (x == x[:1]).all()}
+        # Inputs to check again once they vary: tokens, and the likes of a mask without padding.
+        self._bland = {
+            place
+            for place, x in enumerate(self._sample)
+            if not x.is_floating_point() or (x == x[:1]).all()
+        }
         self._cautions: dict[str, None] = {}
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
         self._traces: dict[Modes | None, list[Trace]] = {}
@@ -138,13 +142,17 @@ class Importer:
         check_tokens(lowered.traces[not training], self.names, inputs)
 
     def check_samples_apart(self, lowered: Lowered, inputs: Sequence[Tensor], modes: Modes) -> None:
-        """Again, on the first batch that varies where the example did not."""
+        """Again, on the first real batches, which may show what the example did not."""
         for place in sorted(self._bland):
             x = inputs[place]
             if different := first_marked(x != x[:1], x):
                 self._subject.set_modes(modes)
-                pair = small_batch([one[[0, different[0]]] for one in inputs], 2)
-                _checks.check_samples_apart(self._subject, pair, lowered.output)
+                rows = [0, different[0], len(x) // 2, -1]
+                _checks.check_samples_apart(
+                    self._subject,
+                    [one[rows].float() if one.is_floating_point() else one[rows] for one in inputs],
+                    lowered.output,
+                )
                 self._bland.remove(place)
 
     def lowered(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:

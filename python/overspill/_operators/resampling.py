@@ -96,9 +96,8 @@ def separable(op: Any, x: Value, *args: Any) -> Value:
 
     def along_only(which: int, rows: Tensor) -> Tensor:
         def alone(values: list[Any], neutral: float) -> list[Any]:
-            return [
-                values[which % len(values)] if axis == which else neutral for axis in range(axes)
-            ]
+            # Always as the last axis, since antialiasing is wrong at a width of 1 in PyTorch 2.8.
+            return [neutral] * (axes - 1) + [values[which % len(values)]]
 
         own = [
             alone(value, _NEUTRAL[name]) if value and name in _NEUTRAL else value
