@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace overspill::scheduler {
@@ -15,6 +16,7 @@ std::uint32_t end_of_time(const std::vector<Lifetime>& blocks) {
 }
 
 using Span = std::pair<std::size_t, std::size_t>;  // Half-open, in bytes.
+using SortedSpans = std::span<const Span>;
 
 /// Sorted spans, with touching ones joined so that a full arena is a short list.
 class SpanSet {
@@ -28,7 +30,7 @@ class SpanSet {
     }
     spans_.insert(spans_.erase(first, last), span);
   }
-  [[nodiscard]] const std::vector<Span>& spans() const { return spans_; }
+  [[nodiscard]] SortedSpans spans() const { return spans_; }
 
  private:
   std::vector<Span> spans_;
@@ -44,14 +46,14 @@ class Occupancy {
     sometime_.resize(2 * leaves_);
   }
 
-  [[nodiscard]] std::vector<Span> taken(const Lifetime& block) const {
-    std::vector<Span> all;
+  /// Sorted lists, which may overlap each other. They are valid until the next `take`.
+  [[nodiscard]] std::vector<SortedSpans> taken(const Lifetime& block) const {
+    std::vector<SortedSpans> lists;
     visit(block, 1, 0, leaves_, [&](std::size_t node, bool covered) {
-      const auto& spans = (covered ? sometime_ : throughout_)[node].spans();
-      all.insert(all.end(), spans.begin(), spans.end());
+      const SortedSpans spans = (covered ? sometime_ : throughout_)[node].spans();
+      if (!spans.empty()) lists.push_back(spans);
     });
-    std::sort(all.begin(), all.end());
-    return all;
+    return lists;
   }
 
   void take(const Lifetime& block, Span span) {
@@ -79,6 +81,21 @@ class Occupancy {
   std::vector<SpanSet> sometime_;
 };
 
+/// The lowest offset where `bytes` overlap no list. Each list in turn pushes the offset past what
+/// is in its way, which is much quicker than merging them.
+std::size_t lowest_gap(std::vector<SortedSpans> lists, std::size_t bytes) {
+  std::size_t offset = 0;
+  std::size_t before = 0;
+  do {
+    before = offset;
+    for (SortedSpans& list : lists) {
+      for (; !list.empty() && list.front().first < offset + bytes; list = list.subspan(1))
+        offset = std::max(offset, list.front().second);
+    }
+  } while (offset != before);
+  return offset;
+}
+
 /// First fit, by falling weight.
 Packing first_fit(const std::vector<Lifetime>& blocks, const std::vector<double>& weights) {
   std::vector<std::size_t> order(blocks.size());
@@ -92,13 +109,9 @@ Packing first_fit(const std::vector<Lifetime>& blocks, const std::vector<double>
   for (const std::size_t id : order) {
     const Lifetime& block = blocks[id];
     if (block.bytes == 0) continue;
-    std::size_t offset = 0;
-    const std::vector<Span> spans = occupancy.taken(block);
-    packing.work += spans.size();
-    for (const Span& taken : spans) {
-      if (taken.first >= offset + block.bytes) break;
-      offset = std::max(offset, taken.second);
-    }
+    std::vector<SortedSpans> lists = occupancy.taken(block);
+    for (const SortedSpans list : lists) packing.work += list.size();
+    const std::size_t offset = lowest_gap(std::move(lists), block.bytes);
     occupancy.take(block, {offset, offset + block.bytes});
     packing.offsets[id] = offset;
     packing.bytes = std::max(packing.bytes, offset + block.bytes);
