@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "colours.hpp"
+#include "files.hpp"
 #include "io/text.hpp"
 #include "shard.hpp"
 
