@@ -20,12 +20,14 @@ elseif(missing)
   message(FATAL_ERROR "The CUDA back end is required, but ${missing}.")
 endif()
 
-# Machine code from Turing to Hopper, and PTX for whatever comes later. CUDA 12 can add Pascal, whose
-# PTX also serves Volta.
+# Machine code for every generation that the toolkit has, and PTX for any other from Hopper on.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(architectures 75-real 80-real 86-real 89-real 90)
   if(CUDAToolkit_VERSION VERSION_LESS 13)
-    list(PREPEND architectures 60-real 61)
+    list(PREPEND architectures 60-real 61-real 70-real)
+  endif()
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
   endif()
   set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures")
 endif()

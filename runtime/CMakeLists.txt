@@ -51,6 +51,7 @@ add_library(overspill_runtime STATIC
   profiling/timeline.cpp
   profiling/trace.cpp
   profiling/what_if.cpp
+  training/card_room.cpp
   training/checkpoint.cpp
   training/cost_cache.cpp
   training/data.cpp
@@ -93,6 +94,7 @@ target_include_directories(overspill_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINA
 if(OVERSPILL_HAS_CUDA)
   add_library(overspill_cuda_device OBJECT
     devices/cuda/device.cpp
+    devices/cuda/host_arena.cpp
     devices/cuda/staging_ring.cpp
     devices/cuda/startup.cpp
     devices/cuda/stopwatch.cpp)

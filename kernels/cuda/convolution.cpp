@@ -1,6 +1,7 @@
 // The only file that knows cuDNN. Algorithms come from its heuristics, never from timing, so the
 // same shape gets the same bits on every run.
 #include <cudnn.h>
+#include <dlfcn.h>
 
 #include <array>
 #include <map>
@@ -208,3 +209,8 @@ bool Convolutions::try_run(const Convolve& call) {
 }  // namespace overspill::kernels::cuda
 
 int overspill::kernels::cudnn_version() { return static_cast<int>(cudnnGetVersion()); }
+
+std::string overspill::kernels::cudnn_path() {
+  Dl_info library{};
+  return dladdr(reinterpret_cast<void*>(&cudnnGetVersion), &library) != 0 ? library.dli_fname : "";
+}

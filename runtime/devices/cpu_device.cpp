@@ -50,10 +50,15 @@ class CpuDevice final : public Device {
   ~CpuDevice() override { drain(); }  // Streams wait on each other, so none may go first.
 
   [[nodiscard]] const Description& description() const override { return description_; }
-  [[nodiscard]] std::optional<std::size_t> usable_bytes() const override { return std::nullopt; }
+  [[nodiscard]] std::optional<std::size_t> free_bytes() const override { return std::nullopt; }
 
   Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) override {
     return {device_.emplace(device_bytes).data(), host_.emplace(host_bytes).data()};
+  }
+
+  void release() override {
+    device_.reset();
+    host_.reset();
   }
 
   void launch(const kernels::Call& call) override {

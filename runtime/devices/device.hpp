@@ -37,16 +37,25 @@ struct Description {
   std::string rounding_key;        ///< Whatever else the bits of its results depend on.
 };
 
+/// What the first plan leaves free on a card, for the kernels that load at their first launch.
+inline constexpr std::size_t kExpectedKernelBytes = std::size_t{256} << 20U;
+
 /// A back end: two arenas and three in-order streams. Work is queued from one thread and runs
 /// later; `launch` queues on the compute stream.
 class Device : public kernels::Launcher {
  public:
   [[nodiscard]] virtual const Description& description() const = 0;
-  /// What a device arena may take, after a reserve. Nothing if the device uses the host's memory.
-  [[nodiscard]] virtual std::optional<std::size_t> usable_bytes() const = 0;
+  /// Nothing if the device uses the host's memory.
+  [[nodiscard]] virtual std::optional<std::size_t> free_bytes() const = 0;
 
   /// Frees any earlier arenas first, so the streams must be idle. Arenas are aligned to 256 bytes.
   virtual Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) = 0;
+  /// Frees the arenas. The streams must be idle.
+  virtual void release() = 0;
+  /// How much of the host arena, at its end, is not pinned. Copies of that part are slower.
+  [[nodiscard]] virtual std::size_t staged_bytes() const { return 0; }
+  /// Pins no more than this of later host arenas, so that staged copies can be timed.
+  virtual void limit_pinning(std::size_t /*bytes*/) {}
 
   /// Queues a copy between the arenas, in the direction that `stream` is named for.
   virtual void copy(Stream stream, std::size_t device_offset, std::size_t host_offset,

@@ -121,8 +121,8 @@ Selection select_device(const TrainerOptions& options, Purpose purpose) {
     return selection;
   }
 
-  const std::size_t card_room =
-      selection.device ? selection.device->usable_bytes().value() : kUnlimited;
+  const std::size_t free = selection.device ? selection.device->free_bytes().value() : kUnlimited;
+  const std::size_t card_room = free - std::min(free, kExpectedKernelBytes);
   selection.device_budget = options.device_memory.value_or(card_room);
   selection.host_budget = options.host_memory.value_or(host_room);
   if (purpose == Purpose::train && selection.device_budget > card_room) {

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 namespace overspill::execution {
 namespace {
@@ -23,12 +24,15 @@ double time_once(devices::Device& device, const Queue& queue) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-template <class Queue>
-double median_of_three(devices::Device& device, const Queue& queue) {
-  std::array<double, 3> seconds{};
-  for (double& one : seconds) one = time_once(device, queue);
+double median(std::array<double, 3> seconds) {
   std::sort(seconds.begin(), seconds.end());
   return seconds[1];
+}
+
+/// A slow first run is the greatest of the three, so this needs no other warm-up.
+template <class Queue>
+double median_of_three(devices::Device& device, const Queue& queue) {
+  return median({time_once(device, queue), time_once(device, queue), time_once(device, queue)});
 }
 
 /// Random floats, since kNN's time depends on its data. Indices are staged after them.
@@ -98,19 +102,34 @@ auto stage(devices::Device& device, const CompiledStep& step, std::size_t id,
   };
 }
 
+devices::Arenas allocate_filled(devices::Device& device, std::size_t bytes) {
+  const devices::Arenas arenas = device.allocate(bytes, 2 * kPatternBytes);
+  write_pattern(arenas.host);
+  fill_floats(device, 0, bytes);
+  return arenas;
+}
+
 }  // namespace
+
+void load_kernels(devices::Device& device, const CompiledStep& step) {
+  const devices::Arenas arenas =
+      allocate_filled(device, scheduler::bottleneck(step.tiled.graph).bytes);
+  std::set<std::string> launched;
+  for (std::size_t id = 0; id < step.tiled.instances.size(); ++id) {
+    if (launched.insert(signature(step.program, step.tiled.instances[id])).second)
+      time_once(device, stage(device, step, id, arenas, 0));
+  }
+  device.release();
+}
 
 void measure_tasks(devices::Device& device, const CompiledStep& step, double launch_seconds,
                    std::map<std::string, double>& seconds) {
-  // A first run also chooses algorithms and compiles kernels, which matters only to a short task.
-  constexpr double kLongSeconds = 0.1;
+  constexpr double kLongSeconds = 0.1;  // Beside such a task, the noise of one timing is small.
   constexpr std::size_t kRuns = 4;
   const scheduler::TaskGraph& graph = step.tiled.graph;
   const std::size_t arena_bytes =
       std::min(step.plan.device_bytes, kRuns * scheduler::bottleneck(graph).bytes);
-  const devices::Arenas arenas = device.allocate(arena_bytes, 2 * kPatternBytes);
-  write_pattern(arenas.host);
-  fill_floats(device, 0, arena_bytes);
+  const devices::Arenas arenas = allocate_filled(device, arena_bytes);
   auto* cell = reinterpret_cast<float*>(arenas.device);
   const double round_trip = median_of_three(device, [&] {
     device.launch(kernels::Add{cell, cell, cell, 1});
@@ -129,11 +148,11 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
           stage(device, step, id, arenas,
                 arena_bytes / places / scheduler::kAlignment * scheduler::kAlignment * i));
     }
-    double taken = time_once(device, launches[0]);
-    if (taken < kLongSeconds) {
-      std::size_t run = 0;
-      taken = median_of_three(device, [&] { launches[++run % places](); });
-    }
+    std::size_t run = 0;
+    const auto time_next = [&] { return time_once(device, launches[run++ % places]); };
+    time_next();  // A first run loads kernels and chooses algorithms, which can take seconds.
+    double taken = time_next();
+    if (taken < kLongSeconds) taken = median({taken, time_next(), time_next()});
     entry->second = std::max(taken - round_trip, 0.0) + launch_seconds;
   }
 }
@@ -147,21 +166,28 @@ double measure_copies(devices::Device& device, std::size_t bytes) {
 }
 
 scheduler::Link measure_link(devices::Device& device, std::size_t device_budget,
-                             scheduler::Link link) {
-  // The host side is larger than any cache, as a plan's is.
-  constexpr std::size_t kHostBytes = std::size_t{96} << 20U;
-  const std::size_t part =
-      std::min(device_budget / 5, kHostBytes / 6) / scheduler::kAlignment * scheduler::kAlignment;
-  if (part < kPatternBytes / 64) return link;  // Such short copies would show only their latency.
-  const devices::Arenas arenas = device.allocate(5 * part, 2 * kHostBytes);
-  std::memset(arenas.host, 0, 2 * kHostBytes);
+                             scheduler::Link link, double staged_share) {
+  // The host side is larger than any cache, as a plan's is, unless the system pins too little.
+  std::size_t host_bytes = std::size_t{192} << 20U;
+  std::size_t part = 0;
+  devices::Arenas arenas;
+  for (;; host_bytes /= 2) {
+    part = std::min(device_budget / 5, host_bytes / 16) / scheduler::kAlignment *
+           scheduler::kAlignment;
+    if (part < kPatternBytes / 64) return link;  // Such short copies show only their latency.
+    const auto staged = static_cast<std::size_t>(staged_share * static_cast<double>(host_bytes));
+    device.limit_pinning(host_bytes - staged);
+    arenas = device.allocate(5 * part, host_bytes);
+    if (device.staged_bytes() <= staged) break;
+  }
+  std::memset(arenas.host, 0, host_bytes);
   for (std::size_t i = 0; i < 5; ++i) device.copy(Stream::upload, i * part, 0, part);
 
-  const std::size_t copies = kHostBytes / part;
+  const std::size_t copies = host_bytes / 2 / part;
   const auto copy = [&] {
-    for (std::size_t i = 0; i < copies; ++i) {
-      device.copy(Stream::upload, 0, i * part, part);
-      device.copy(Stream::download, part, kHostBytes + i * part, part);
+    for (std::size_t i = 0; i < copies; ++i) {  // In turns, so both directions meet both parts.
+      device.copy(Stream::upload, 0, 2 * i * part, part);
+      device.copy(Stream::download, part, (2 * i + 1) * part, part);
     }
   };
   const auto operand = [&](std::size_t i) {

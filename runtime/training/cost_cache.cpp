@@ -9,7 +9,7 @@
 namespace overspill::training {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;  // Version 1 may hold the times of first runs, and is measured again.
 
 bool is_sane(double figure, double most) { return figure >= 0 && figure <= most; }
 
@@ -23,24 +23,31 @@ CostCache::CostCache(const std::filesystem::path& folder, std::string device)
     if (json.at("version") != kVersion || json.at("device") != device_) return;
     auto tasks = json.at("task_seconds").get<std::map<std::string, double>>();
     std::erase_if(tasks, [](const auto& task) { return !is_sane(task.second, 1e6); });
-    const scheduler::Link stored{
-        .bytes_per_second = json.at("link_bytes_per_second"),
-        .interference_seconds_per_byte = json.at("interference_seconds_per_byte")};
-    if (stored.bytes_per_second < 1 || !is_sane(stored.interference_seconds_per_byte, 1)) return;
+    for (const auto& stored : json.at("links")) {
+      const scheduler::Link link{
+          .bytes_per_second = stored.at("bytes_per_second"),
+          .interference_seconds_per_byte = stored.at("interference_seconds_per_byte")};
+      if (link.bytes_per_second >= 1 && is_sane(link.interference_seconds_per_byte, 1))
+        links[stored.at("staged_eighths")] = link;
+    }
+    pinnable_bytes = json.at("pinnable_bytes");
     task_seconds = std::move(tasks);
-    link = stored;
   } catch (const std::exception&) {
-    link.reset();
+    links.clear();
   }
 }
 
 void CostCache::save() const {
-  const nlohmann::json json{
-      {"version", kVersion},
-      {"device", device_},
-      {"link_bytes_per_second", link.value().bytes_per_second},
-      {"interference_seconds_per_byte", link.value().interference_seconds_per_byte},
-      {"task_seconds", task_seconds}};
+  nlohmann::json json{{"version", kVersion},
+                      {"device", device_},
+                      {"pinnable_bytes", pinnable_bytes},
+                      {"task_seconds", task_seconds}};
+  for (const auto& [eighths, link] : links) {
+    json["links"].push_back(
+        {{"staged_eighths", eighths},
+         {"bytes_per_second", link.bytes_per_second},
+         {"interference_seconds_per_byte", link.interference_seconds_per_byte}});
+  }
   try {
     std::filesystem::create_directories(path_.parent_path());
     io::replace_text(path_, json.dump(1));

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
-#include <optional>
 #include <string>
 
 #include "scheduler/task_graph.hpp"
@@ -19,7 +19,8 @@ class CostCache {
 
   void save() const;
 
-  std::optional<scheduler::Link> link;
+  std::map<int, scheduler::Link> links;   ///< By the eighths of the host arena that are not pinned.
+  std::size_t pinnable_bytes = SIZE_MAX;  ///< What the system pinned when it last refused more.
   std::map<std::string, double> task_seconds;
 
  private:

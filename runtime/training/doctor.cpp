@@ -157,10 +157,15 @@ class Examination {
         std::bit_floor(std::min(devices::available_host_bytes() / 2, 4 * kGibibyte));
     const std::size_t pinned = module.pinnable_bytes(tried);
     own["pinnable_bytes"] = pinned;
+    const std::size_t copied = std::min(device->free_bytes().value() / 2, kGibibyte / 32);
+    const double speed = execution::measure_copies(*device, copied);
     if (pinned < tried) {
-      report(fmt::format("{}: the system pins only {} of host memory, so copies may be slower",
-                         name, format_bytes(pinned)),
-             "keep --host-memory below that, or leave WSL2 for native Linux");
+      device->limit_pinning(0);
+      report(
+          fmt::format("{}: the system pins only {} of host memory, and the rest is copied at "
+                      "{:.1f} GB/s",
+                      name, format_bytes(pinned), execution::measure_copies(*device, copied) / 1e9),
+          "keep --host-memory below that, or leave WSL2 for native Linux");
     }
     if (card.copy_engines < 2) {
       report(fmt::format("{}: it has {}", name,
@@ -174,8 +179,6 @@ class Examination {
                          format_bytes(card.total_bytes)),
              "nvidia-smi lists the programs that hold its memory");
     }
-    const double speed = execution::measure_copies(
-        *device, std::min(device->usable_bytes().value(), kGibibyte / 32));
     own["link_bytes_per_second"] = speed;
     if (speed < kSlowLink) {
       report(fmt::format("{}: its link carries only {:.1f} GB/s", name, speed / 1e9),

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "profiling/profile.hpp"
+#include "training/card_room.hpp"
 #include "training/initial_weights.hpp"
 
 namespace overspill::training {
@@ -15,7 +16,7 @@ namespace {
 
 /// The system would promise the memory and kill the process later, so ask first.
 execution::Executor allocate(devices::Device& device, const PlanSummary& plan) {
-  const bool shares_host = !device.usable_bytes();
+  const bool shares_host = !device.free_bytes();
   const std::size_t needed = plan.host_bytes + (shares_host ? plan.device_bytes : 0);
   const std::size_t available = devices::available_host_bytes();
   if (needed > available) {
@@ -58,8 +59,7 @@ void check_group(const ParameterGroup& group, const TrainerOptions& options) {
 Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selection selection)
     : options_(options),
       selection_(std::move(selection)),
-      first_plans_(
-          std::make_shared<StepPlans>(model, options, selection_, devices::Purpose::train)),
+      first_plans_(plan_beside_kernels(model, options, selection_)),
       plans_(first_plans_),
       variants_{{graph::Access::share(model), options.batch_size, plans_}},
       executor_(allocate(*selection_.device, plans_->summary())),

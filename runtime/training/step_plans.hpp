@@ -32,6 +32,7 @@ class StepPlans {
   const execution::CompiledStep& training(Index samples);
   /// Always a full batch: samples do not affect each other here, so a short one is padded.
   [[nodiscard]] const execution::CompiledStep& evaluation() const { return evaluation_; }
+  [[nodiscard]] std::vector<const execution::CompiledStep*> all_steps() const;
 
  private:
   void compile_announced(const TrainerOptions& options);
@@ -39,7 +40,6 @@ class StepPlans {
   /// Schedules the full batch again, on what the device was measured to do.
   void use_measured_costs(const TrainerOptions& options, const devices::Selection& selection,
                           devices::Purpose purpose);
-  [[nodiscard]] std::vector<const execution::CompiledStep*> all_steps() const;
   [[noreturn]] void refuse_host(std::size_t least) const;
 
   graph::Graph graph_;

@@ -7,7 +7,8 @@ foreach(target overspill_sim_kernels overspill_sim_probes)
   target_link_libraries(${target} PRIVATE overspill_cuda_headers)
   # See access_hooks.cpp. At -O1 each access is still the one that the source makes.
   target_compile_options(${target} PRIVATE
-    -O1 -fno-sanitize=address -fsanitize=thread -Wno-unknown-pragmas -Wno-maybe-uninitialized)
+    -O1 -fno-sanitize=address -fsanitize=thread,alignment -fsanitize-recover=alignment
+    -Wno-unknown-pragmas -Wno-maybe-uninitialized)
 endforeach()
 
 add_library(overspill_sim OBJECT

@@ -1,16 +1,17 @@
-// Kernels are compiled with -fsanitize=thread, but not linked with its runtime. The compiler then
-// reports each of their loads and stores to these functions, which is how the stand-in learns the
-// exact bytes that an unchanged kernel uses.
+// Kernels are compiled with -fsanitize=thread,alignment, but not linked with those runtimes. The
+// compiler then reports each of their loads and stores to these functions, which is how the
+// stand-in learns the exact bytes that an unchanged kernel uses. It also reports an address that
+// does not suit its type, such as a float4's, even where it splits the access into scalars.
 #include "cuda_sim/fibres.hpp"
 
 using overspill::sim::observe;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the compiler chooses these names.
-#define OVERSPILL_HOOKS(bytes)                                                      \
-  void __tsan_read##bytes(void* at) { observe(at, bytes, false, true); }            \
-  void __tsan_write##bytes(void* at) { observe(at, bytes, true, true); }            \
-  void __tsan_unaligned_read##bytes(void* at) { observe(at, bytes, false, false); } \
-  void __tsan_unaligned_write##bytes(void* at) { observe(at, bytes, true, false); }
+#define OVERSPILL_HOOKS(bytes)                                               \
+  void __tsan_read##bytes(void* at) { observe(at, bytes, false); }           \
+  void __tsan_write##bytes(void* at) { observe(at, bytes, true); }           \
+  void __tsan_unaligned_read##bytes(void* at) { observe(at, bytes, false); } \
+  void __tsan_unaligned_write##bytes(void* at) { observe(at, bytes, true); }
 
 extern "C" {
 OVERSPILL_HOOKS(1)
@@ -18,8 +19,11 @@ OVERSPILL_HOOKS(2)
 OVERSPILL_HOOKS(4)
 OVERSPILL_HOOKS(8)
 OVERSPILL_HOOKS(16)
-void __tsan_read_range(void* at, long bytes) { observe(at, bytes, false, false); }
-void __tsan_write_range(void* at, long bytes) { observe(at, bytes, true, false); }
+void __tsan_read_range(void* at, long bytes) { observe(at, bytes, false); }
+void __tsan_write_range(void* at, long bytes) { observe(at, bytes, true); }
+void __ubsan_handle_type_mismatch_v1(void* /*site*/, void* /*at*/) {
+  overspill::sim::report_misaligned();
+}
 void __tsan_init() {}
 void __tsan_func_entry(void* /*caller*/) {}
 void __tsan_func_exit(void* /*unused*/) {}

@@ -34,6 +34,7 @@ struct Card {
   int copy_engines = 2;
   bool has_code = true;  ///< Whether the build has code that the card can run.
   std::size_t free_bytes = std::size_t{8} << 30U;
+  std::size_t bytes_per_kernel = 0;  ///< What each takes of the free memory, from its first run on.
   std::size_t largest_allocation = kNever;
   std::size_t pinnable_bytes = kNever;
   std::size_t failing_launch = kNever;  ///< Counted from 1.

@@ -25,8 +25,6 @@ cudaError_t call(const Body& body) {
   });
 }
 
-std::size_t free_bytes() { return card().free_bytes - allocated_bytes(Space::device); }
-
 /// Freeing waits for the card. It works after a fault too, so that a failed test leaks nothing.
 cudaError_t free_block(Space space, void* block) {
   const cudaError_t status = call(synchronize_all);
@@ -108,6 +106,17 @@ cudaError_t cudaHostAlloc(void** block, std::size_t bytes, unsigned /*flags*/) {
   });
 }
 
+cudaError_t cudaHostRegister(void* block, std::size_t bytes, unsigned /*flags*/) {
+  return call([&] {
+    if (bytes > card().pinnable_bytes - allocated_bytes(Space::pinned))
+      return cudaErrorMemoryAllocation;
+    pin(block, bytes);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaHostUnregister(void* block) { return free_block(Space::pinned, block); }
+
 cudaError_t cudaFree(void* block) { return free_block(Space::device, block); }
 
 cudaError_t cudaFreeHost(void* block) { return free_block(Space::pinned, block); }
@@ -157,7 +166,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     require(space_of(up ? to : from, bytes) == Space::device,
             "a copy's direction contradicts its pointers, or it overruns its allocation");
     require(space_of(up ? from : to, bytes) == Space::pinned,
-            "pageable memory is given to a copy stream, which may block on it");
+            "a copy stream is given pageable memory, or a range that spans two pinned blocks");
     enqueue(stream, up ? "upload" : "download", [=] {
       require(touch(from, bytes, Use::read) && touch(to, bytes, Use::write),
               "a copy's memory is freed");

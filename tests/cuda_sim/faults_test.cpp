@@ -2,6 +2,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cuda_sim/card.hpp"
+#include "cuda_sim/memory.hpp"
+#include "devices/cuda/startup.hpp"
+#include "support/files.hpp"
 #include "support/models.hpp"
 
 using namespace overspill;
@@ -66,6 +69,52 @@ TEST_CASE("a card too full for one sample says what is free and what is needed")
       {"1.00 MiB, which is all that is free", "least that works"});
 }
 
+TEST_CASE("kernels that take more of the card than expected lower the budget, before step 1") {
+  const Model model = wide_model();
+  TrainerOptions options{.batch_size = 16, .device = "cuda", .tile = 2};
+  const PlanSummary roomy = plan(model, options);
+  const Floats expected = train(model, options, 1);
+  const std::size_t room = (roomy.minimum_device_bytes + roomy.device_bytes) / 2;
+  std::size_t kernels = 0;
+  {
+    const sim::InsertedCard counting({});
+    train(model, options, 1);
+    kernels = sim::log().kernels.size();
+  }
+  const std::size_t each = 100 * kMebibyte;
+  const sim::InsertedCard card(
+      {.free_bytes = kernels * each + 64 * kMebibyte + room, .bytes_per_kernel = each});
+  {
+    const Trainer trainer(model, options);
+    CHECK(sim::log().kernels.size() == kernels);
+    CHECK(trainer.plan().device_bytes <= room);
+    check_mentions(notes_of(trainer), {"kernels loaded", format_bytes(room)});
+  }
+  const sim::InsertedCard again(sim::Card(sim::card()));
+  CHECK(train(model, options, 1) == expected);
+}
+
+TEST_CASE("a Pascal card beside PyTorch's cuDNN is told what to install") {
+  cudaDeviceProp card{};
+  card.major = 6;
+  card.minor = 1;
+  const std::string pip = "/env/site-packages/nvidia/cudnn/lib/libcudnn.so.9";
+  const auto refusal = [&](const devices::cuda::Libraries& loaded) -> std::string {
+    try {
+      devices::cuda::check_age(card, loaded);
+      return "";
+    } catch (const std::runtime_error& failure) {
+      return failure.what();
+    }
+  };
+  CHECK(refusal({12090, 91002, pip}).empty());
+  check_mentions(refusal({12090, 91900, pip}), {"cuDNN 9.19", pip, "pip install torch==2.10.0"});
+  CHECK(refusal({12090, 91900, pip}).find("environment.yml") == std::string::npos);
+  check_mentions(refusal({13000, 91900, pip}), {"environment.yml", "pip install"});
+  CHECK(refusal({12090, 91900, "/usr/lib/libcudnn.so.9"}).find("PyTorch") == std::string::npos);
+  check_mentions(kernels::cudnn_path(), {"libcudnn.so"});
+}
+
 TEST_CASE("an arena that the card refuses, though it is free, is named") {
   const sim::InsertedCard card({.largest_allocation = kMebibyte});
   check_refused<std::runtime_error>(
@@ -86,6 +135,44 @@ TEST_CASE("when pinning is refused, copies pass through a ring and give the same
   }
   const sim::InsertedCard card({.pinnable_bytes = 0});
   check_refused<std::runtime_error>([&] { Trainer(model, options); }, {"refuses to pin any"});
+}
+
+TEST_CASE("as much of the host arena is pinned as the system allows, and gives the same bits") {
+  const Model model = wide_model();
+  TrainerOptions options{.batch_size = 12, .momentum = 0.9, .device = "cuda", .tile = 3};
+  options.device_memory = plan(model, options).minimum_device_bytes * 5 / 4;
+  const Floats expected = train(model, options, 2);
+  std::size_t staged_before = sim::kNever;
+  for (const std::size_t pinnable : {40000, 120000, 500000}) {
+    const sim::InsertedCard card({.seed = 1, .pinnable_bytes = pinnable});
+    CHECK(train(model, options, 2) == expected);
+    const Trainer trainer(model, options);
+    const std::size_t staged = trainer.plan().host_bytes - sim::allocated_bytes(sim::Space::pinned);
+    CHECK(sim::allocated_bytes(sim::Space::pinned) > pinnable / 2);
+    CHECK(sim::allocated_bytes(sim::Space::pinned) < pinnable);
+    CHECK(std::exchange(staged_before, staged) > staged);
+  }
+}
+
+TEST_CASE("the link is timed on the path that the run's copies take") {
+  const Scratch cache;
+  const Model model = wide_model();
+  TrainerOptions options{.batch_size = 48, .device = "cuda", .device_memory = 400'000, .tile = 2};
+  options.strategy = Strategy::offload;
+  options.cost_cache = cache.path();
+  const auto start_with = [&](std::size_t pinnable) {
+    const sim::InsertedCard card({.pinnable_bytes = pinnable});
+    const Trainer trainer(model, options);
+    return sim::log().host_functions;
+  };
+  CHECK(start_with(12 * kMebibyte) == 0);
+  CHECK(start_with(kMebibyte * 3 / 2) > 0);  // The pinned path's figure is not taken for it.
+  CHECK(start_with(kMebibyte * 3 / 2) == 0);
+  const auto links =
+      nlohmann::json::parse(read_file(*std::filesystem::directory_iterator(cache.path())))["links"];
+  REQUIRE(links.size() == 2);
+  CHECK(links[0]["staged_eighths"] == 0);
+  CHECK(links[1]["staged_eighths"] > 0);
 }
 
 TEST_CASE("a launch that fails in a step is reported, and so is every later use of the trainer") {

@@ -98,18 +98,21 @@ class GridRun {
     return thread.received;
   }
 
-  void observe(const void* address, std::size_t bytes, bool is_write, bool is_scalar) {
+  void observe(const void* address, std::size_t bytes, bool is_write) {
     if (lies_in(address, stacks().data(), stacks().data() + kMostThreads * kStackBytes)) return;
-    if (touch(address, bytes, is_write ? Use::write : Use::read)) {
-      if (is_scalar && reinterpret_cast<std::uintptr_t>(address) % bytes != 0) {
-        fail("a kernel makes a misaligned access");
-      }
-    } else if (lies_in(address, &edata, &end)) {
+    if (touch(address, bytes, is_write ? Use::write : Use::read)) return;
+    if (lies_in(address, &edata, &end)) {
       const char* broken = shared_.access(address, bytes, is_write, static_cast<int>(current_));
       if (broken != nullptr) fail(broken);
     } else if (is_write || !lies_in(address, &__executable_start, &edata)) {
       fail("a kernel touches memory that is not the device's");
     }
+  }
+
+  /// An exception cannot leave a fibre, so the scheduler throws it.
+  void fail(const char* rule) {
+    failure_ = rule;
+    suspend(State::done);
   }
 
  private:
@@ -193,12 +196,6 @@ class GridRun {
     fibre_->switch_to(scheduler_);
   }
 
-  /// An exception cannot leave a fibre, so the scheduler throws it.
-  void fail(const char* rule) {
-    failure_ = rule;
-    suspend(State::done);
-  }
-
   bool release_shuffles() {
     std::vector<unsigned> released;
     for (unsigned id = 0; id < threads_.size(); ++id) {
@@ -257,6 +254,8 @@ cudaError_t launch(const KernelCall& call, dim3 grid, dim3 block, std::size_t sh
   return api_call(cudaErrorAssert, [&] {
     if (!card().has_code) return cudaErrorNoKernelImageForDevice;
     if (++log().launches == card().failing_launch) return cudaErrorLaunchOutOfResources;
+    const bool is_loaded = log().kernels.contains(reinterpret_cast<const void*>(call.kernel));
+    if (!is_loaded && free_bytes() < card().bytes_per_kernel) return cudaErrorMemoryAllocation;
     require(volume(grid) > 0 && grid.x <= 0x7fffffffU && grid.y <= 65535 && grid.z <= 65535,
             "a launch's grid is empty or past the limits");
     require(volume(block) > 0 && volume(block) <= kMostThreads && block.z <= 64,
@@ -286,10 +285,15 @@ std::uint64_t exchange(unsigned mask, std::uint64_t value, unsigned source) {
   return running->exchange(mask, value, source);
 }
 
-void observe(const void* address, std::size_t bytes, bool is_write, bool is_scalar) {
+void report_misaligned() {
+  GridRun* run = std::exchange(running, nullptr);
+  if (run != nullptr) run->fail("a kernel makes a misaligned access");
+}
+
+void observe(const void* address, std::size_t bytes, bool is_write) {
   // The linker may pick an instrumented copy of an inline function for our own use too.
   GridRun* run = std::exchange(running, nullptr);
-  if (run != nullptr) run->observe(address, bytes, is_write, is_scalar);
+  if (run != nullptr) run->observe(address, bytes, is_write);
   running = run;
 }
 

@@ -94,7 +94,9 @@ TEST_CASE("launches and accesses are held to the card's limits") {
   check_mentions(Bench().run(Probe::last_writer, dim3(1, 65536), 32), {"grid", "limits"});
   check_mentions(Bench().run(Probe::last_writer, 1, 1025), {"block", "limits"});
   check_mentions(Bench().run(Probe::last_writer, 1, dim3(1, 1, 65)), {"block", "limits"});
-  check_mentions(Bench().run(Probe::misaligned, 1, 1), {"misaligned"});
+  CHECK(Bench().run(Probe::four_lanes, 1, 1).empty());
+  for (const Probe probe : {Probe::misaligned, Probe::misaligned_load, Probe::misaligned_store})
+    check_mentions(Bench().run(probe, 1, 1), {"misaligned"});
   const Bench bench;
   std::vector<int> pageable(1);
   launch_probe(Probe::last_writer, pageable.data(), 1, 1, bench.a.get());

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <list>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -62,18 +63,22 @@ struct History {
 };
 
 struct Allocation {
-  Allocation(Space kind, std::size_t size)
-      : space(kind), bytes(size), pages(size), reads(size), writes(size) {}
+  /// It has pages of its own, unless it is given a `block`.
+  Allocation(Space kind, std::size_t size, void* block = nullptr)
+      : space(kind),
+        bytes(size),
+        data(block != nullptr ? block : pages.emplace(size).data()),
+        reads(size),
+        writes(size) {}
 
   [[nodiscard]] bool holds(const void* begin, std::size_t size) const {
     return offset(begin) <= bytes && size <= bytes - offset(begin);
   }
   [[nodiscard]] std::size_t offset(const void* address) const {
-    return reinterpret_cast<std::uintptr_t>(address) -
-           reinterpret_cast<std::uintptr_t>(pages.data());
+    return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(data);
   }
   void protect(int rights) const {
-    if (space == Space::device) mprotect(pages.data(), bytes, rights);
+    if (space == Space::device) mprotect(data, bytes, rights);
   }
 
   void check(const Actor& actor, Use use) {
@@ -109,7 +114,8 @@ struct Allocation {
 
   Space space;
   std::size_t bytes;
-  devices::Pages pages;
+  std::optional<devices::Pages> pages;
+  void* data;
   Footprint reads;
   Footprint writes;
   std::map<std::size_t, History> history{{0, {}}};  ///< By the start of each range.
@@ -130,14 +136,19 @@ void* allocate(Space space, std::size_t bytes) {
   // Kernels look up each access, so device memory goes first.
   const Allocation& made = *allocations.emplace(
       space == Space::device ? allocations.begin() : allocations.end(), space, bytes);
-  std::memset(made.pages.data(), 0xff, bytes);
+  std::memset(made.data, 0xff, bytes);
   made.protect(PROT_NONE);
-  return made.pages.data();
+  return made.data;
+}
+
+void pin(void* block, std::size_t bytes) {
+  require(find(block, 1) == nullptr, "memory is pinned twice");
+  allocations.emplace_back(Space::pinned, bytes, block);
 }
 
 void release(Space space, void* block) {
   require(allocations.remove_if([&](const Allocation& allocation) {
-    return allocation.space == space && allocation.pages.data() == block;
+    return allocation.space == space && allocation.data == block;
   }) == 1,
           "memory is freed twice, or by the wrong call");
 }
@@ -147,6 +158,12 @@ std::size_t allocated_bytes(Space space) {
   for (const Allocation& allocation : allocations)
     bytes += allocation.space == space ? allocation.bytes : 0;
   return bytes;
+}
+
+std::size_t free_bytes() {
+  const std::size_t taken =
+      allocated_bytes(Space::device) + log().kernels.size() * card().bytes_per_kernel;
+  return card().free_bytes - std::min(card().free_bytes, taken);
 }
 
 Space space_of(const void* begin, std::size_t bytes) {

@@ -24,8 +24,12 @@ enum class Use : std::uint8_t { read, write };
 
 /// Device memory starts as NaN, and the host cannot touch it.
 void* allocate(Space space, std::size_t bytes);
+/// Pins memory that stays the caller's, until it is released.
+void pin(void* block, std::size_t bytes);
 void release(Space space, void* block);
 std::size_t allocated_bytes(Space space);
+/// Of the card, beside its allocations and the kernels that have run.
+std::size_t free_bytes();
 
 /// Pageable unless the whole range lies inside one allocation.
 Space space_of(const void* begin, std::size_t bytes);

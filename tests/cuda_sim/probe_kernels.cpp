@@ -1,6 +1,7 @@
 #include "cuda_sim/probe_kernels.hpp"
 
 #include "cuda_sim/dialect.hpp"
+#include "kernels/cuda/four_lanes.cuh"
 
 namespace overspill::sim {
 namespace {
@@ -27,11 +28,18 @@ __global__ void sum(Arguments in) {
   for (unsigned warp = 0; warp < blockDim.x / 32; ++warp) in.values[0] += warp_sums[warp];
 }
 
-__attribute__((no_sanitize("alignment"))) __global__ void misbehave(Arguments in) {
+__global__ void misbehave(Arguments in) {
   if (in.probe == Probe::divergent_barrier && threadIdx.x % 2 == 0) __syncthreads();
   if (in.probe == Probe::last_writer)
     in.values[0] = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
   if (in.probe == Probe::misaligned) *reinterpret_cast<long*>(in.values + 1) = 0;
+  using kernels::cuda::FourLanes;
+  if (in.probe == Probe::four_lanes)
+    FourLanes::store(in.values + 8, FourLanes::load(in.values + 4));
+  if (in.probe == Probe::misaligned_load)
+    FourLanes::store(in.values + 8, FourLanes::load(in.values + 2));
+  if (in.probe == Probe::misaligned_store)
+    FourLanes::store(in.values + 9, FourLanes::load(in.values + 4));
 }
 
 }  // namespace

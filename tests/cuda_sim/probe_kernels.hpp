@@ -12,6 +12,9 @@ enum class Probe {
   divergent_barrier,
   last_writer,  ///< Each thread writes its number to `values[0]`.
   misaligned,
+  four_lanes,  ///< Copies 16 bytes in one access, as the next two do from or to a bad address.
+  misaligned_load,
+  misaligned_store,
 };
 
 cudaError_t launch_probe(Probe probe, int* values, dim3 grid, dim3 block, cudaStream_t stream);

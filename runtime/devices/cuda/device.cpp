@@ -3,13 +3,13 @@
 #include "devices/device.hpp"
 
 #include <array>
+#include <limits>
 #include <stdexcept>
 #include <vector>
 
-#include "devices/cuda/staging_ring.hpp"
+#include "devices/cuda/host_arena.hpp"
 #include "devices/cuda/startup.hpp"
 #include "devices/cuda/stopwatch.hpp"
-#include "devices/pages.hpp"
 
 namespace overspill::devices::cuda {
 namespace {
@@ -29,6 +29,7 @@ class CudaDevice final : public Device {
               ? "the card has one copy engine, so uploads and downloads take turns"
               : "the card has no copy engine, so copies cannot overlap compute");
     }
+    card_notes_ = description_.notes;
     for (OwnedStream& stream : streams_) stream = make_stream();
     kernels_ = kernels::make_cuda_launcher(handle(Stream::compute), allow_tf32);
     warm_up(*kernels_, handle(Stream::compute));
@@ -42,18 +43,13 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] const Description& description() const override { return description_; }
 
-  [[nodiscard]] std::optional<std::size_t> usable_bytes() const override {
+  [[nodiscard]] std::optional<std::size_t> free_bytes() const override {
     select();
-    return memory_info().usable;
+    return memory_info().free;
   }
 
   Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) override {
-    select();
-    upload_ring_.reset();
-    download_ring_.reset();
-    pageable_.reset();
-    pinned_.reset();
-    device_.reset();
+    release();
     const MemoryInfo before = memory_info();
     void* block = nullptr;
     const cudaError_t status = cudaMalloc(&block, device_bytes);
@@ -68,11 +64,27 @@ class CudaDevice final : public Device {
     description_.notes.push_back("beside the arena, the driver and other programs hold " +
                                  mebibytes(before.total - before.free) + " of the card's " +
                                  mebibytes(before.total));
-    pinned_ = try_to_pin(host_bytes);
-    arenas_ = {static_cast<std::byte*>(block),
-               pinned_ ? static_cast<std::byte*>(pinned_.get()) : allocate_pageable(host_bytes)};
-    return arenas_;
+    host_.emplace(host_bytes, most_pinned_, handle(Stream::upload), handle(Stream::download));
+    if (staged_bytes() > 0) {
+      description_.notes.push_back(
+          "the system refused to pin " + mebibytes(staged_bytes()) + " of the host arena's " +
+          mebibytes(host_bytes) +
+          ", as WSL2 does, so copies of that part pass through a small pinned ring and are slower");
+    }
+    return {static_cast<std::byte*>(block), host_->data()};
   }
+
+  void release() override {
+    select();
+    host_.reset();
+    device_.reset();
+    description_.notes = card_notes_;
+  }
+
+  [[nodiscard]] std::size_t staged_bytes() const override {
+    return host_ ? host_->staged_bytes() : 0;
+  }
+  void limit_pinning(std::size_t bytes) override { most_pinned_ = bytes; }
 
   void launch(const kernels::Call& call) override {
     select();
@@ -82,15 +94,8 @@ class CudaDevice final : public Device {
   void copy(Stream stream, std::size_t device_offset, std::size_t host_offset,
             std::size_t bytes) override {
     select();
-    const bool up = stream == Stream::upload;
-    std::byte* to = arenas_.device + device_offset;
-    std::byte* from = arenas_.host + host_offset;
-    if (!up) std::swap(to, from);
-    if (pageable_) return (up ? upload_ring_ : download_ring_)->copy(to, from, bytes);
-    check_cuda(
-        cudaMemcpyAsync(to, from, bytes, up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost,
-                        handle(stream)),
-        "queueing a copy");
+    host_.value().copy(stream == Stream::upload ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost,
+                       static_cast<std::byte*>(device_.get()) + device_offset, host_offset, bytes);
   }
 
   void record(Stream stream, std::size_t event) override {
@@ -107,9 +112,7 @@ class CudaDevice final : public Device {
     for (const OwnedStream& stream : streams_) {
       check_cuda(cudaStreamSynchronize(stream.get()), "running a step");
     }
-    if (!pageable_) return;
-    upload_ring_->forget_finished();
-    download_ring_->forget_finished();
+    if (host_) host_->forget_finished();
   }
 
   void begin_span(Stream stream, const std::string& label) override {
@@ -120,29 +123,6 @@ class CudaDevice final : public Device {
   std::vector<Span> take_spans() override { return stopwatch_.take(handle(Stream::compute)); }
 
  private:
-  /// WSL2 pins about a gibibyte at most, and other systems can refuse too.
-  std::byte* allocate_pageable(std::size_t host_bytes) {
-    constexpr std::size_t kLargestSlot = std::size_t{4} << 20U;
-    constexpr std::size_t kSmallestSlot = std::size_t{4} << 10U;
-    constexpr std::size_t kSlots = StagingRing::kSlots;
-    std::size_t slot = kLargestSlot;
-    while (!(pinned_ = try_to_pin(2 * kSlots * slot))) {
-      slot /= 4;
-      if (slot < kSmallestSlot) {
-        throw std::runtime_error(
-            "the system refuses to pin any host memory, which copies to the card need");
-      }
-    }
-    auto* slots = static_cast<std::byte*>(pinned_.get());
-    upload_ring_.emplace(handle(Stream::upload), cudaMemcpyHostToDevice, slots, slot);
-    download_ring_.emplace(handle(Stream::download), cudaMemcpyDeviceToHost, slots + kSlots * slot,
-                           slot);
-    description_.notes.push_back("the system refused to pin " + mebibytes(host_bytes) +
-                                 " of host memory, as WSL2 does, so copies pass through a small "
-                                 "pinned ring and may be slower");
-    return pageable_.emplace(host_bytes).data();
-  }
-
   /// The current device belongs to the calling thread, which may use other cards between our calls.
   void select() const { check_cuda(cudaSetDevice(index_), "selecting the card"); }
   [[nodiscard]] cudaStream_t handle(Stream stream) const {
@@ -151,15 +131,13 @@ class CudaDevice final : public Device {
 
   int index_;
   Description description_;
+  std::vector<std::string> card_notes_;  ///< Those that are about no arena.
   std::array<OwnedStream, 3> streams_;
   std::vector<OwnedEvent> events_;
   Stopwatch stopwatch_;
   DeviceMemory device_;
-  PinnedMemory pinned_;  ///< The host arena, or the rings' slots if that is pageable.
-  std::optional<Pages> pageable_;
-  std::optional<StagingRing> upload_ring_;
-  std::optional<StagingRing> download_ring_;
-  Arenas arenas_;
+  std::optional<HostArena> host_;
+  std::size_t most_pinned_ = std::numeric_limits<std::size_t>::max();
   std::unique_ptr<kernels::Launcher> kernels_;
 };
 

@@ -1,6 +1,5 @@
 #include "devices/cuda/startup.hpp"
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "devices/cuda/handles.hpp"
@@ -8,7 +7,6 @@
 namespace overspill::devices::cuda {
 namespace {
 
-constexpr std::size_t kDriverReserve = std::size_t{256} << 20U;
 constexpr const char* kWhoHasIt = "; nvidia-smi lists the programs that hold its memory";
 
 std::string dotted(int major, int minor) {
@@ -31,21 +29,31 @@ void check_driver() {
                            "or build with an older CUDA, as environment.yml does");
 }
 
+}  // namespace
+
 /// CUDA 13 and cuDNN 9.11 each dropped everything before Turing. Unchecked, the second shows only
 /// as a failed convolution.
-void check_age(const cudaDeviceProp& card) {
-  const int cudnn = kernels::cudnn_version();
-  const int least = CUDART_VERSION >= 13000 || cudnn >= 91100 ? 75 : 50;
-  if (card.major * 10 + card.minor >= least) return;
-  throw std::runtime_error(
-      std::string(card.name) + " has compute capability " + dotted(card.major, card.minor) +
-      ", but " + cuda_version(CUDART_VERSION) + " with cuDNN " + dotted_cudnn(cudnn) + " needs " +
-      dotted(least / 10, least % 10) +
-      ". Pascal and Volta cards work with CUDA 12.9 and cuDNN 9.10, which environment.yml "
-      "installs");
+void check_age(const cudaDeviceProp& card, const Libraries& loaded) {
+  constexpr int kOldest = 50;
+  const int capability = card.major * 10 + card.minor;
+  const int least = loaded.cuda >= 13000 || loaded.cudnn >= 91100 ? 75 : kOldest;
+  if (capability >= least) return;
+  std::string message = std::string(card.name) + " has compute capability " +
+                        dotted(card.major, card.minor) + ", but " + cuda_version(loaded.cuda) +
+                        " with cuDNN " + dotted_cudnn(loaded.cudnn) + " (" + loaded.cudnn_path +
+                        ") needs " + dotted(least / 10, least % 10) +
+                        ". Pascal and Volta cards work with CUDA 12.9 and cuDNN 9.10";
+  // The first libcudnn.so.9 to load serves the whole process, and `import torch` loads its own.
+  const bool is_from_pip = loaded.cudnn_path.find("-packages/") != std::string::npos;
+  if (loaded.cuda >= 13000 || !is_from_pip)
+    message += ", so build Overspill in the environment that environment.yml installs";
+  if (is_from_pip && loaded.cudnn >= 91100) {
+    message +=
+        ". PyTorch has loaded its own cuDNN, which replaces ours, so install the PyTorch that "
+        "brings 9.10: pip install torch==2.10.0 torchvision==0.25.0";
+  }
+  throw std::runtime_error(message);
 }
-
-}  // namespace
 
 std::string mebibytes(std::size_t bytes) { return std::to_string(bytes >> 20U) + " MiB"; }
 
@@ -59,7 +67,7 @@ cudaDeviceProp open_card(int index) {
   }
   cudaDeviceProp card{};
   check_cuda(cudaGetDeviceProperties(&card, index), "asking what the card is");
-  check_age(card);
+  check_age(card, {CUDART_VERSION, kernels::cudnn_version(), kernels::cudnn_path()});
   const cudaError_t status = cudaSetDevice(index);
   if (status == cudaErrorMemoryAllocation) {
     throw std::runtime_error(std::string("the card is too full even to start CUDA") + kWhoHasIt);
@@ -128,13 +136,12 @@ void warm_up(kernels::Launcher& launcher, cudaStream_t stream) {
 MemoryInfo memory_info() {
   MemoryInfo info;
   check_cuda(cudaMemGetInfo(&info.free, &info.total), "asking for the free memory");
-  info.usable = info.free - std::min(info.free, kDriverReserve);
   return info;
 }
 
 void require_room() {
   const MemoryInfo info = memory_info();
-  if (info.usable > 0) return;
+  if (info.free > kExpectedKernelBytes) return;
   throw std::runtime_error("the card is full: " + mebibytes(info.free) + " of its " +
                            mebibytes(info.total) + " is free" + kWhoHasIt);
 }

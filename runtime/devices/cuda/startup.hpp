@@ -9,6 +9,16 @@
 
 namespace overspill::devices::cuda {
 
+/// Versions as the libraries give them, such as 12090 and 91002.
+struct Libraries {
+  int cuda = 0;
+  int cudnn = 0;
+  std::string cudnn_path;
+};
+
+/// Throws std::runtime_error, saying what to install, if the card is too old for the libraries.
+void check_age(const cudaDeviceProp& card, const Libraries& loaded);
+
 /// Makes a card current. Throws std::runtime_error if there is no such card, if the driver is too
 /// old for this CUDA, if the card is too old for this CUDA or cuDNN, or if it is full.
 cudaDeviceProp open_card(int index);
@@ -22,13 +32,11 @@ void warm_up(kernels::Launcher& launcher, cudaStream_t stream);
 struct MemoryInfo {
   std::size_t free = 0;
   std::size_t total = 0;
-  /// `free`, less a reserve for the kernels that still load later.
-  std::size_t usable = 0;
 };
 
 MemoryInfo memory_info();
 
-/// Throws unless something is usable.
+/// Throws unless more is free than kernels are expected to take.
 void require_room();
 
 std::string mebibytes(std::size_t bytes);

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "training/step_plans.hpp"
+
+namespace overspill::training {
+
+/// Plans for training. A card loads each kernel into its memory at the first launch, so a plan that
+/// nearly fills it has its kernels run first. If too little is free then, the selection's budget is
+/// lowered to that, and the plan is made again.
+std::shared_ptr<StepPlans> plan_beside_kernels(const Model& model, const TrainerOptions& options,
+                                               devices::Selection& selection);
+
+}  // namespace overspill::training
