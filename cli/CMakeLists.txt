@@ -19,10 +19,12 @@ add_library(overspill_commands OBJECT
   run_folder.cpp
   run_logs.cpp
   run_settings.cpp
+  run_state.cpp
   training_commands.cpp
   training_run.cpp
   units.cpp)
 target_compile_definitions(overspill_commands PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
+target_include_directories(overspill_commands PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(overspill_commands
   PUBLIC Overspill::overspill fmt::fmt
   PRIVATE overspill_io CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

@@ -32,6 +32,8 @@ struct Arguments {
 
   std::string data;
   DataOptions data_options;
+  std::optional<std::string> data_key;
+  std::optional<std::string> label_key;
   std::optional<Shape> input_shape;
   std::optional<std::int64_t> batch_size;
   bool no_shuffle = false;

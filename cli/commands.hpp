@@ -5,7 +5,7 @@
 
 namespace overspill::cli {
 
-int run_train(const Arguments& arguments);
+int run_train(Arguments arguments);
 int run_profile(Arguments arguments);
 int run_plan(const Arguments& arguments);
 /// `eval` or `predict`.

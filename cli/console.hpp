@@ -6,10 +6,11 @@
 
 namespace overspill::cli {
 
-/// From now on, the first signal to stop is only noted. A second one ends the process.
+/// From now on, the first signal to stop is only noted. A second one ends the process. A closed
+/// pipe costs only its text.
 void catch_signals();
-/// From now on, a file size limit fails as a full disk does, and a closed pipe costs only its text.
-void survive_failed_writes();
+/// From now on, a file size limit fails as a full disk does.
+void survive_size_limits();
 /// The first signal's number, or zero.
 int caught_signal();
 

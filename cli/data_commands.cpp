@@ -104,7 +104,10 @@ int run_prepare(const Arguments& arguments) {
 }
 
 int run_inspect(const Arguments& arguments) {
-  const std::string facts = inspect(arguments.source, arguments.inspection);
+  InspectOptions options = arguments.inspection;
+  options.data_key = arguments.data_key.value_or(options.data_key);
+  options.label_key = arguments.label_key.value_or(options.label_key);
+  const std::string facts = inspect(arguments.source, options);
   print(arguments.json ? facts + "\n" : inspection_text(arguments.source, Json::parse(facts)));
   return 0;
 }

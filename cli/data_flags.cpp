@@ -35,10 +35,15 @@ void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
     own.value("--block-size", "M", p.block_size, length,
               "The side of a block, in the scan's units (default 1)");
     own.value("--stride", "M", p.stride, length, "Between training blocks (default half a block)");
+    own.value("--colour-column", "N", p.colour_column,
+              number<int>(0, 4093, "a whole number from 0 to 4093"),
+              "The column of red, from 0, where columns have no names (default: guessed)");
     own.value("--test-area", "N", p.test_area, from_one, "Test on the rooms of Area_N");
   }
   const Group set{command, "Data set"};
   set.value("--out", "DIR", a.out, some_text, "The new data set's folder")->required();
+  set.patterns("--include", p.include,
+               "Read only these paths, such as '*.ply'; '!*_small.*' means all but those");
   set.value("--test-fraction", "X", p.test_fraction,
             number<double>(0, 0.999, "a number of 0 or more, below 1"),
             "Held out if the files have no test split (default 0.2)");
@@ -67,6 +72,7 @@ void add_inspect_flags(CLI::App& command, Arguments& a) {
   options.value("--label-column", "N", a.inspection.label_column, some_text, kLabelColumnHelp);
   options.value("--test-area", "N", a.inspection.test_area, from_one,
                 "Split an S3DIS set on this area");
+  add_key_flags(options, a);
   add_common_flags(options, a);
 }
 

@@ -2,6 +2,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "io/names.hpp"
 #include "metrics_report.hpp"
 #include "progress.hpp"
 #include "report.hpp"
@@ -28,9 +29,12 @@ void check_outputs(const Arguments& arguments) {
     require(out.extension() != ".ply", "--out", out, "would be HDF5; --ply DIR writes PLY files");
     require(!fs::equivalent(out, arguments.data, absent), "--out", out, "is the data itself");
     const std::string name = out.filename();
+    const auto split = io::as_split_name(name, io::Validation::is_no_split);
+    const bool is_named_as_shard =
+        name.starts_with("ply_data") ||
+        (split && (split->is_whole_word || !split->is_test || fs::exists(out, absent)));
     require(!fs::equivalent(fs::absolute(out).parent_path(), arguments.data, absent) ||
-                (name.find("train") == std::string::npos &&
-                 name.find("test") == std::string::npos && !name.starts_with("ply_data")),
+                !is_named_as_shard,
             "--out", out, "would count as a shard of the data; write it somewhere else");
     require(arguments.overwrite || !fs::exists(out, absent), "--out", out,
             "is there already; name another file, or add --overwrite");
@@ -64,7 +68,6 @@ int run_evaluation(const Arguments& given) {
   Metrics metrics;
   std::int64_t done = 0;
   catch_signals();
-  survive_failed_writes();
   {
     Progress progress(samples.size(), "samples");
     const auto on_batch = [&](std::int64_t count) {
@@ -84,6 +87,10 @@ int run_evaluation(const Arguments& given) {
     if (arguments.json) print(error_json(message));
     return 128 + caught_signal();
   }
+
+  if (!predicts && !counts_a_label(metrics))
+    throw std::invalid_argument(arguments.data +
+                                ": every label is the ignored one, so there is nothing to score");
 
   const char* split = !job.data.test ? "all" : &samples == job.data.test.get() ? "test" : "train";
   Json result = predicts ? Json{{"samples", done}, {"out", arguments.out}, {"ply", arguments.ply}}

@@ -29,15 +29,16 @@ void add_model_flags(const Group& model, Arguments& a) {
 void add_data_flags(const Group& data, Arguments& a) {
   DataOptions& options = a.data_options;
   data.value("--data", "PATH", a.data, some_text,
-             "A data set's folder, a list of shards, or one .h5 file");
+             "A data set's folder, a list of shards, one .h5 file, or a pattern for some");
   data.value("--batch-size", "N", a.batch_size,
              number<std::int64_t>(1, 1 << 20, "a whole number from 1 to 1048576"),
              "Samples a step (default: the model's)");
   data.value("--points", "N", options.points, from_one, "Use each cloud's first N points");
   data.value("--test-area", "N", options.test_area, from_one, "Test on this S3DIS area");
-  data.value("--ignore-label", "N", options.ignored_label,
+  data.value("--ignore-label", "N", options.ignored_value,
              number<std::int32_t>(-1'000'000, 1'000'000, "a whole number, such as -1 or 255"),
-             "A label that counts in neither the loss nor the metrics");
+             "A label, as in your raw files, that counts in neither the loss nor the metrics");
+  add_key_flags(data, a);
   data.value("--mean", "X,...", options.mean,
              list_of(number<float>(-1e6, 1e6, "numbers such as 0.485,0.456,0.406")),
              "Standardise 8-bit data by this, not by its own");
@@ -149,6 +150,13 @@ void add_common_flags(const Group& group, Arguments& a) {
       "--config", "FILE", [](const std::string&) {},
       "A TOML file of flags, which those given here override");
   group.flag("--json", a.json, "Print one JSON object on stdout");
+}
+
+void add_key_flags(const Group& group, Arguments& a) {
+  group.value("--data-key", "NAME", a.data_key, some_text,
+              "The samples' name in HDF5 (default data)");
+  group.value("--label-key", "NAME", a.label_key, some_text,
+              "The labels' name in HDF5 (default label)");
 }
 
 void add_training_flags(CLI::App& command, Arguments& a) {

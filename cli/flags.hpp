@@ -119,6 +119,7 @@ struct Group {
 };
 
 void add_common_flags(const Group& group, Arguments& arguments);
+void add_key_flags(const Group& group, Arguments& arguments);
 /// For `train`, `plan` and `profile`.
 void add_training_flags(CLI::App& command, Arguments& arguments);
 /// For `eval` and `predict`.

@@ -12,6 +12,7 @@
 #include "io/names.hpp"
 #include "io/safetensors.hpp"
 #include "random_samples.hpp"
+#include "training/stored_samples.hpp"
 
 namespace overspill::cli {
 namespace {
@@ -82,7 +83,9 @@ std::optional<std::int64_t> classes_in(const std::filesystem::path& weights) {
 
 DataOptions data_options(const Arguments& arguments) {
   DataOptions options = arguments.data_options;
-  options.count_labels = arguments.balances_classes;
+  options.count_labels = arguments.balances_classes || !arguments.trainer.class_weights.empty();
+  options.data_key = arguments.data_key.value_or(options.data_key);
+  options.label_key = arguments.label_key.value_or(options.label_key);
   if (!arguments.only_evaluates()) return options;
   options.use =
       arguments.command == Command::eval ? DataOptions::Use::evaluate : DataOptions::Use::predict;
@@ -92,7 +95,7 @@ DataOptions data_options(const Arguments& arguments) {
 
 /// `labels` is the count for each made-up sample, unless the recipe labels points.
 void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe, std::int64_t labels) {
-  const DataOptions options = data_options(arguments);
+  const DataOptions& options = job.data_options = data_options(arguments);
   Shape& shape = job.model_options.sample_shape;
   if (arguments.input_shape) {
     shape = *arguments.input_shape;
@@ -101,6 +104,7 @@ void open_samples(Job& job, const Arguments& arguments, const Recipe& recipe, st
     }
     shape[0] = options.points.value_or(shape[0]);
     job.data.classes = options.classes.value_or(recipe.usual_classes);
+    job.data.ignored_label = options.ignored_value;
     if (arguments.command == Command::profile) {
       job.data.train = std::make_unique<RandomSamples>(
           arguments.batch_size.value_or(recipe.batch_size), shape,
@@ -129,6 +133,19 @@ std::string layout_doubt(const Shape& shape, const Recipe& recipe) {
                      fmt::join(shape, " x "), shape.back());
 }
 
+/// Names the data's other keys that have so many labels a sample. Empty if there is none.
+std::string label_key_advice(const DataSet& data, std::int64_t labels) {
+  if (data.train->labels_per_sample() == labels) return {};
+  std::vector<std::string> keys;
+  for (const auto& [key, count] :
+       dynamic_cast<training::StoredSamples&>(*data.train).split().other_label_keys()) {
+    if (count == labels) keys.push_back(key);
+  }
+  return keys.empty() ? ""
+                      : fmt::format(". --label-key names others, and these would fit: {}",
+                                    fmt::join(keys, ", "));
+}
+
 void build_model(Job& job, const Arguments& arguments, const Recipe& recipe) {
   if (arguments.dropout.value_or(0) != 0 && !recipe.has_dropout) {
     throw std::invalid_argument(fmt::format("--dropout: {} has no dropout", recipe.model));
@@ -153,9 +170,10 @@ void build_model(Job& job, const Arguments& arguments, const Recipe& recipe) {
   const std::int64_t labels = recipe.labels_points ? options.sample_shape[0] : 1;
   if (arguments.command != Command::predict && job.data.train &&
       job.data.train->labels_per_sample() != labels) {
-    throw std::invalid_argument(fmt::format(
-        "{}: {} needs a label for each {}, but the data has one for each {}", source, recipe.model,
-        recipe.labels_points ? "point" : "sample", recipe.labels_points ? "cloud" : "point"));
+    throw std::invalid_argument(
+        fmt::format("{}: {} needs a label for each {}, but the data has one for each {}{}", source,
+                    recipe.model, recipe.labels_points ? "point" : "sample",
+                    recipe.labels_points ? "cloud" : "point", label_key_advice(job.data, labels)));
   }
 }
 
@@ -192,10 +210,12 @@ Recipe load_model_file(Job& job, Arguments arguments) {
   job.file_fingerprint = file.fingerprint;
   if (job.trainer.initial_weights.empty()) job.trainer.initial_weights = arguments.model;
   if (arguments.command != Command::predict && job.data.train) {
-    require(job.data.train->labels_per_sample() == file.labels_per_sample, "--data",
-            fmt::format(
-                "{} labels a sample, with the classes on axis 1 of its output, but the data has {}",
-                file.labels_per_sample, job.data.train->labels_per_sample()));
+    require(
+        job.data.train->labels_per_sample() == file.labels_per_sample, "--data",
+        fmt::format(
+            "{} labels a sample, with the classes on axis 1 of its output, but the data has {}{}",
+            file.labels_per_sample, job.data.train->labels_per_sample(),
+            label_key_advice(job.data, file.labels_per_sample)));
   }
   return recipe;
 }
@@ -226,6 +246,11 @@ void set_optimizer(Job& job, const Arguments& arguments, const Recipe& recipe) {
   trainer.label_smoothing = arguments.label_smoothing.value_or(
       recipe.takes_clouds && classes > 1 ? 0.2 * classes / (classes - 1) : 0);
   if (arguments.balances_classes) trainer.class_weights = balancing_weights(job.data);
+  const std::vector<std::int64_t>& counts = job.data.label_counts;
+  if (!counts.empty() && trainer.class_weights.size() == counts.size() &&
+      std::inner_product(counts.begin(), counts.end(), trainer.class_weights.begin(), 0.0) == 0)
+    throw std::invalid_argument(
+        "--class-weights: every training label has a weight of 0, so nothing can be learnt");
   if (trainer.initial_weights.empty() && !trainer.frozen.empty() &&
       arguments.command == Command::train)
     job.warnings.emplace_back("without --init, the layers of --freeze keep their random weights");
@@ -310,7 +335,7 @@ Job make_job(const Arguments& arguments) {
   if (!arguments.no_measure) job.trainer.cost_cache = cache_folder();
   const Recipe recipe = is_model_file(arguments.model) ? load_model_file(job, arguments)
                                                        : load_builtin(job, arguments);
-  job.trainer.ignored_label = arguments.data_options.ignored_label;
+  job.trainer.ignored_label = job.data.ignored_label;
   if (arguments.only_evaluates()) {
     set_evaluation(job, arguments, recipe);
     return job;

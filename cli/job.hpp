@@ -10,7 +10,8 @@ struct Job {
   BuiltinOptions model_options;
   Model model;
   std::optional<std::uint32_t> file_fingerprint;  ///< If the model is from a file.
-  DataSet data;                                   ///< Without samples if only a shape was given.
+  DataOptions data_options;
+  DataSet data;  ///< Without samples if only a shape was given.
   TrainerOptions trainer;
   FitOptions fit;
   std::int64_t steps_per_epoch = 0;

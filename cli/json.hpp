@@ -1,16 +1,17 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 
+#include "io/exact_json.hpp"
+
 namespace overspill::cli {
 
-using Json = nlohmann::ordered_json;
+using io::Json;
 
 /// With a line end. File and class names need not be UTF-8, which JSON must be.
-inline std::string dump(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+inline std::string dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 template <class Value>

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "commands.hpp"
+#include "console.hpp"
 #include "report.hpp"
 #include "units.hpp"
 
@@ -32,6 +33,7 @@ int main(int argc, char** argv) {
     if (std::count(words.begin(), words.end(), "--json") > 0) std::cout << cli::error_json(message);
     return status;
   };
+  cli::survive_size_limits();
   try {
     const auto arguments = cli::parse_arguments(words);
     return arguments ? run(*arguments) : 0;

@@ -36,6 +36,11 @@ std::string confusion_text(const std::vector<std::vector<std::int64_t>>& confusi
 
 }  // namespace
 
+bool counts_a_label(const Metrics& metrics) {
+  return std::any_of(metrics.class_iou.begin(), metrics.class_iou.end(),
+                     [](const std::optional<double>& iou) { return iou.has_value(); });
+}
+
 Json metrics_object(const Metrics& metrics, bool by_class) {
   Json json{{"samples", metrics.samples},
             {"accuracy", metrics.accuracy},

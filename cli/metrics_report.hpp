@@ -5,6 +5,9 @@
 
 namespace overspill::cli {
 
+/// False if every label was the ignored one, so that the figures mean nothing.
+bool counts_a_label(const Metrics& metrics);
+
 Json metrics_object(const Metrics& metrics, bool by_class);
 
 /// The means, on one line without its end.

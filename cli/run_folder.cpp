@@ -7,7 +7,6 @@
 
 #include "console.hpp"
 #include "io/safetensors.hpp"
-#include "io/text.hpp"
 #include "profile_report.hpp"
 #include "run_files.hpp"
 #include "run_settings.hpp"
@@ -111,6 +110,16 @@ std::optional<CheckpointInfo> RunFolder::find_checkpoint() {
                   damage.front(), (path_ / kWeightsFile).string()));
 }
 
+std::optional<CheckpointInfo> RunFolder::go_back_to(std::int64_t step) try {
+  const fs::path file = path_ / checkpoint_name(step);
+  const CheckpointInfo info = read_checkpoint(file);
+  checkpoint_ = file;
+  return info;
+} catch (const std::invalid_argument& problem) {
+  tell({fmt::format("warning: the last good checkpoint cannot be used: {}", problem.what())});
+  return std::nullopt;
+}
+
 std::optional<std::int64_t> RunFolder::find_earlier_start(const Json& settings) {
   Json earlier;
   try {
@@ -180,7 +189,7 @@ void RunFolder::clear_earlier_run() const {
   for (const char* name : {kTraceFile, kReportFile}) fs::remove(path_ / name);
 }
 
-void RunFolder::begin(const std::string& settings) {
+void RunFolder::begin(const Json& settings) {
   create();
   for (const fs::path& file : fs::directory_iterator(path_)) {  // What a kill left half written.
     const std::string name = file.filename();
@@ -188,15 +197,15 @@ void RunFolder::begin(const std::string& settings) {
       fs::remove(file);
   }
   if (checkpoint_.empty() && !restarts_) clear_earlier_run();
-  io::replace_text(path_ / kSettingsFile, settings);
+  io::write_checked_json(path_ / kSettingsFile, settings);
 }
 
-void RunFolder::save_checkpoint(Trainer& trainer, const std::string& note) {
+void RunFolder::save_checkpoint(Trainer& trainer, const RunState& state) {
   const fs::path saved = path_ / checkpoint_name(trainer.steps_done());
-  trainer.save_checkpoint(saved, note);
+  trainer.save_checkpoint(saved, state.note());
   if (saved == checkpoint_) return;
   for (const auto& [step, file] : list_checkpoints(path_)) {
-    if (file != saved && file != checkpoint_) fs::remove(file);
+    if (file != saved && file != checkpoint_ && step != state.good_step) fs::remove(file);
   }
   checkpoint_ = saved;
 }
@@ -215,10 +224,12 @@ void RunFolder::save_best(Trainer& trainer, const Best& best, const std::string&
 std::optional<Best> RunFolder::find_best(const std::string& test_data) const {
   const fs::path file = path_ / kBestFile;
   if (!fs::exists(file)) return std::nullopt;
-  const char* cause = "the test data has changed";
+  std::string cause = "the test data has changed";
   try {
     const Json note = Json::parse(io::SafetensorsReader(file).metadata().at("note"));
     if (note.at("test_data") == test_data) return Best{note.at("step"), note.at("score")};
+  } catch (const std::invalid_argument& damage) {
+    cause = damage.what();
   } catch (const std::exception&) {
     cause = "the best weights no longer tell their score";
   }

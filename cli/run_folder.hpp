@@ -3,6 +3,7 @@
 #include "arguments.hpp"
 #include "open_file.hpp"
 #include "report.hpp"
+#include "run_state.hpp"
 
 namespace overspill::cli {
 
@@ -18,6 +19,8 @@ class RunFolder {
   /// The latest checkpoint that is whole, after a warning for each that is not. Refuses a run that
   /// has only damaged ones.
   std::optional<CheckpointInfo> find_checkpoint();
+  /// Makes that of an earlier step the one to resume, or warns that it cannot be read.
+  std::optional<CheckpointInfo> go_back_to(std::int64_t step);
   /// The one that was found or saved last. Empty if there is none.
   [[nodiscard]] const std::filesystem::path& checkpoint() const { return checkpoint_; }
 
@@ -30,10 +33,10 @@ class RunFolder {
   /// Makes the folder and locks it.
   void create();
   /// Creates it, clears away what the run replaces, and writes the settings.
-  void begin(const std::string& settings);
+  void begin(const Json& settings);
 
-  /// Keeps the checkpoint before it too, in case the disk damages this one.
-  void save_checkpoint(Trainer& trainer, const std::string& note);
+  /// Keeps the checkpoint before it too, in case the disk damages this one, and the last good one.
+  void save_checkpoint(Trainer& trainer, const RunState& state);
   void save_latest(Trainer& trainer) const;
   /// `test_data` tells what the score was measured on.
   void save_best(Trainer& trainer, const Best& best, const std::string& test_data) const;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "io/text.hpp"
+#include "console.hpp"
 #include "run_files.hpp"
 
 namespace overspill::cli {
@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kRunVersion = 1;
+constexpr int kRunVersion = 2;
 
 std::string flag_name(const std::string& flag) { return flag.substr(0, flag.find('=')); }
 
@@ -49,7 +49,10 @@ void take_run_defaults(Arguments& arguments, const Json& settings) {
   take_default(arguments.batch_size, settings.at("batch_size"));
   take_default(data.classes, settings.at("classes"));
   take_default(data.points, settings.at("points"));
-  take_default(data.ignored_label, settings.at("ignore_label"));
+  take_default(arguments.data_key, settings.at("data_key"));
+  take_default(arguments.label_key, settings.at("label_key"));
+  take_default(data.ignored_value, settings.at("ignore_label"));
+  keep_ignored_class(arguments, settings);
   std::error_code absent;
   const fs::path path = arguments.data;
   // Other data needs the area only if it has no split of its own.
@@ -68,51 +71,52 @@ void take_run_defaults(Arguments& arguments, const Json& settings) {
 
 Json recipe_settings(const Arguments& arguments, const Job& job) {
   const TrainerOptions& options = job.trainer;
-  // Through text, so that it compares equal to what a checkpoint holds.
-  return Json::parse(
-      dump({{"version", kRunVersion},
-            {"model", job.file_fingerprint ? fmt::format("exported {:08x}", *job.file_fingerprint)
-                                           : job.model_name},
-            {"input_shape", job.model_options.sample_shape},
-            {"classes", job.data.classes},
-            {"class_names", job.data.class_names},
-            {"mean", job.data.mean},
-            {"std", job.data.deviation},
-            {"k", job.model_options.k},
-            {"dropout", job.model_options.dropout},
-            {"init", arguments.trainer.initial_weights.empty()
-                         ? ""
-                         : fs::absolute(arguments.trainer.initial_weights).string()},
-            {"reinit", options.redrawn},
-            {"freeze", options.frozen},
-            {"freeze_bn", options.frozen_statistics},
-            {"bn_group", or_null(options.batch_norm_group)},
-            {"data", std::filesystem::absolute(arguments.data).string()},
-            {"samples", job.data.train->size()},
-            {"fingerprint", fmt::format("{:016x}", job.data.train->fingerprint())},
-            {"points", or_null(arguments.data_options.points)},
-            {"test_area", or_null(arguments.data_options.test_area)},
-            {"batch_size", options.batch_size},
-            {"drop_last", job.fit.drop_last},
-            {"shuffle", job.fit.shuffle},
-            {"augment", job.fit.augmentation != Augmentation::none},
-            {"steps", job.fit.steps},
-            {"optimizer", name_of(options.optimizer)},
-            {"lr", job.fit.learning_rate},
-            {"momentum", options.momentum},
-            {"weight_decay", options.weight_decay},
-            {"schedule", name_of(job.fit.schedule)},
-            {"min_lr", job.fit.min_learning_rate},
-            {"step_size", job.fit.step_epochs},
-            {"gamma", job.fit.gamma},
-            {"warmup_steps", job.fit.warmup_steps},
-            {"clip_grad_norm", or_null(options.clip_gradient_norm)},
-            {"class_weights", options.class_weights},
-            {"ignore_label", or_null(options.ignored_label)},
-            {"label_smoothing", options.label_smoothing},
-            {"seed", options.seed},
-            {"precision", name_of(options.precision)},
-            {"flags", lasting_flags(arguments.flags)}}));
+  return {{"version", kRunVersion},
+          {"model", job.file_fingerprint ? fmt::format("exported {:08x}", *job.file_fingerprint)
+                                         : job.model_name},
+          {"input_shape", job.model_options.sample_shape},
+          {"classes", job.data.classes},
+          {"class_names", job.data.class_names},
+          {"mean", job.data.mean},
+          {"std", job.data.deviation},
+          {"k", job.model_options.k},
+          {"dropout", job.model_options.dropout},
+          {"init", arguments.trainer.initial_weights.empty()
+                       ? ""
+                       : fs::absolute(arguments.trainer.initial_weights).string()},
+          {"reinit", options.redrawn},
+          {"freeze", options.frozen},
+          {"freeze_bn", options.frozen_statistics},
+          {"bn_group", or_null(options.batch_norm_group)},
+          {"data", std::filesystem::absolute(arguments.data).string()},
+          {"data_key", job.data_options.data_key},
+          {"label_key", job.data_options.label_key},
+          {"samples", job.data.train->size()},
+          {"fingerprint", fmt::format("{:016x}", job.data.train->fingerprint())},
+          {"points", or_null(arguments.data_options.points)},
+          {"test_area", or_null(arguments.data_options.test_area)},
+          {"batch_size", options.batch_size},
+          {"drop_last", job.fit.drop_last},
+          {"shuffle", job.fit.shuffle},
+          {"augment", job.fit.augmentation != Augmentation::none},
+          {"steps", job.fit.steps},
+          {"optimizer", name_of(options.optimizer)},
+          {"lr", job.fit.learning_rate},
+          {"momentum", options.momentum},
+          {"weight_decay", options.weight_decay},
+          {"schedule", name_of(job.fit.schedule)},
+          {"min_lr", job.fit.min_learning_rate},
+          {"step_size", job.fit.step_epochs},
+          {"gamma", job.fit.gamma},
+          {"warmup_steps", job.fit.warmup_steps},
+          {"clip_grad_norm", or_null(options.clip_gradient_norm)},
+          {"class_weights", options.class_weights},
+          {"ignore_label", or_null(job.data_options.ignored_value)},
+          {"ignored_class", or_null(options.ignored_label)},
+          {"label_smoothing", options.label_smoothing},
+          {"seed", options.seed},
+          {"precision", name_of(options.precision)},
+          {"flags", lasting_flags(arguments.flags)}};
 }
 
 Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer) {
@@ -125,18 +129,31 @@ Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer
   return settings;
 }
 
+Json upgraded(Json settings) {
+  // Version 1 took --ignore-label for a stored label, whatever its class.
+  settings.emplace("ignored_class", settings.value("ignore_label", Json()));
+  settings.emplace("data_key", "data");
+  settings.emplace("label_key", "label");
+  return settings;
+}
+
 Json read_settings(const fs::path& folder) {
   const fs::path path = folder / kSettingsFile;
-  Json settings = Json::parse(io::read_text(path), nullptr, false);
-  if (!settings.is_object() || !settings["version"].is_number_integer() ||
-      !settings["flags"].is_array() ||
+  Json settings = io::read_checked_json(path);
+  if (!settings["version"].is_number_integer() || !settings["flags"].is_array() ||
       !std::all_of(settings["flags"].begin(), settings["flags"].end(),
                    [](const Json& flag) { return flag.is_string(); })) {
     throw std::invalid_argument(path.string() + ": it is damaged, or is not a run's settings");
   }
   if (settings["version"] > kRunVersion)
     throw std::runtime_error(path.string() + ": it was written by a later release of Overspill");
-  return settings;
+  return upgraded(std::move(settings));
+}
+
+void keep_ignored_class(Arguments& arguments, const Json& settings) {
+  DataOptions& data = arguments.data_options;
+  if (or_null(data.ignored_value) == settings.at("ignore_label"))
+    take_default(data.ignored_label, settings.at("ignored_class"));
 }
 
 void add_resumed_flags(Words& words, std::size_t command_words) {
@@ -155,6 +172,7 @@ void add_resumed_flags(Words& words, std::size_t command_words) {
     if (!whole)
       throw std::invalid_argument(
           fmt::format("--resume: {}; give the run's own flags, from --model on", problem.what()));
+    tell({fmt::format("warning: {}; only the flags given now count", problem.what())});
   }
   std::erase_if(flags, [&](const std::string& flag) {
     return is_overridden(flag_name(flag), words) || (whole && machine.contains(flag_name(flag)));
@@ -163,16 +181,19 @@ void add_resumed_flags(Words& words, std::size_t command_words) {
 }
 
 std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
-  const auto differs = [&](const char* key) { return saved.value(key, Json()) != now.at(key); };
+  const bool holds_bytes = saved.value("version", 1) > 1;
+  const auto differs = [&](const char* key) {
+    return saved.value(key, Json()) != (holds_bytes ? now.at(key) : io::as_shown(now.at(key)));
+  };
   const auto change = [&](const char* key) {
     std::string flag = key;
     std::replace(flag.begin(), flag.end(), '_', '-');
     if (flag == "shuffle" || flag == "augment")
       return fmt::format("the run was started {} --no-{}", now.at(key) == true ? "with" : "without",
                          flag);
-    return fmt::format("{} is {:.200} now, but was {:.200}",
-                       flag == "steps" ? "the count of steps" : "--" + flag, now.at(key).dump(),
-                       saved.value(key, Json()).dump());
+    return fmt::format(
+        "{} is {:.200} now, but was {:.200}", flag == "steps" ? "the count of steps" : "--" + flag,
+        io::as_shown(now.at(key)).dump(), io::as_shown(saved.value(key, Json())).dump());
   };
   const auto require_same = [&](std::initializer_list<const char*> keys) {
     for (const char* key : keys) {
@@ -182,7 +203,7 @@ std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
             change(key)));
     }
   };
-  require_same({"model", "points", "test_area", "ignore_label"});
+  require_same({"model", "points", "test_area", "ignore_label", "data_key", "label_key"});
   if (differs("fingerprint") || differs("class_names")) {
     throw std::invalid_argument(fmt::format(
         "--resume: the training data in {} has changed since the checkpoint: {}. Restore it, or "

@@ -12,8 +12,13 @@ Json recipe_settings(const Arguments& arguments, const Job& job);
 /// Adds what the trainer has settled.
 Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer);
 
+/// The settings of any earlier version, with the keys of this one.
+Json upgraded(Json settings);
 /// Throws std::invalid_argument if `folder` has none that this release reads.
 Json read_settings(const std::filesystem::path& folder);
+
+/// If `--ignore-label` is the run's own, has it mean the class that it meant there.
+void keep_ignored_class(Arguments& arguments, const Json& settings);
 
 /// Under `--resume`, inserts the run's earlier flags after the `command_words`, unless `words` have
 /// them.

@@ -6,6 +6,7 @@
 #include "console.hpp"
 #include "plan_report.hpp"
 #include "profile_report.hpp"
+#include "run_files.hpp"
 #include "run_settings.hpp"
 #include "training_run.hpp"
 #include "units.hpp"
@@ -71,26 +72,64 @@ void resume(Trainer& trainer, const RunFolder& folder, const CheckpointInfo& che
             : fmt::format("the run has done its {} steps already", checkpoint.steps)});
 }
 
-void tell_how_to_resume(const RunFolder& folder) {
+/// Calls a checkpoint good only if a good loss has followed it.
+void tell_how_to_resume(const RunFolder& folder, const RunState& state, bool is_diverging) {
   if (folder.checkpoint().empty()) return;
-  tell({fmt::format(
-      "the last good checkpoint is {}; go on from it with: overspill train --resume --out {}",
-      folder.checkpoint().string(), folder.path().string())});
+  const std::string latest = folder.checkpoint();
+  const std::string good = folder.path() / checkpoint_name(state.good_step);
+  const std::string command = "overspill train --resume --out " + folder.path().string();
+  if (latest == good || !is_diverging) {
+    tell({fmt::format("the {} checkpoint is {}; go on from it with: {}{}",
+                      latest == good ? "last good" : "latest", latest, command,
+                      is_diverging ? ", and a lower --lr or a --clip-grad-norm" : "")});
+  } else if (state.good_step == 0) {
+    tell(
+        {fmt::format("{} may have diverged, and there is no earlier one that is known not to; "
+                     "start again with --overwrite and a lower --lr",
+                     latest)});
+  } else {
+    tell({fmt::format(
+        "the last good checkpoint is {}. To go back to it, {}add a lower --lr or a "
+        "--clip-grad-norm to: {}",
+        good,
+        RunState::from(read_checkpoint(latest)).losses.has_run_away ? ""
+                                                                    : "delete the later ones, and ",
+        command)});
+  }
+}
+
+/// Under the same rate a run would only diverge again, so it goes back only if that was changed.
+void leave_diverged(RunFolder& folder, CheckpointInfo& checkpoint, RunState& state,
+                    const Json& settings) {
+  if (!state.losses.has_run_away) return;
+  const auto differs = [&](const char* key) {
+    return state.settings.value(key, Json()) != settings.at(key);
+  };
+  const std::string diverged = folder.checkpoint();
+  const auto good = state.good_step > 0 && (differs("lr") || differs("clip_grad_norm"))
+                        ? folder.go_back_to(state.good_step)
+                        : std::nullopt;
+  tell({fmt::format("warning: the loss had run away when {} was saved{}", diverged,
+                    good ? ", so the run goes back to the last good checkpoint" : "")});
+  if (!good) return;
+  checkpoint = *good;
+  state = RunState::from(checkpoint);
 }
 
 }  // namespace
 
-int run_train(const Arguments& arguments) {
+int run_train(Arguments arguments) {
   RunFolder folder(arguments);
-  const std::optional<CheckpointInfo> checkpoint =
+  std::optional<CheckpointInfo> checkpoint =
       arguments.resume ? folder.find_checkpoint() : std::nullopt;
+  RunState state = checkpoint ? RunState::from(*checkpoint) : RunState();
+  if (checkpoint) keep_ignored_class(arguments, state.settings);
   Job job = make_job(arguments);
   tell(job.warnings);
   const Json settings = recipe_settings(arguments, job);
-  RunState state;
   std::optional<std::int64_t> earlier_tile;
   if (checkpoint) {
-    state = RunState::from(*checkpoint);
+    leave_diverged(folder, *checkpoint, state, settings);
     tell(compare_settings(state.settings, settings));
     earlier_tile = checkpoint->tile;
     job.trainer.initial_weights.clear();
@@ -108,14 +147,13 @@ int run_train(const Arguments& arguments) {
   if (window) window = start_profile(trainer, job, *window, "--profile");
 
   catch_signals();
-  survive_failed_writes();
   state.settings = with_machine_settings(settings, job, trainer);
   Outcome outcome{
       .device = trainer.device(), .hardware = trainer.hardware(), .plan = trainer.plan()};
   try {
-    folder.begin(dump(state.settings, 2));
+    folder.begin(state.settings);
     outcome.folder = folder.path();
-    TrainingRun run(arguments, job, trainer, folder, std::move(state));
+    TrainingRun run(arguments, job, trainer, folder, state);
     run.run([&](std::int64_t step) {
       if (window && !outcome.profile &&
           step >= (caught_signal() == 0 ? window->last : window->first))
@@ -123,22 +161,19 @@ int run_train(const Arguments& arguments) {
     });
     run.describe(outcome);
   } catch (const std::exception& failure) {
-    tell_how_to_resume(folder);
-    if (std::string_view(failure.what()).find("learning rate") != std::string::npos &&
-        !folder.checkpoint().empty()) {
-      tell(
-          {fmt::format("after {} steps, the same flags would diverge again: add a lower --lr or "
-                       "--clip-grad-norm. If that fails too, delete that checkpoint, to go back to "
-                       "the one before",
-                       trainer.steps_done())});
-    }
+    tell_how_to_resume(
+        folder, state,
+        state.losses.has_run_away ||
+            std::string_view(failure.what()).find("learning rate") != std::string::npos);
     throw;
   }
   if (!job.data.test) tell({"there are no test samples, so nothing is evaluated"});
-  if (caught_signal() != 0) {
-    tell({fmt::format("stopped by a signal after step {}", outcome.steps)});
-    tell_how_to_resume(folder);
-  }
+  if (caught_signal() != 0) tell({fmt::format("stopped by a signal after step {}", outcome.steps)});
+  if (state.losses.has_run_away)
+    tell({fmt::format("warning: the loss is not back, so {} holds weights that have diverged",
+                      kWeightsFile)});
+  if (caught_signal() != 0 || state.losses.has_run_away)
+    tell_how_to_resume(folder, state, state.losses.has_run_away);
   print(arguments.json ? as_json(outcome) : as_text(job, outcome));
   return caught_signal() != 0 ? 128 + caught_signal() : 0;
 }

@@ -5,36 +5,18 @@
 #include <algorithm>
 
 #include "console.hpp"
+#include "io/data_set.hpp"
 #include "metrics_report.hpp"
 
 namespace overspill::cli {
 
-RunState RunState::from(const CheckpointInfo& checkpoint) try {
-  const Json note = Json::parse(checkpoint.note);
-  return {note.at("settings"),
-          {checkpoint.steps, note.at("epoch"), note.at("loss")},
-          note.at("evaluated_step"),
-          note.at("first_loss")};
-} catch (const Json::exception&) {
-  throw std::invalid_argument(
-      "--resume: the checkpoint was not saved by overspill train; --init reads its weights");
-}
-
-std::string RunState::note() const {
-  return dump({{"settings", settings},
-               {"epoch", last.epoch},
-               {"loss", last.loss},
-               {"evaluated_step", evaluated_step},
-               {"first_loss", first_loss}});
-}
-
 TrainingRun::TrainingRun(const Arguments& arguments, const Job& job, Trainer& trainer,
-                         RunFolder& folder, RunState state)
+                         RunFolder& folder, RunState& state)
     : arguments_(arguments),
       job_(job),
       trainer_(trainer),
       folder_(folder),
-      state_(std::move(state)),
+      state_(state),
       logs_(folder.path(), state_.last.step, state_.evaluated_step),
       saved_note_(state_.note()) {
   if (!job.data.test) return;
@@ -68,9 +50,9 @@ void TrainingRun::fit(const std::function<void(std::int64_t)>& after_step) {
   trainer_.fit(*job_.data.train, job_.fit, [&](StepReport report) {
     report.seconds -= aside.count();
     if (std::exchange(warm, true)) step_seconds_.push_back(static_cast<float>(report.seconds));
+    watch(report);
     logs_.add_step(report);
     state_.last = report;
-    if (report.step == 1) state_.first_loss = report.loss;
     metrics_.reset();
     progress.update(report.step, fmt::format("epoch {}/{}  loss {:.4f}  lr {:.2g}", report.epoch,
                                              job_.epochs, report.loss, report.learning_rate));
@@ -81,7 +63,7 @@ void TrainingRun::fit(const std::function<void(std::int64_t)>& after_step) {
         (arguments_.checkpoint_steps && report.step % *arguments_.checkpoint_steps == 0) ||
         start - saved_at_ >= std::chrono::duration<double>(60 * arguments_.checkpoint_minutes);
     evaluate_between_epochs();
-    if (is_due) save_if_sane();
+    if (is_due) save();
     aside = Clock::now() - start;
     return caught_signal() == 0;
   });
@@ -95,6 +77,8 @@ void TrainingRun::evaluate_between_epochs() {
     evaluate();
   } catch (const std::system_error&) {
     throw;
+  } catch (const io::ChangedData&) {
+    throw;
   } catch (const std::exception& failure) {  // It must not cost the rest of the training.
     tell({fmt::format("epoch {} cannot be evaluated: {}", state_.last.epoch, failure.what())});
   }
@@ -104,6 +88,7 @@ void TrainingRun::evaluate_between_epochs() {
 }
 
 void TrainingRun::evaluate() {
+  if (!has_test_labels_) return;
   Samples& test = *job_.data.test;
   Progress progress(test.size(), "samples", 0, Progress::Manner::if_slow);
   const Metrics metrics = trainer_.evaluate(test, [&](std::int64_t done) {
@@ -111,6 +96,9 @@ void TrainingRun::evaluate() {
     return caught_signal() == 0;
   });
   if (metrics.samples < test.size()) return;
+  has_test_labels_ = counts_a_label(metrics);
+  if (!has_test_labels_)
+    return tell({"warning: every test label is the ignored one, so nothing is evaluated"});
   metrics_ = metrics;
   const Best own{state_.last.step, test.labels_per_sample() > 1 ? metrics.miou : metrics.accuracy};
   if (!best_ || own.score > best_->score) {
@@ -121,16 +109,18 @@ void TrainingRun::evaluate() {
   state_.evaluated_step = own.step;
 }
 
-void TrainingRun::save_if_sane() {
-  const bool is_sane = state_.last.loss < 100 * std::max(state_.first_loss, 1.0);
-  if (!is_sane && !has_run_away_) {
-    tell(
-        {fmt::format("warning: the loss is {:.3g} at step {}, over 100 times its start, so "
-                     "checkpoints wait until it is back",
-                     state_.last.loss, state_.last.step)});
-  }
-  has_run_away_ = !is_sane;
-  if (is_sane) save();
+void TrainingRun::watch(const StepReport& report) {
+  const bool had_run_away = state_.losses.has_run_away;
+  if (state_.losses.add(report.loss)) state_.good_step = saved_step_;
+  if (state_.losses.has_run_away == had_run_away) return;
+  tell({had_run_away
+            ? fmt::format("the loss is back, at step {}", report.step)
+            : fmt::format("warning: the loss is {:.3g} at step {}, over 100 times its start{}",
+                          report.loss, report.step,
+                          state_.good_step == 0
+                              ? ""
+                              : fmt::format("; the checkpoint of step {} is kept until it is back",
+                                            state_.good_step))});
 }
 
 void TrainingRun::save() {
@@ -138,7 +128,7 @@ void TrainingRun::save() {
   const std::string note = state_.note();
   if (note != saved_note_ || saved_step_ != state_.last.step) {
     logs_.flush_to_disk();
-    folder_.save_checkpoint(trainer_, note);
+    folder_.save_checkpoint(trainer_, state_);
   }
   folder_.save_latest(trainer_);
   saved_note_ = note;

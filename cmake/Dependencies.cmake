@@ -30,6 +30,9 @@ endif()
 add_library(overspill_hdf5 INTERFACE IMPORTED)
 target_include_directories(overspill_hdf5 INTERFACE ${HDF5_C_INCLUDE_DIRS})
 target_link_libraries(overspill_hdf5 INTERFACE ${hdf5_libraries})
+# A filter's plug-in, such as Debian's for lzf, may expect to find HDF5 in the program that loads it.
+target_link_options(overspill_hdf5 INTERFACE
+  "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:--export-dynamic-symbol=H5*>")
 
 # Debian's CMake package for oneDNN wants OpenCL headers, which we do not need.
 find_path(ONEDNN_INCLUDE_DIR dnnl.hpp REQUIRED)

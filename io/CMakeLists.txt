@@ -1,12 +1,15 @@
 add_library(overspill_io STATIC
   src/data_set.cpp
   src/events.cpp
+  src/exact_json.cpp
   src/files.cpp
   src/hdf5.cpp
+  src/hdf5_storage.cpp
   src/idx.cpp
   src/image_augmentation.cpp
   src/inspect/inspect.cpp
   src/inspect/preview.cpp
+  src/labelling.cpp
   src/listing.cpp
   src/names.cpp
   src/predictions.cpp
@@ -14,6 +17,7 @@ add_library(overspill_io STATIC
   src/prepare/class_table.cpp
   src/prepare/idx_images.cpp
   src/prepare/images.cpp
+  src/prepare/kinds.cpp
   src/prepare/labelled_points.cpp
   src/prepare/layout.cpp
   src/prepare/pipeline.cpp
@@ -25,6 +29,7 @@ add_library(overspill_io STATIC
   src/safetensors.cpp
   src/sampling.cpp
   src/shard.cpp
+  src/shard_names.cpp
   src/split.cpp
   src/spool.cpp
   src/text.cpp

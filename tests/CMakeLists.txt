@@ -5,18 +5,22 @@ add_library(overspill_test_cases OBJECT
   cli/command_test.cpp
   cli/data_test.cpp
   cli/evaluation_test.cpp
+  cli/mishap_test.cpp
   cli/plan_test.cpp
   cli/profile_test.cpp
   cli/resume_test.cpp
+  cli/stored_versions_test.cpp
   cli/units_test.cpp
   io/data_set_test.cpp
   io/geometry_binary_test.cpp
   io/geometry_text_test.cpp
   io/image_test.cpp
+  io/mixed_files_test.cpp
   io/prepare_clouds_test.cpp
   io/prepare_images_test.cpp
   io/safetensors_test.cpp
   io/sampling_test.cpp
+  io/shard_test.cpp
   kernels/conformance_test.cpp
   kernels/cpu_convolution_test.cpp
   kernels/depthwise_cases.cpp
@@ -33,6 +37,7 @@ add_library(overspill_test_cases OBJECT
   runtime/gradient_test.cpp
   runtime/import_test.cpp
   runtime/invariants_test.cpp
+  runtime/measurement_test.cpp
   runtime/model_test.cpp
   runtime/profile_test.cpp
   runtime/recipe_test.cpp
@@ -64,7 +69,11 @@ target_link_libraries(overspill_test_cases PUBLIC
 add_executable(overspill-tests)
 target_link_libraries(overspill-tests PRIVATE overspill_test_cases)
 add_dependencies(overspill-tests overspill)
-configure_file(fixtures/version1.tar.gz ${PROJECT_BINARY_DIR}/share/version1.tar.gz COPYONLY)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
+file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*.tar.gz)
+foreach(fixture ${fixtures})
+  configure_file(${fixture} ${PROJECT_BINARY_DIR}/share/ COPYONLY)
+endforeach()
 
 add_executable(overspill-odd-names reports/odd_names.cpp)
 target_link_libraries(overspill-odd-names PRIVATE Overspill::overspill)
@@ -74,6 +83,17 @@ add_library(overspill_fuzz_targets OBJECT fuzz/readers.cpp)
 target_include_directories(overspill_fuzz_targets PRIVATE . ${PROJECT_SOURCE_DIR})
 target_compile_options(overspill_fuzz_targets PRIVATE -O0)
 target_link_libraries(overspill_fuzz_targets PRIVATE overspill_io fmt::fmt)
+
+# Each public header, as the only thing in a unit.
+file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/include/overspill/*.hpp)
+add_library(overspill_headers_alone OBJECT)
+foreach(header ${public_headers})
+  get_filename_component(name ${header} NAME_WE)
+  file(CONFIGURE OUTPUT alone/${name}.cpp CONTENT "#include <overspill/${name}.hpp>\n")
+  target_sources(overspill_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${name}.cpp)
+endforeach()
+target_include_directories(overspill_headers_alone PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+set_target_properties(overspill_headers_alone PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 
 foreach(folder ${folders})
   add_test(NAME ${folder} COMMAND overspill-tests "--source-file=*tests/${folder}/*")

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -14,11 +15,14 @@ namespace overspill::io {
 class Checksum {
  public:
   [[nodiscard]] std::uint32_t value() const { return static_cast<std::uint32_t>(value_); }
+  [[nodiscard]] std::string digits() const { return fmt::format("{:08x}", value()); }
 
   void add(std::span<const std::byte> bytes) {
     if (!bytes.empty())
       value_ = crc32_z(value_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
   }
+
+  void add_text(std::string_view text) { add(std::as_bytes(std::span(text))); }
 
   void add_from_file(const std::filesystem::path& path, std::uint64_t offset, std::uint64_t bytes) {
     std::ifstream file(path, std::ios::binary);

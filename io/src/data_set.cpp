@@ -4,12 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "files.hpp"
-#include "io/names.hpp"
 #include "io/text.hpp"
+#include "labelling.hpp"
 #include "listing.hpp"
 #include "shard.hpp"
 
@@ -19,8 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::int64_t kMostClasses = 1'000'000;
-
-using Names = std::vector<std::string>;
 
 struct Runs {
   std::vector<Run> train;
@@ -32,7 +29,7 @@ struct Runs {
 std::vector<Run> open_shards(const std::vector<fs::path>& files, const OpenOptions& options) {
   std::vector<Run> runs;
   for (const fs::path& file : files) {
-    auto shard = std::make_shared<Shard>(file, options.points, options.without_labels);
+    auto shard = std::make_shared<Shard>(file, options);
     if (shard->size() > 0) runs.push_back({shard, 0, shard->size()});
   }
   return runs;
@@ -115,24 +112,6 @@ Scaling choose_scaling(const Shard& shard, const Scaling& given) {
   return scaling;
 }
 
-/// By stored label, its place among the `wanted` names. Empty if there is nothing to match.
-std::vector<std::int32_t> match_classes(const fs::path& path,
-                                        const std::vector<std::string>& stored,
-                                        const std::vector<std::string>& wanted) {
-  if (wanted.empty() || stored == wanted) return {};
-  std::map<std::string, std::int32_t> places;
-  for (const std::string& name : wanted) places.emplace(name, places.size());
-  std::vector<std::int32_t> renumbered;
-  for (const std::string& name : stored) {
-    if (!places.contains(name)) {
-      refuse(path, fmt::format("the model was not trained on its class '{}'{}", name,
-                               did_you_mean(name, wanted)));
-    }
-    renumbered.push_back(places[name]);
-  }
-  return renumbered;
-}
-
 /// A small split stays in memory. A large one that is compressed is unpacked to the disk, once.
 void choose_keeping(const std::vector<Run>& runs, const OpenOptions& options,
                     std::uint64_t& spooled_bytes, std::vector<std::string>& warnings) {
@@ -169,14 +148,23 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
   Runs runs{open_shards(listing.train, options), open_shards(listing.test, options)};
   if (runs.train.empty() && options.for_evaluation) std::swap(runs.train, runs.test);
   if (runs.train.empty()) refuse(path, "it holds no training samples");
-  const Labelling labelling{options.ignored_label,
-                            match_classes(path, listing.class_names,
-                                          options.without_labels ? Names() : options.class_names)};
+  std::vector<std::string> warnings = std::move(listing.warnings);
+  Shard& first = *runs.train.front().shard;
+  if (options.label_key != "label" && !options.without_labels && !listing.class_names.empty() &&
+      first.other_label_keys().contains("label")) {
+    warnings.push_back(fmt::format(
+        "the list of classes is taken to be for 'label', so the classes of '{}' go by number",
+        options.label_key));
+    listing.class_names.clear();
+  }
+  const Labelling labelling = choose_labelling(path, listing.class_names, options, warnings);
 
   const auto named = static_cast<std::int64_t>(listing.class_names.size());
   const auto known_classes =
       named > 0 && (!options.classes || !labelling.renumbered.empty()) ? named : options.classes;
-  const Shard& first = *runs.train.front().shard;
+  const bool ignores_a_class = labelling.ignored >= 0 && labelling.ignored < named;
+  const auto stored_ignored =
+      ignores_a_class && known_classes == named ? std::nullopt : labelling.ignored;
   Shard::LabelRange labels{kMostClasses, 0};
   for (const auto* split : {&runs.train, &runs.test}) {
     for (const Run& run : *split) {
@@ -186,7 +174,8 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
                                               describe_samples(first)));
       }
       const Shard::LabelRange range =
-          run.shard->check_labels(known_classes.value_or(kMostClasses), options.ignored_label);
+          run.shard->check_labels(known_classes.value_or(kMostClasses), stored_ignored);
+      warnings.insert(warnings.end(), run.shard->warnings().begin(), run.shard->warnings().end());
       labels = {std::min(labels.least, range.least), std::max(labels.greatest, range.greatest)};
     }
   }
@@ -197,8 +186,7 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
   }
   const Scaling scaling = choose_scaling(first, options.scaling);
 
-  std::vector<std::string> warnings;
-  if (!known_classes && labels.least > (options.ignored_label == 0 ? 1 : 0)) {
+  if (!known_classes && labels.least > (labelling.ignored == 0 ? 1 : 0)) {
     warnings.push_back(
         fmt::format("the labels run from {} to {}, but classes count from 0, so "
                     "there are {} classes and some are empty",
@@ -238,7 +226,8 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
           classes,
           std::move(listing.class_names),
           scaling,
-          std::move(warnings)};
+          std::move(warnings),
+          labelling.ignored};
 }
 
 }  // namespace overspill::io

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -20,6 +21,17 @@ bool naturally_before(const std::string& a, const std::string& b);
 
 std::string lower_case_name(const std::filesystem::path& path);
 
+/// What tells a file from one that replaced it, and from itself once it has been written to.
+struct FileIdentity {
+  std::uint64_t inode = 0;
+  std::int64_t bytes = -1;  ///< Negative if there is no such file.
+  std::int64_t seconds = 0;
+  std::int64_t nanoseconds = 0;
+
+  bool operator==(const FileIdentity&) const = default;
+};
+FileIdentity identity_of(const std::filesystem::path& path);
+
 /// Has the disk start on what has been written so far, so that a later flush waits less.
 void start_writeback(const std::filesystem::path& path);
 
@@ -33,6 +45,7 @@ class Staged {
   Staged& operator=(const Staged&) = delete;
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const std::filesystem::path& target() const { return target_; }
   /// Flushes it to the disk and renames it, over any file or folder that has the name.
   void commit();
 

@@ -59,21 +59,31 @@ std::string last_error() {
   return cause.substr(0, cause.find('\''));
 }
 
+std::string newer_format_advice(const std::string& cause) {
+  if (cause.find("version") == std::string::npos) return {};
+  return std::string(
+             ". Unless it is damaged, it is in a newer format than this build reads, as h5py's "
+             "libver='latest' writes (this is " H5_VERS_INFO "); ") +
+         kRewrite;
+}
+
 Handle open_file(const std::filesystem::path& path) {
   require_file(path);
   const Handle access = unlocked_access();
   Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, *access));
-  if (!file) refuse(path, "it cannot be opened as HDF5 (" + last_error() + ")");
-  return file;
+  if (file) return file;
+  const std::string cause = last_error();
+  refuse(path, "it cannot be opened as HDF5 (" + cause + ")" + newer_format_advice(cause));
 }
 
-std::vector<std::string> top_level_names(const Handle& file) {
+std::vector<std::string> link_names(const Handle& file) {
   std::vector<std::string> names;
   const auto add = [](hid_t /*group*/, const char* name, const H5L_info_t* /*info*/, void* out) {
-    static_cast<std::vector<std::string>*>(out)->emplace_back(name);
-    return herr_t{0};
+    auto& found = *static_cast<std::vector<std::string>*>(out);
+    found.emplace_back(name);
+    return herr_t{found.size() < 1000 ? 0 : 1};
   };
-  H5Literate(*file, H5_INDEX_NAME, H5_ITER_INC, nullptr, add, &names);
+  H5Lvisit(*file, H5_INDEX_NAME, H5_ITER_INC, add, &names);
   return names;
 }
 
@@ -109,6 +119,7 @@ void Writer::add_data_set(const std::string& name, hid_t type,
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
   H5Pset_obj_track_times(*creation, false);  // So that the same input gives the same file.
   H5Pset_chunk(*creation, rank, chunk.data());
+  H5Pset_fletcher32(*creation);
   const Handle access(H5Pcreate(H5P_DATASET_ACCESS));
   H5Pset_chunk_cache(*access, 1, 2 * kChunkBytes, 1);  // A larger row goes straight to the file.
   sets_[name] =

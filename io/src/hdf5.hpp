@@ -45,10 +45,16 @@ class Handle {
 /// The most specific cause of the last failure.
 std::string last_error();
 
+inline constexpr const char* kRewrite = "write the file again with h5py, as docs/formats.md shows";
+
+/// What to add to a `cause` that may be a format newer than this HDF5. Otherwise empty.
+std::string newer_format_advice(const std::string& cause);
+
 /// Read-only and without file locks, which fail on NFS and beside another reader.
 Handle open_file(const std::filesystem::path& path);
 
-std::vector<std::string> top_level_names(const Handle& file);
+/// Of its links, those inside groups too, up to a thousand.
+std::vector<std::string> link_names(const Handle& file);
 std::vector<std::int64_t> dimensions(const Handle& data_set);
 
 /// Writes a file, and takes the Lock itself. Failures throw std::runtime_error.
@@ -57,7 +63,7 @@ class Writer {
   enum class Mode : std::uint8_t { create, extend };
   Writer(std::filesystem::path path, Mode mode);
 
-  /// Adds an empty data set, which grows along its first axis.
+  /// Adds an empty data set, which grows along its first axis. Each chunk has a checksum.
   void add_data_set(const std::string& name, hid_t type,
                     const std::vector<std::int64_t>& row_shape);
   /// `type` is that of `values`.

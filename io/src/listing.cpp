@@ -1,12 +1,15 @@
 #include "listing.hpp"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 
 #include "files.hpp"
 #include "io/text.hpp"
+#include "shard_names.hpp"
 
 namespace overspill::io {
 namespace {
@@ -45,28 +48,44 @@ std::vector<fs::path> read_list(const fs::path& list) {
 void list_folder(Listing& listing, bool by_area) {
   const fs::path& folder = listing.folder;
   const bool has_train_list = is_there(folder / kTrainList);
+  const bool has_test_list = is_there(folder / kTestList);
   if (is_there(folder / kAllList) && (by_area || !has_train_list)) {
     listing.train = read_list(folder / kAllList);
     return;
   }
   if (by_area) refuse(folder, fmt::format("a test area needs {} and {}", kAllList, kRoomList));
-  for (const fs::path& file : files_in(folder)) {
-    const std::string name = lower_case_name(file);
-    const std::size_t train = name.rfind("train");
-    const std::size_t test = name.rfind("test");
-    if (!named_as_shard(file) || train == test) continue;
-    // In a name with both words, such as latest_train.h5, the later one tells.
-    const bool is_test = train == std::string::npos || (test != std::string::npos && test > train);
-    (is_test ? listing.test : listing.train).push_back(file);
-  }
-  if (has_train_list) {
-    listing.train = read_list(folder / kTrainList);
-  } else if (listing.train.empty() && listing.test.empty() && !is_there(folder / kTestList)) {
+  if (has_train_list) listing.train = read_list(folder / kTrainList);
+  if (has_test_list) listing.test = read_list(folder / kTestList);
+  if (has_train_list && has_test_list) return;
+
+  std::set<fs::path> listed;
+  for (const fs::path& file : has_train_list ? listing.train : listing.test)
+    listed.insert(file.filename());
+  std::vector<fs::path> files = files_in(folder);
+  std::erase_if(files, [&](const fs::path& file) {
+    return !named_as_shard(file) || listed.contains(file.filename());
+  });
+  NamedShards named = split_shards_by_name(files, Variants::take_plain);
+  if (!has_train_list) listing.train = std::move(named.train);
+  if (!has_test_list) listing.test = std::move(named.test);
+  listing.warnings = std::move(named.guesses);
+  if (listing.train.empty() && listing.test.empty() && !has_train_list && !has_test_list) {
     refuse(folder, fmt::format("expected {}, {} or files named *train*.h5 here. Raw files need "
                                "'overspill prepare' first",
                                kTrainList, kAllList));
   }
-  if (is_there(folder / kTestList)) listing.test = read_list(folder / kTestList);
+}
+
+void list_pattern(Listing& listing, const fs::path& pattern) {
+  std::vector<fs::path> files = files_in(listing.folder);
+  std::erase_if(files, [&](const fs::path& file) {
+    return !named_as_shard(file) ||
+           fnmatch(pattern.filename().c_str(), file.filename().c_str(), 0) != 0;
+  });
+  NamedShards named = split_shards_by_name(files, Variants::take_all);
+  if (named.train.empty() && named.test.empty())
+    refuse(pattern, "it matches no .h5 file with 'train' or 'test' in its name");
+  listing = {listing.folder, named.train, named.test, {}, named.guesses};
 }
 
 }  // namespace
@@ -76,12 +95,19 @@ bool named_as_shard(const fs::path& path) {
   return name.ends_with(".h5") || name.ends_with(".hdf5") || name.ends_with(".hdf");
 }
 
+bool is_shard_pattern(const fs::path& path) {
+  return path.filename().native().find_first_of("*?[") != std::string::npos && !is_there(path);
+}
+
 Listing find_files(const fs::path& path, bool by_area) {
   Listing listing;
   std::error_code unreachable;
   if (fs::is_directory(path, unreachable)) {
     listing.folder = path;
     list_folder(listing, by_area);
+  } else if (is_shard_pattern(path) && !by_area) {
+    listing.folder = fs::absolute(path).parent_path();
+    list_pattern(listing, path);
   } else {
     require_file(path);
     listing.folder = path.parent_path();

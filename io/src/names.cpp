@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 
 namespace overspill::io {
@@ -40,7 +41,59 @@ std::string without_negation(const std::string& pattern) {
   return pattern.substr(pattern.starts_with('!') ? 1 : 0);
 }
 
+std::string lower_case(std::string name) {
+  for (char& letter : name)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return name;
+}
+
+/// Each word, with where it starts.
+std::vector<std::pair<std::size_t, std::string>> place_words(const std::string& name) {
+  std::vector<std::pair<std::size_t, std::string>> words;
+  unsigned char before = 0;
+  for (std::size_t at = 0; at < name.size(); before = name[at++]) {
+    const unsigned char letter = name[at];
+    if (std::isalpha(letter) == 0) continue;
+    if (std::isalpha(before) == 0 || (std::islower(before) != 0 && std::isupper(letter) != 0))
+      words.emplace_back(at, "");
+    words.back().second += static_cast<char>(std::tolower(letter));
+  }
+  return words;
+}
+
 }  // namespace
+
+std::vector<std::string> words_of(const std::string& name) {
+  std::vector<std::string> words;
+  for (auto& word : place_words(name)) words.push_back(std::move(word.second));
+  return words;
+}
+
+std::optional<SplitName> as_split_name(const std::string& name, Validation validation) {
+  // As in "trainset", which counts as a whole word.
+  static const std::set<std::string> endings{"",     "s",    "set",   "data", "dataset",
+                                             "list", "file", "files", "val"};
+  std::vector<std::string> keys{"training", "train", "testing", "test"};
+  if (validation == Validation::is_test) keys.insert(keys.end(), {"validation", "valid", "val"});
+  const auto found_at = [&](std::size_t at, const std::string& key, bool is_whole_word) {
+    return SplitName{!key.starts_with("train"), is_whole_word, false,
+                     lower_case(name).replace(at, key.size(), "*")};
+  };
+  std::optional<SplitName> split;
+  for (const auto& [at, word] : place_words(name)) {
+    for (const std::string& key : keys) {
+      if (!word.starts_with(key) || !endings.contains(word.substr(key.size()))) continue;
+      const SplitName own = found_at(at, key, true);
+      if (!split) split = own;
+      split->names_both = split->names_both || own.is_test != split->is_test;
+    }
+  }
+  for (const std::string& key : keys) {
+    const std::size_t at = lower_case(name).find(key);
+    if (!split && at != std::string::npos) split = found_at(at, key, false);
+  }
+  return split;
+}
 
 std::string did_you_mean(const std::string& word, const std::vector<std::string>& names) {
   constexpr std::size_t kLongest = 200;

@@ -96,8 +96,9 @@ void CloudFiles::add(const Cloud& cloud) {
   const std::array shift{block_shift(cloud, 0), block_shift(cloud, 1), 0.0};
   for (std::size_t point = 0; point < cloud.labels.size(); ++point) {
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      append_bytes(vertices_, cloud.origin[axis] + shift[axis] +
-                                  (axis < channels ? cloud.values[point * channels + axis] : 0));
+      const double stored = axis < channels ? cloud.values[point * channels + axis] : 0;
+      append_bytes(vertices_,
+                   cloud.placement.origin[axis] + shift[axis] + cloud.placement.scale * stored);
     }
     append_bytes(vertices_, label_colour(cloud.labels[point]));
     append_bytes(vertices_, cloud.labels[point]);

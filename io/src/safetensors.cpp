@@ -21,6 +21,28 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::uint64_t kLargestHeader = 100'000'000;  // The format's own limit.
 constexpr const char* kMetadata = "__metadata__";
+constexpr const char* kChecksumKey = "overspill_crc32";
+
+/// Of what a file holds, and not of how it is laid out, so that it lasts when another program saves
+/// the same content again.
+class ContentChecksum {
+ public:
+  void add_tensor(const std::string& name, const std::string& type,
+                  const std::vector<std::int64_t>& shape, const Checksum& values) {
+    content_[name] = {type, shape, values.value()};
+  }
+
+  [[nodiscard]] std::string digits(Metadata metadata) {
+    metadata.erase(kChecksumKey);
+    content_[kMetadata] = metadata;
+    Checksum sum;
+    sum.add_text(content_.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    return sum.digits();
+  }
+
+ private:
+  nlohmann::json content_;
+};
 
 float from_half(std::uint16_t bits) {
   const int exponent = (bits >> 10U) & 0x1f;
@@ -51,6 +73,7 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : path_(
   std::string header(header_bytes, '\0');
   file_.read(header.data(), static_cast<std::streamsize>(header_bytes));
   parse_header(header, data_start, size - data_start);
+  verify_checksum();
 }
 
 void SafetensorsReader::parse_header(const std::string& header, std::uint64_t data_start,
@@ -85,15 +108,29 @@ std::map<std::string, std::vector<std::int64_t>> SafetensorsReader::shapes() con
 }
 
 void SafetensorsReader::verify_checksum() {
-  const auto entry = entries_.find(kChecksumName);
-  if (entry == entries_.end()) refuse(path_, "it has no checksum");
-  std::uint32_t stored = 0;
-  read_as<std::uint32_t>(kChecksumName, std::span(&stored, 1), std::identity());
-  Checksum sum;
-  sum.add_from_file(path_, 0, entry->second.begin);
-  if (sum.value() != stored ||
-      entry->second.begin + sizeof stored != std::filesystem::file_size(path_))
-    refuse(path_, "it is damaged: its checksum does not match its content");
+  const std::string damaged = "it is damaged: its checksum does not match its content";
+  if (const auto last = entries_.find(kChecksumName); last != entries_.end()) {
+    std::uint32_t stored = 0;
+    read_as<std::uint32_t>(kChecksumName, std::span(&stored, 1), std::identity());
+    Checksum sum;
+    sum.add_from_file(path_, 0, last->second.begin);
+    if (sum.value() != stored ||
+        last->second.begin + sizeof stored != std::filesystem::file_size(path_))
+      refuse(path_, damaged);
+    has_checksum_ = true;
+  } else if (metadata_.contains(kChecksumKey)) {
+    ContentChecksum content;
+    for (const auto& [name, entry] : entries_) {
+      Checksum values;
+      values.add_from_file(path_, entry.begin, entry.bytes);
+      content.add_tensor(name, entry.type, entry.shape, values);
+    }
+    if (content.digits(metadata_) != metadata_[kChecksumKey]) {
+      refuse(path_, fmt::format("{}. If you changed it on purpose, leave '{}' out of its metadata",
+                                damaged, kChecksumKey));
+    }
+    has_checksum_ = true;
+  }
 }
 
 template <class Stored, class Value, class Convert>
@@ -135,7 +172,8 @@ std::int64_t SafetensorsReader::read_count(const std::string& name) {
 }
 
 void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors,
-                       const Metadata& metadata, bool with_checksum) {
+                       const Metadata& metadata, ChecksumPlace place) {
+  const bool in_metadata = place == ChecksumPlace::metadata;
   nlohmann::json description{{kMetadata, metadata}};
   description[kMetadata]["format"] = "pt";
   std::uint64_t offset = 0;
@@ -148,27 +186,43 @@ void write_safetensors(const std::filesystem::path& path, const std::vector<Tens
                                 {"data_offsets", {offset, offset + bytes}}};
     offset += bytes;
   }
-  if (with_checksum) {
+  if (in_metadata) {
+    description[kMetadata][kChecksumKey] = Checksum().digits();  // Holds its place.
+  } else {
     description[kChecksumName] = {
         {"dtype", "U8"}, {"shape", {4}}, {"data_offsets", {offset, offset + 4}}};
   }
-  std::string header = description.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  header.resize((header.size() + 7) / 8 * 8, ' ');
 
   Staged staged(path);
   std::ofstream file(staged.path(), std::ios::binary);
   Checksum sum;
   const auto write = [&](std::span<const std::byte> bytes) {
-    if (with_checksum) sum.add(bytes);
+    sum.add(bytes);
     file.write(reinterpret_cast<const char*>(bytes.data()),
                static_cast<std::streamsize>(bytes.size()));
   };
-  const std::uint64_t header_bytes = header.size();
-  write(std::as_bytes(std::span(&header_bytes, 1)));
-  write(std::as_bytes(std::span(header)));
-  for (const TensorSource& tensor : tensors) write(tensor.bytes());
-  const std::uint32_t crc = sum.value();
-  if (with_checksum) write(std::as_bytes(std::span(&crc, 1)));
+  const auto write_header = [&] {
+    std::string header = description.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    header.resize((header.size() + 7) / 8 * 8, ' ');
+    const std::uint64_t header_bytes = header.size();
+    write(std::as_bytes(std::span(&header_bytes, 1)));
+    write(std::as_bytes(std::span(header)));
+  };
+  write_header();
+  ContentChecksum content;
+  for (const TensorSource& tensor : tensors) {
+    if (in_metadata) sum = {};
+    write(tensor.bytes());
+    content.add_tensor(tensor.name, description[tensor.name]["dtype"], tensor.shape, sum);
+  }
+  if (in_metadata) {
+    description[kMetadata][kChecksumKey] = content.digits(description[kMetadata]);
+    file.seekp(0);
+    write_header();
+  } else {
+    const std::uint32_t crc = sum.value();
+    write(std::as_bytes(std::span(&crc, 1)));
+  }
   if (file) file.close();
   if (!file)
     throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "files.hpp"
+#include "hdf5_storage.hpp"
 
 namespace overspill::io {
 namespace {
@@ -30,21 +30,60 @@ std::optional<std::vector<float>> read_attribute(const Handle& owner, const char
   return values;
 }
 
+bool holds_bytes_in(const Handle& set) {
+  const Handle type(H5Dget_type(*set));
+  return H5Tget_class(*type) == H5T_INTEGER && H5Tget_size(*type) == 1 &&
+         H5Tget_sign(*type) == H5T_SGN_NONE;
+}
+
+H5T_class_t type_class(const Handle& set) { return H5Tget_class(*Handle(H5Dget_type(*set))); }
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+std::string listed(std::vector<std::string> names) {
+  constexpr std::size_t kMostNames = 12;
+  if (names.size() > kMostNames) {
+    names.resize(kMostNames);
+    names.emplace_back("...");
+  }
+  return names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", "));
+}
+
+[[noreturn]] void refuse_changed(const std::filesystem::path& file, const char* how) {
+  throw ChangedData(
+      fmt::format("{}: it has been {} since the data set was opened", file.string(), how));
+}
+
 }  // namespace
 
-Shard::Shard(std::filesystem::path path, std::optional<std::int64_t> points, bool without_labels)
-    : path_(std::move(path)), without_labels_(without_labels) {
+Shard::Shard(std::filesystem::path path, const OpenOptions& options)
+    : path_(std::move(path)),
+      data_key_(options.data_key),
+      label_key_(options.without_labels ? "" : options.label_key),
+      identities_{{path_, identity_of(path_)}} {
   const hdf5::Lock lock;
-  open();
+  file_ = hdf5::open_file(path_);
   const auto version = read_attribute(file_, kVersionAttribute);
   if (version && *version != std::vector<float>{kShardVersion}) {
     refuse(path_, "it was written by a later version of Overspill");
   }
-  describe_data(points);
-  data_band_ = band_rows(data_, sample_bytes());
-  if (label_) {
-    describe_labels(hdf5::dimensions(data_)[1]);
-    label_band_ = band_rows(label_, labels_per_sample_ * sizeof(std::int32_t));
+  const auto check_storage = [&](const Handle& set, const std::string& key) {
+    const hdf5::Storage storage = hdf5::check_storage(set, path_, key);
+    for (const auto& file : storage.other_files) identities_.emplace(file, identity_of(file));
+    warnings_.insert(warnings_.end(), storage.warnings.begin(), storage.warnings.end());
+  };
+  data_ = open_set(data_key_);
+  describe_data(options.points);
+  check_storage(data_, data_key_);
+  data_band_ = band_rows(data_, 0, sample_bytes());
+  if (!label_key_.empty()) {
+    label_ = open_set(label_key_);
+    describe_labels();
+    check_storage(label_, label_key_);
+    label_band_ = band_rows(label_, label_axes_.samples, labels_per_sample_ * sizeof(std::int32_t));
   }
   if (holds_bytes_) {
     scaling_ = {channel_attribute("mean", 0), channel_attribute("std", 1)};
@@ -52,37 +91,95 @@ Shard::Shard(std::filesystem::path path, std::optional<std::int64_t> points, boo
       refuse(path_, "its attribute 'std' must be above 0");
     }
   }
+  if (size_ > 0 && hdf5::lacks_filter(data_)) {  // It may never have been applied, so try it now.
+    std::vector<float> sample(sample_elements_);
+    read_rows(data_, {0, 1}, 0, 1, H5T_NATIVE_FLOAT, sample.data());
+  }
   close();
+}
+
+Handle Shard::open_set(const std::string& key) const {
+  Handle set = hdf5::open_data_set(file_, path_, key);
+  if (set) return set;
+  refuse_key(
+      fmt::format("it has no data set '{}'; it holds {}", key, listed(hdf5::link_names(file_))),
+      static_cast<bool>(data_));
+}
+
+void Shard::refuse_key(const std::string& problem, bool is_for_labels) const {
+  std::vector<std::string> keys;
+  if (is_for_labels) {
+    for (const auto& fitting : fitting_label_keys()) keys.push_back(fitting.first);
+  } else {
+    for (const std::string& key : hdf5::link_names(file_)) {
+      const Handle set(H5Dopen2(*file_, key.c_str(), H5P_DEFAULT));
+      if (set && key != data_key_ && hdf5::dimensions(set).size() >= 3 &&
+          (holds_bytes_in(set) || type_class(set) == H5T_FLOAT))
+        keys.push_back(key);
+    }
+  }
+  refuse(path_, keys.empty()
+                    ? problem
+                    : fmt::format("{}. --{}-key names another, and these would fit: {}", problem,
+                                  is_for_labels ? "label" : "data", listed(keys)));
+}
+
+std::map<std::string, std::int64_t> Shard::fitting_label_keys() const {
+  std::map<std::string, std::int64_t> keys;
+  for (const std::string& key : hdf5::link_names(file_)) {
+    const Handle set(H5Dopen2(*file_, key.c_str(), H5P_DEFAULT));
+    const bool is_ours = H5Aexists(*file_, kVersionAttribute) > 0 && key != "label";
+    if (!set || key == data_key_ || key == label_key_ || is_ours) continue;
+    if (const auto layout = label_layout(set)) keys[key] = layout->per_sample;
+  }
+  return keys;
+}
+
+std::map<std::string, std::int64_t> Shard::other_label_keys() {
+  const hdf5::Lock lock;
+  open();
+  auto keys = fitting_label_keys();
+  close();
+  return keys;
+}
+
+void Shard::require_unchanged() const {
+  for (const auto& [file, identity] : identities_) {
+    const FileIdentity now = identity_of(file);
+    if (now != identity) refuse_changed(file, now.bytes < 0 ? "removed" : "replaced or changed");
+  }
 }
 
 void Shard::open() {
   if (file_) return;
+  require_unchanged();
   Handle file = hdf5::open_file(path_);
-  const auto open_set = [&](const char* name) {
-    Handle set(H5Dopen2(*file, name, H5P_DEFAULT));
-    if (set) return set;
-    const std::vector<std::string> found = hdf5::top_level_names(file);
-    refuse(path_,
-           fmt::format("it has no data set '{}'; it holds {}", name,
-                       found.empty() ? "nothing" : fmt::format("{}", fmt::join(found, ", "))));
+  // The buffers are sized for these shapes, so they do not rest on the file system's word.
+  const auto reopen = [&](const std::string& key, const Shape& shape) {
+    Handle set(H5Dopen2(*file, key.c_str(), H5P_DEFAULT));
+    if (!set || hdf5::dimensions(set) != shape) refuse_changed(path_, "given another shape");
+    return set;
   };
-  data_ = open_set("data");
-  if (!without_labels_) label_ = open_set("label");
+  data_ = reopen(data_key_, data_shape_);
+  if (!label_key_.empty()) label_ = reopen(label_key_, label_shape_);
   file_ = std::move(file);
 }
 
 void Shard::close() {
+  const bool was_open = static_cast<bool>(file_);
   data_ = Handle();
   label_ = Handle();
   file_ = Handle();
   bytes_ = std::vector<std::uint8_t>();
+  if (was_open) require_unchanged();  // It may have been written to while it was being read.
 }
 
 void Shard::describe_data(std::optional<std::int64_t> points) {
-  const Shape shape = hdf5::dimensions(data_);
+  const Shape& shape = data_shape_ = hdf5::dimensions(data_);
   if (shape.size() < 2) {
-    refuse(path_, fmt::format("'data' is {}, but needs an axis of samples and at least one more",
-                              describe(shape)));
+    refuse_key(fmt::format("'{}' is {}, but needs an axis of samples and at least one more",
+                           data_key_, describe(shape)),
+               false);
   }
   size_ = shape[0];
   if (size_ < 0 || size_ > kMostSamples) {
@@ -91,51 +188,58 @@ void Shard::describe_data(std::optional<std::int64_t> points) {
   sample_shape_.assign(shape.begin() + 1, shape.end());
   if (points) {
     if (shape.size() != 3 || *points < 1 || *points > shape[1]) {
-      refuse(path_, fmt::format("cannot take {} points of each cloud: 'data' is {}", *points,
-                                describe(shape)));
+      refuse(path_, fmt::format("cannot take {} points of each cloud: '{}' is {}", *points,
+                                data_key_, describe(shape)));
     }
     sample_shape_[0] = *points;
   }
   for (const std::int64_t size : sample_shape_) {
     if (size < 1 || size > kMostSampleElements / sample_elements_) {
-      refuse(path_, fmt::format("'data' is {}, but a sample must have 1 to {} values",
+      refuse(path_, fmt::format("'{}' is {}, but a sample must have 1 to {} values", data_key_,
                                 describe(shape), kMostSampleElements));
     }
     sample_elements_ *= size;
   }
 
-  const Handle type(H5Dget_type(*data_));
-  holds_bytes_ = H5Tget_class(*type) == H5T_INTEGER && H5Tget_size(*type) == 1 &&
-                 H5Tget_sign(*type) == H5T_SGN_NONE;
-  if (!holds_bytes_ && H5Tget_class(*type) != H5T_FLOAT) {
-    refuse(path_, "'data' must hold floats or uint8");
-  }
-  const Handle creation(H5Dget_create_plist(*data_));
-  if (size_ > 0 && H5Dget_storage_size(*data_) == 0 && H5Pget_layout(*creation) != H5D_VIRTUAL) {
-    refuse(path_, "'data' was created but never written");
-  }
+  holds_bytes_ = holds_bytes_in(data_);
+  if (!holds_bytes_ && type_class(data_) != H5T_FLOAT)
+    refuse_key(fmt::format("'{}' must hold floats or uint8", data_key_), false);
+  if (size_ > 0 && hdf5::was_never_written(data_))
+    refuse(path_, fmt::format("'{}' was created but never written", data_key_));
 }
 
-void Shard::describe_labels(std::int64_t stored_points) {
-  const Shape stored = hdf5::dimensions(label_);
-  Shape shape = stored;
-  while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
-  const bool per_point = sample_shape_.size() == 2 && shape == Shape{size_, stored_points};
-  const bool per_pixel =
-      sample_shape_.size() == 3 && shape == Shape{size_, sample_shape_[0], sample_shape_[1]};
-  if (!per_point && !per_pixel && shape != Shape{size_}) {
-    refuse(path_,
-           fmt::format("'label' is {} and 'data' is {}, but there must be one label for each "
-                       "sample, or for each point or pixel",
-                       describe(stored), describe(hdf5::dimensions(data_))));
+/// Axes of one do not count, so MATLAB's [1, n] and PyTorch's [n, 1, H, W] are read too.
+std::optional<Shard::LabelLayout> Shard::label_layout(const Handle& set) const {
+  const H5T_class_t kind = type_class(set);
+  const Shape stored = hdf5::dimensions(set);
+  if (stored.empty() || (kind != H5T_INTEGER && kind != H5T_FLOAT && kind != H5T_ENUM)) return {};
+  const auto axis_of = [&](std::int64_t size, std::size_t from) {
+    return static_cast<std::size_t>(std::find(stored.begin() + from, stored.end(), size) -
+                                    stored.begin());
+  };
+  LabelLayout layout{{axis_of(size_, 0)}};
+  if (without_ones(stored) == without_ones({size_})) return layout;
+  const bool has_positions = sample_shape_.size() == 2 || sample_shape_.size() == 3;
+  if (!has_positions || layout.axes.samples == stored.size() ||
+      without_ones(stored) != without_ones({data_shape_.begin(), data_shape_.end() - 1}))
+    return {};
+  layout.per_sample = sample_elements_ / sample_shape_.back();
+  if (sample_shape_[0] == data_shape_[1]) return layout;
+  layout.axes.points = axis_of(data_shape_[1], size_ > 1 ? layout.axes.samples + 1 : 0);
+  return layout;
+}
+
+void Shard::describe_labels() {
+  label_shape_ = hdf5::dimensions(label_);
+  const std::optional<LabelLayout> layout = label_layout(label_);
+  if (!layout) {
+    refuse_key(fmt::format("'{}' is {} and '{}' is {}, but labels must be integers, one for each "
+                           "sample, or for each point or pixel",
+                           label_key_, describe(label_shape_), data_key_, describe(data_shape_)),
+               true);
   }
-  labels_per_sample_ = per_point || per_pixel ? sample_shape_[0] : 1;
-  if (per_pixel) labels_per_sample_ *= sample_shape_[1];
-  const Handle type(H5Dget_type(*label_));
-  const H5T_class_t kind = H5Tget_class(*type);
-  if (kind != H5T_INTEGER && kind != H5T_FLOAT && kind != H5T_ENUM) {
-    refuse(path_, "'label' must hold integers");
-  }
+  label_axes_ = layout->axes;
+  labels_per_sample_ = layout->per_sample;
 }
 
 std::vector<float> Shard::channel_attribute(const char* name, float absent) const {
@@ -156,28 +260,28 @@ std::size_t Shard::stored_bytes() const {
   return size_ * (sample_bytes() + labels_per_sample_ * sizeof(std::int32_t));
 }
 
-std::int64_t Shard::label_width() const { return labels_per_sample_ > 1 ? sample_shape_[0] : 1; }
-
-void Shard::read_rows(const Handle& set, std::int64_t first, std::int64_t count, std::int64_t width,
+void Shard::read_rows(const Handle& set, const Axes& axes, std::int64_t first, std::int64_t count,
                       hid_t type, void* out) const {
   const Shape shape = hdf5::dimensions(set);
   std::vector<hsize_t> start(shape.size());
   std::vector<hsize_t> extent(shape.begin(), shape.end());
-  start[0] = first;
-  extent[0] = count;
-  if (extent.size() > 1) extent[1] = width;
+  start[axes.samples] = first;
+  extent[axes.samples] = count;
+  if (axes.points) extent[*axes.points] = sample_shape_[0];
   const Handle stored(H5Dget_space(*set));
   const Handle wanted(H5Screate_simple(static_cast<int>(extent.size()), extent.data(), nullptr));
   if (H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, extent.data(), nullptr) <
           0 ||
       H5Dread(*set, type, *wanted, *stored, H5P_DEFAULT, out) < 0) {
-    refuse(path_, fmt::format("samples {} to {} cannot be read ({})", first, first + count - 1,
-                              hdf5::last_error()));
+    const std::string cause = hdf5::read_failure(set);
+    require_unchanged();
+    refuse(path_,
+           fmt::format("samples {} to {} cannot be read: {}", first, first + count - 1, cause));
   }
 }
 
 Shard::LabelRange Shard::check_labels(std::int64_t limit, std::optional<std::int64_t> ignored) {
-  if (without_labels_) return {0, 0};
+  if (label_key_.empty()) return {0, 0};
   const hdf5::Lock lock;
   open();
   const std::int64_t block = std::max<std::int64_t>((1 << 20) / labels_per_sample_, 1);
@@ -186,7 +290,7 @@ Shard::LabelRange Shard::check_labels(std::int64_t limit, std::optional<std::int
   for (std::int64_t first = 0; first < size_; first += block) {
     const std::int64_t count = std::min(block, size_ - first);
     labels.resize(count * labels_per_sample_);
-    read_rows(label_, first, count, label_width(), H5T_NATIVE_DOUBLE, labels.data());
+    read_rows(label_, label_axes_, first, count, H5T_NATIVE_DOUBLE, labels.data());
     for (std::int64_t i = 0; i < count * labels_per_sample_; ++i) {
       const double label = labels[i];
       if (ignored && label == static_cast<double>(*ignored)) continue;
@@ -207,16 +311,16 @@ Shard::LabelRange Shard::check_labels(std::int64_t limit, std::optional<std::int
   return range;
 }
 
-std::int64_t Shard::band_rows(const Handle& set, std::size_t row_bytes) {
+std::int64_t Shard::band_rows(const Handle& set, std::size_t axis, std::size_t row_bytes) {
   constexpr std::size_t kLeastBytes = std::size_t{1} << 20U;
   constexpr std::size_t kMostBytes = std::size_t{128} << 20U;
   const Handle creation(H5Dget_create_plist(*set));
   std::vector<hsize_t> chunk(hdf5::dimensions(set).size(), 1);
   if (H5Pget_layout(*creation) == H5D_CHUNKED) {
     H5Pget_chunk(*creation, static_cast<int>(chunk.size()), chunk.data());
-    is_packed_ = is_packed_ || H5Pget_nfilters(*creation) > 0 || chunk[0] * row_bytes > kLeastBytes;
+    is_packed_ = is_packed_ || hdf5::is_compressed(set) || chunk[axis] * row_bytes > kLeastBytes;
   }
-  const hsize_t rows = chunk[0] * std::max<hsize_t>(kLeastBytes / row_bytes / chunk[0], 1);
+  const hsize_t rows = chunk[axis] * std::max<hsize_t>(kLeastBytes / row_bytes / chunk[axis], 1);
   return static_cast<std::int64_t>(
       std::min<hsize_t>(rows, std::max<hsize_t>(kMostBytes / row_bytes, 1)));
 }
@@ -228,30 +332,35 @@ void Shard::keep(const std::shared_ptr<Spool>& spool) {
 }
 
 void Shard::read_labels(std::int64_t first, std::span<std::int32_t> labels) {
-  if (without_labels_) return std::fill(labels.begin(), labels.end(), 0);
+  if (label_key_.empty()) return std::fill(labels.begin(), labels.end(), 0);
   const hdf5::Lock lock;
   open();
-  read_rows(label_, first, std::ssize(labels) / labels_per_sample_, label_width(), H5T_NATIVE_INT32,
+  read_rows(label_, label_axes_, first, std::ssize(labels) / labels_per_sample_, H5T_NATIVE_INT32,
             labels.data());
 }
 
-std::array<double, 3> Shard::origin(std::int64_t row) {
+Placement Shard::placement(std::int64_t row) {
   const hdf5::Lock lock;
   open();
-  std::array<double, 3> corner{};
-  if (const Handle set(H5Dopen2(*file_, "origin", H5P_DEFAULT));
-      set && hdf5::dimensions(set) == Shape{size_, 3})
-    read_rows(set, row, 1, 3, H5T_NATIVE_DOUBLE, corner.data());
+  const auto read_row = [&](const char* key, const Shape& shape, double* out) {
+    const Handle set(H5Dopen2(*file_, key, H5P_DEFAULT));
+    if (!set || hdf5::dimensions(set) != shape) return false;
+    hdf5::check_storage(set, path_, key);
+    read_rows(set, {}, row, 1, H5T_NATIVE_DOUBLE, out);
+    return true;
+  };
+  Placement placement;
+  if (read_row("origin", {size_, 3}, placement.origin.data()))
+    read_row("scale", {size_}, &placement.scale);
   close();
-  return corner;
+  return placement;
 }
 
 void Shard::read(std::int64_t row, std::span<float> data, std::span<std::int32_t> labels) {
   const auto unpack_data = [this](std::int64_t first, std::int64_t count, std::byte* out) {
     const hdf5::Lock lock;
     open();
-    read_rows(data_, first, count, sample_shape_[0],
-              holds_bytes_ ? H5T_NATIVE_UINT8 : H5T_NATIVE_FLOAT, out);
+    read_rows(data_, {0, 1}, first, count, holds_bytes_ ? H5T_NATIVE_UINT8 : H5T_NATIVE_FLOAT, out);
   };
   bytes_.resize(holds_bytes_ ? data.size() : 0);
   const std::span<std::byte> stored =

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+
+#include "files.hpp"
 #include "hdf5.hpp"
 #include "io/data_set.hpp"
 #include "unpacked.hpp"
@@ -10,12 +13,12 @@ namespace overspill::io {
 inline constexpr const char* kVersionAttribute = "overspill_version";
 inline constexpr std::int32_t kShardVersion = 1;
 
-/// One HDF5 file of `data` and `label`, perhaps cut to each cloud's first points.
+/// One HDF5 file of samples and labels, perhaps cut to each cloud's first points.
 class Shard {
  public:
-  /// Checks the file's structure. It is open only while it is being read.
-  Shard(std::filesystem::path path, std::optional<std::int64_t> points,
-        bool without_labels = false);
+  /// Checks the file's structure. It is open only while it is being read, and each use throws
+  /// ChangedData if it is no longer the file that was checked.
+  Shard(std::filesystem::path path, const OpenOptions& options);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::int64_t size() const { return size_; }
@@ -26,6 +29,9 @@ class Shard {
   /// From its attributes, or the identity. Empty unless it holds bytes.
   [[nodiscard]] const Scaling& scaling() const { return scaling_; }
   [[nodiscard]] std::size_t stored_bytes() const;
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+  /// The other data sets that have the type and shape of labels, with their count for a sample.
+  std::map<std::string, std::int64_t> other_label_keys();
 
   struct LabelRange {
     std::int64_t least;
@@ -43,29 +49,49 @@ class Shard {
   void read(std::int64_t row, std::span<float> data, std::span<std::int32_t> labels);
   /// The labels of as many samples from `first` on as fit.
   void read_labels(std::int64_t first, std::span<std::int32_t> labels);
-  /// A row of `origin`, or zeros if the file has none. Closes the file.
-  std::array<double, 3> origin(std::int64_t row);
+  /// A row of `origin` and of `scale`, where the file has them. Closes the file.
+  Placement placement(std::int64_t row);
   /// Lets go of the file until the next read, since a set may have more shards than descriptors.
   void close();
+  void require_unchanged() const;
 
  private:
+  /// The axes of a data set that are cut when it is read.
+  struct Axes {
+    std::size_t samples = 0;
+    std::optional<std::size_t> points;
+  };
+  struct LabelLayout {
+    Axes axes;
+    std::int64_t per_sample = 1;
+  };
+
   void open();
+  [[nodiscard]] hdf5::Handle open_set(const std::string& key) const;
+  [[noreturn]] void refuse_key(const std::string& problem, bool is_for_labels) const;
+  [[nodiscard]] std::map<std::string, std::int64_t> fitting_label_keys() const;
+  /// Nothing unless the data set holds a number for each sample, or for each point or pixel.
+  [[nodiscard]] std::optional<LabelLayout> label_layout(const hdf5::Handle& set) const;
   [[nodiscard]] std::size_t sample_bytes() const {
     return sample_elements_ * (holds_bytes_ ? 1 : sizeof(float));
   }
   /// Also notes whether the data set is packed.
-  std::int64_t band_rows(const hdf5::Handle& set, std::size_t row_bytes);
+  std::int64_t band_rows(const hdf5::Handle& set, std::size_t axis, std::size_t row_bytes);
   void describe_data(std::optional<std::int64_t> points);
-  void describe_labels(std::int64_t stored_points);
-  /// How much of the labels' second axis is read.
-  [[nodiscard]] std::int64_t label_width() const;
+  void describe_labels();
   [[nodiscard]] std::vector<float> channel_attribute(const char* name, float absent) const;
-  /// Reads rows of a data set, cut to `width` on its second axis if it has one.
-  void read_rows(const hdf5::Handle& set, std::int64_t first, std::int64_t count,
-                 std::int64_t width, hid_t type, void* out) const;
+  void read_rows(const hdf5::Handle& set, const Axes& axes, std::int64_t first, std::int64_t count,
+                 hid_t type, void* out) const;
 
   std::filesystem::path path_;
-  bool without_labels_;
+  std::string data_key_;
+  std::string label_key_;  ///< Empty if no labels are read.
+  /// As they were when checked: this file, and any others that hold its values.
+  std::map<std::filesystem::path, FileIdentity> identities_;
+  Shape data_shape_;  ///< As stored, as is the next.
+  Shape label_shape_;
+  Axes label_axes_;
+  std::vector<std::string> warnings_;
   hdf5::Handle file_;
   hdf5::Handle data_;
   hdf5::Handle label_;

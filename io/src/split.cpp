@@ -39,6 +39,10 @@ std::vector<std::int64_t> Split::count_labels(std::int64_t classes) {
 std::uint64_t Split::fingerprint() const {
   constexpr std::uint64_t kMostBytes = std::uint64_t{4} << 30U;
   constexpr std::uint64_t kBlockBytes = std::uint64_t{4} << 20U;
+  const auto require_unchanged = [&] {
+    for (const Run& run : runs_) run.shard->require_unchanged();
+  };
+  require_unchanged();
   std::vector<std::filesystem::path> files;
   std::uint64_t total = 0;
   Checksum sum;
@@ -53,6 +57,7 @@ std::uint64_t Split::fingerprint() const {
     for (std::uint64_t at = 0; at < bytes; at += (total / kMostBytes + 1) * kBlockBytes)
       sum.add_from_file(file, at, std::min(kBlockBytes, bytes - at));
   }
+  require_unchanged();
   return total << 32U | sum.value();
 }
 
@@ -65,15 +70,19 @@ std::pair<Shard*, std::int64_t> Split::locate(std::int64_t index) const {
   return {run.shard.get(), run.first + run.count - (*end - index)};
 }
 
-std::array<double, 3> Split::origin(std::int64_t index) {
+Placement Split::placement(std::int64_t index) {
   const auto [shard, row] = locate(index);
-  return shard->origin(row);
+  return shard->placement(row);
+}
+
+std::map<std::string, std::int64_t> Split::other_label_keys() {
+  return runs_.front().shard->other_label_keys();
 }
 
 void Split::renumber(std::span<std::int32_t> labels) const {
-  if (labelling_.renumbered.empty()) return;
   for (std::int32_t& label : labels) {
-    if (label != labelling_.ignored) label = labelling_.renumbered.at(label);
+    if (label >= 0 && label < std::ssize(labelling_.renumbered))
+      label = labelling_.renumbered[label];
   }
 }
 

@@ -19,7 +19,7 @@ const char* optimizer_name(Optimizer optimizer) {
 class CheckpointFile {
  public:
   explicit CheckpointFile(const std::filesystem::path& path) : file(path) {
-    file.verify_checksum();
+    if (!file.has_checksum()) refuse("it has no checksum");
     if (number(kVersionKey) > kCheckpointVersion) {
       throw std::runtime_error(
           fmt::format("{}: it was written by a later release of Overspill, in format {}",

@@ -44,12 +44,20 @@ DataSet open_data(const std::filesystem::path& path, const DataOptions& options)
                                .points = options.points,
                                .test_area = options.test_area,
                                .ignored_label = options.ignored_label,
+                               .ignored_value = options.ignored_value,
                                .scaling = {options.mean, options.deviation},
                                .class_names = options.class_names,
                                .for_evaluation = options.use != DataOptions::Use::train,
-                               .without_labels = options.use == DataOptions::Use::predict});
+                               .without_labels = options.use == DataOptions::Use::predict,
+                               .data_key = options.data_key,
+                               .label_key = options.label_key});
+  const bool may_count_none = stored.ignored_label && options.use == DataOptions::Use::train;
   std::vector<std::int64_t> counts;
-  if (options.count_labels) counts = stored.train.count_labels(stored.classes);
+  if (options.count_labels || may_count_none) counts = stored.train.count_labels(stored.classes);
+  if (may_count_none && std::count(counts.begin(), counts.end(), 0) == std::ssize(counts)) {
+    throw std::invalid_argument(
+        path.string() + ": every training label is the ignored one, so nothing can be learnt");
+  }
   return {std::make_unique<StoredSamples>(std::move(stored.train)),
           stored.test ? std::make_unique<StoredSamples>(std::move(*stored.test)) : nullptr,
           stored.classes,
@@ -57,7 +65,8 @@ DataSet open_data(const std::filesystem::path& path, const DataOptions& options)
           std::move(stored.scaling.mean),
           std::move(stored.scaling.deviation),
           std::move(stored.warnings),
-          std::move(counts)};
+          options.count_labels ? std::move(counts) : std::vector<std::int64_t>(),
+          stored.ignored_label};
 }
 
 PreparedData prepare(RawData kind, const std::filesystem::path& source,
@@ -66,11 +75,26 @@ PreparedData prepare(RawData kind, const std::filesystem::path& source,
   const auto run = kind == RawData::images   ? io::prepare_images
                    : kind == RawData::shapes ? io::prepare_shapes
                                              : io::prepare_scenes;
-  io::Prepared prepared =
-      run({source, out, options.points, options.farthest_points, options.label_column,
-           options.block_size, options.stride, options.test_area, options.size, options.segments,
-           options.test_fraction, options.classes_file, options.seed, options.threads,
-           options.strict, options.overwrite, options.on_progress, options.unlabelled});
+  io::Prepared prepared = run({source,
+                               out,
+                               options.points,
+                               options.farthest_points,
+                               options.label_column,
+                               options.block_size,
+                               options.stride,
+                               options.test_area,
+                               options.size,
+                               options.segments,
+                               options.test_fraction,
+                               options.classes_file,
+                               options.seed,
+                               options.threads,
+                               options.strict,
+                               options.overwrite,
+                               options.on_progress,
+                               options.unlabelled,
+                               options.colour_column,
+                               options.include});
   PreparedData result{prepared.train_samples,
                       prepared.test_samples,
                       std::move(prepared.classes),
@@ -82,7 +106,8 @@ PreparedData prepare(RawData kind, const std::filesystem::path& source,
 }
 
 std::string inspect(const std::filesystem::path& path, const InspectOptions& options) {
-  return io::inspect(path, {options.preview, options.label_column, options.test_area});
+  return io::inspect(path, {options.preview, options.label_column, options.test_area,
+                            options.data_key, options.label_key});
 }
 
 }  // namespace overspill

@@ -127,7 +127,7 @@ void Trainer::predict(Samples& samples, const PredictionPaths& paths,
       places[i].source = stored->split().source_name(i);
       const bool continues =
           i > 0 && !places[i].source.empty() && places[i].source == places[i - 1].source;
-      places[i].origin = continues ? places[i - 1].origin : stored->split().origin(i);
+      places[i].placement = continues ? places[i - 1].placement : stored->split().placement(i);
     }
   }
   const Index done = infer_all(*engine_, samples, false, on_batch, [&](const Inferred& batch) {

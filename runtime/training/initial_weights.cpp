@@ -46,9 +46,9 @@ void read_weights(StateDict& state, const graph::Graph& graph, const TrainerOpti
     throw std::invalid_argument(fmt::format("{}: {}", file.path().string(), problem));
   };
   const Shapes shapes = file.shapes();
-  if (std::any_of(shapes.begin(), shapes.end(),
-                  [](const auto& tensor) { return tensor.first.starts_with(io::kOwnPrefix); }))
-    file.verify_checksum();
+  const auto is_ours = [](const auto& tensor) { return tensor.first.starts_with(io::kOwnPrefix); };
+  if (!file.has_checksum() && std::any_of(shapes.begin(), shapes.end(), is_ours))
+    refuse("it is a checkpoint, but has no checksum");
   auto entries = state.entries(false);
   const auto is_known = [&](const std::string& name) {
     return entries.contains(name) || state.counters().contains(name);

@@ -143,7 +143,9 @@ void StateDict::save(const std::filesystem::path& path, io::Metadata metadata,
                          return std::as_bytes(std::span(reordered));
                        }});
   }
-  io::write_safetensors(path, tensors, metadata, is_checkpoint);
+  io::write_safetensors(
+      path, tensors, metadata,
+      is_checkpoint ? io::ChecksumPlace::last_tensor : io::ChecksumPlace::metadata);
 }
 
 const StateDict::Entry& StateDict::find(const std::string& name) const {

@@ -32,7 +32,7 @@ class StateDict {
   [[nodiscard]] std::map<std::string, Entry> entries(bool with_optimizer) const;
   std::map<std::string, std::int64_t>& counters() { return counters_; }
 
-  /// Writes the state_dict, and for a checkpoint also the optimiser's state and a checksum.
+  /// Writes the state_dict, and for a checkpoint also the optimiser's state.
   void save(const std::filesystem::path& path, io::Metadata metadata, bool is_checkpoint) const;
 
   /// `graph` is the one that ran, which has the same state_dict as the first.

@@ -40,7 +40,7 @@ TEST_CASE_FIXTURE(Workplace, "train learns out of core and leaves a run") {
   CHECK(result["eval"]["miou"] == 1);
   CHECK(result["plan"]["device_bytes"] <= sizes["minimum_device_bytes"]);
   CHECK(result["plan"]["host_bytes"] == run("plan", recipe + budget).json()["host_bytes"]);
-  CHECK(nlohmann::json::parse(read_file(folder / "tight/settings.json"))["version"] == 1);
+  CHECK(nlohmann::json::parse(read_file(folder / "tight/settings.json"))["version"] == 2);
 
   std::istringstream metrics(read_file(folder / "tight/metrics.jsonl"));
   nlohmann::json line;

@@ -41,14 +41,18 @@ TEST_CASE("raw clouds go through prepare, inspect and train") {
   CHECK(shell(folder, "overspill inspect run --preview q.png").status == 2);
 }
 
-TEST_CASE("a killed prepare leaves no data set, and the next one clears its remains") {
+TEST_CASE("a prepare that fails or is killed leaves no data set, and the next clears its remains") {
   const Scratch folder;
   write_file(folder / "raw/a/1.xyz", "0 0 0\n1 2 3\n");
-  // The size limit kills it in the middle of a shard.
-  CHECK(shell(folder,
-              "(ulimit -c 0; ulimit -f 64; exec overspill prepare shapes raw --out set --points "
-              "100000)")
-            .status > 128);
+  const std::string large = "overspill prepare shapes raw --out set --points 1000000";
+  shell(folder, "ulimit -f 64; " + large).check(1, {"cannot write", "File too large"});
+  CHECK(shell(folder, "ls -A").out == "raw\n");
+
+  CHECK(
+      shell(folder,
+            "for i in $(seq 50); do cp raw/a/1.xyz raw/a/copy$i.xyz; done; " + large +
+                " & while kill -0 $! && ! ls -d .set.partial*; do :; done; kill -KILL $!; wait $!")
+          .status > 128);
   check_mentions(shell(folder, "ls -A").out, {".set.partial"});
   CHECK(!std::filesystem::exists(folder / "set"));
   CHECK(shell(folder, "overspill prepare shapes raw --out set >/dev/null && ls -A").out ==

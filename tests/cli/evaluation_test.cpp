@@ -153,6 +153,31 @@ TEST_CASE("a scan's blocks come back as one coloured PLY, with each point where 
   }
 }
 
+TEST_CASE("a shape's predictions come back at its own place and size") {
+  const Scratch folder;
+  for (const int size : {40, 3}) {
+    std::string shape;
+    for (int i = 0; i < 8; ++i)
+      shape += fmt::format("{} {} 7 {}\n", 100 + size * i, size * (i % 2), i % 2);
+    write_file(folder / fmt::format("raw/{}.txt", size), shape);
+  }
+  CHECK(
+      shell(folder, "overspill prepare shapes raw --label-column 3 --points 8 --out data").status ==
+      0);
+  CHECK(on_device(folder, "train --model dgcnn-seg --data data --k 3 --steps 1 --out run").status ==
+        0);
+  CHECK(on_device(folder, "predict --run run --ply shapes").status == 0);
+  for (const int size : {40, 3}) {
+    auto points = overspill::io::read_geometry(folder / fmt::format("shapes/{}.ply", size)).points;
+    std::sort(points.begin(), points.end());
+    for (int i = 0; i < 8; ++i) {
+      CHECK(points.at(i)[0] == doctest::Approx(100 + size * i));
+      CHECK(points.at(i)[1] == doctest::Approx(size * (i % 2)));
+      CHECK(points.at(i)[2] == doctest::Approx(7));
+    }
+  }
+}
+
 TEST_CASE("a near miss gets a suggestion") {
   const Scratch folder;
   const auto check_hint = [&](const std::string& words, const std::string& hint) {

@@ -1,55 +1,9 @@
 // A long run meets kills, full disks, damage and typos, and loses nothing.
 #include <fmt/format.h>
 
-#include "support/command.hpp"
+#include "support/long_run.hpp"
 
 using namespace overspill::test;
-
-namespace {
-
-/// With dropout, augmentation and shuffling, at three steps an epoch.
-struct LongRun {
-  Scratch folder;
-  std::string command =
-      "overspill train --model dgcnn-seg --data data --k 3 --batch-size 4 --lr 0.01 --no-measure "
-      "--device " +
-      test_device();
-
-  LongRun() { write_clouds(folder / "data"); }
-
-  [[nodiscard]] Finished train(const std::string& more) const {
-    return shell(folder, command + " " + more);
-  }
-  /// Starts a run in `run`, and carries out `action` once `steps` are logged. `$run` is its
-  /// process.
-  [[nodiscard]] Finished interrupt(const std::string& more, std::size_t steps,
-                                   const std::string& action) const {
-    return shell(folder, fmt::format("{} --out run {} & run=$!; while kill -0 $run && [ $(cat "
-                                     "run/metrics.jsonl 2>/dev/null | wc -l) -lt {} ]; "
-                                     "do sleep 0.01; done; {}; wait $run",
-                                     command, more, steps, action));
-  }
-  [[nodiscard]] std::string checkpoint(int step) const {
-    return folder / fmt::format("run/checkpoint-{:08}.safetensors", step);
-  }
-
-  /// `run` must be what `unbroken` is, in all but its times.
-  void check_same_as_unbroken() const {
-    for (const std::string file : {"/model.safetensors", "/best.safetensors", "/eval.jsonl"})
-      CHECK_MESSAGE((read_file(folder / ("run" + file)) == read_file(folder / ("unbroken" + file))),
-                    file);
-    const auto steps = [&](const std::string& run) {
-      std::vector<nlohmann::json> lines = read_json_lines(folder / (run + "/metrics.jsonl"));
-      for (nlohmann::json& line : lines) line.erase("seconds");
-      return lines;
-    };
-    CHECK(steps("run") == steps("unbroken"));
-    for (const auto& file : std::filesystem::directory_iterator(folder / "run"))
-      CHECK(file.path().string().find("partial") == std::string::npos);
-  }
-};
-
-}  // namespace
 
 TEST_CASE_FIXTURE(LongRun, "a run that is killed again and again ends as an unbroken one does") {
   const char* asked = std::getenv("OVERSPILL_KILLS");
@@ -194,45 +148,4 @@ TEST_CASE_FIXTURE(LongRun, "the best weights are never lost, nor said to be what
   train("--resume --seed 4 --steps 1").check(2, {"another run's best.safetensors"});
   train("--overwrite --init run/best.safetensors --lr 1e30").check(1, {"the loss is"});
   CHECK(shell(folder, "overspill train --resume --out run --lr 0.01 --steps 1").status == 0);
-}
-
-TEST_CASE("a data set and a run of format version 1 open whole, and train on") {
-  const Scratch folder;
-  REQUIRE(
-      shell(folder, "tar xzf \"$(dirname \"$(command -v overspill)\")/../share/version1.tar.gz\"")
-          .status == 0);
-  const auto expected = nlohmann::json::parse(read_file(folder / "expected.json"));
-  const auto facts = shell(folder, "overspill inspect data --json").json();
-  for (const char* key : {"samples", "classes", "class_counts", "mean", "std"})
-    CHECK(facts[key] == expected["data"][key]);
-  CHECK(shell(folder, "overspill eval --run run --data data --json").json()["confusion"] ==
-        expected["confusion"]);
-  CHECK(shell(folder, "overspill train --resume --out run --data data --steps 8").status == 0);
-  const auto lines = read_json_lines(folder / "run/metrics.jsonl");
-  REQUIRE(lines.size() == 8);
-  for (std::size_t i = 0; i < lines.size(); ++i)
-    CHECK(lines[i]["loss"].get<double>() ==
-          doctest::Approx(expected["losses"][i].get<double>()).epsilon(1e-3));
-}
-
-TEST_CASE("a model file of format version 1 trains as PyTorch trained its model") {
-  const Scratch folder;
-  REQUIRE(
-      shell(folder, "tar xzf \"$(dirname \"$(command -v overspill)\")/../share/version1.tar.gz\"")
-          .status == 0);
-  const std::string flags =
-      " --model exported/model.safetensors --data exported/train.h5 --tile 2 --device " +
-      test_device();
-  const auto least = shell(folder, "overspill plan --json" + flags).json()["minimum_device_bytes"];
-  REQUIRE(shell(folder,
-                "overspill train --out imported --steps 3 --lr 0.1 --schedule constant "
-                "--no-measure --device-memory " +
-                    least.dump() + flags)
-              .status == 0);
-  const auto expected = nlohmann::json::parse(read_file(folder / "exported/losses.json"));
-  const auto lines = read_json_lines(folder / "imported/metrics.jsonl");
-  REQUIRE(lines.size() == 3);
-  for (std::size_t i = 0; i < lines.size(); ++i)
-    CHECK(lines[i]["loss"].get<double>() ==
-          doctest::Approx(expected[i].get<double>()).epsilon(1e-4));
 }

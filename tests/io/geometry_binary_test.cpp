@@ -61,7 +61,7 @@ TEST_CASE("PCD is the same in its three encodings") {
   const Geometry scan = read_as(
       "a.pcd", "FIELDS x y z label\nWIDTH 1\nHEIGHT 2\nDATA ascii\nnan nan nan nan\n1 2 3 4\n");
   CHECK(std::isnan(scan.points[0][0]));
-  CHECK(scan.labels == Labels{0, 4});
+  CHECK(scan.labels == Labels{kNoLabel, 4});
 
   std::string damaged = pcd_pair("binary_compressed");
   damaged[damaged.size() - 50] = '\xFF';

@@ -152,8 +152,8 @@ TEST_CASE("unnamed columns are colours only if they look so") {
   CHECK(read_as("a.txt", "0 0 0 0 0 1 12\n0 0 0 1 0 0 12\n").colours.empty());
   CHECK(read_as("a.txt", "0 0 0 10 20 30\n", {"-1"}).colours.empty());
   CHECK(read_as("a.txt", "0 0 0 0.2 0.4 1 7\n").colours == Colours{{51, 102, 255}});
-  CHECK(read_as("a.txt", "0 0 0 10 20 30 7\n", {"-1"}).warnings.empty());
-  check_mentions(read_as("a.txt", "0 0 0 5 10 20 30 7\n", {"-1"}).warnings.at(0),
+  CHECK(read_as("a.txt", "0 0 0 10 20 30 7\n", {"-1"}).colour_doubt.empty());
+  check_mentions(read_as("a.txt", "0 0 0 5 10 20 30 7\n", {"-1"}).colour_doubt,
                  {"columns 3 to 5", "4 to 6"});
 
   const Geometry cloud = read_as("a.txt", repeated("0 0 0 10 20 30\n", 99) + "0 0 0 1850 2 3\n");

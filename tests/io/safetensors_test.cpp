@@ -1,5 +1,6 @@
 #include "io/safetensors.hpp"
 
+#include "io/exact_json.hpp"
 #include "support/checks.hpp"
 #include "support/files.hpp"
 
@@ -63,4 +64,52 @@ TEST_CASE("a save that fails leaves the earlier file whole, and nothing else") {
   CHECK_THROWS_AS(write_safetensors(scratch / "w", {good, failing}), std::runtime_error);
   CHECK(read_file(scratch / "w") == before);
   CHECK(std::distance(std::filesystem::directory_iterator(scratch.path()), {}) == 1);
+}
+
+TEST_CASE("no flipped bit in a file of ours gives other content") {
+  const Scratch scratch;
+  const Floats values{1, 2};
+  const auto bytes = [&] { return std::as_bytes(std::span(values)); };
+  write_safetensors(
+      scratch / "w",
+      {{"w", {2}, StoredType::float32, bytes}, {"v", {1, 2}, StoredType::float32, bytes}},
+      {{"note", "caf\xe9"}});
+  const std::string whole = read_file(scratch / "w");
+  const SafetensorsReader sound(scratch / "w");
+  CHECK(sound.has_checksum());
+  std::size_t harmless = 0;
+  for (std::size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+    std::string damaged = whole;
+    damaged[bit / 8] ^= static_cast<char>(1 << bit % 8);
+    std::filesystem::remove(scratch / "w");
+    write_file(scratch / "w", damaged);
+    try {
+      SafetensorsReader file(scratch / "w");
+      Floats read(2);
+      file.read_floats("w", read);
+      CHECK(read == values);
+      CHECK(file.shapes() == sound.shapes());
+      CHECK(file.metadata().at("note") == sound.metadata().at("note"));
+      ++harmless;
+    } catch (const std::invalid_argument& problem) {
+      check_mentions(problem.what(), {scratch / "w"});
+    }
+  }
+  CHECK(harmless < 8 * 24);  // Those in the checksum's own name, and in the header's padding.
+}
+
+TEST_CASE("checked JSON keeps any bytes, lasts through reformatting, and refuses other values") {
+  const Scratch scratch;
+  const Json settings{{"names", {"caf\xe9", "caf\xc3\xa9"}}, {"a/b", "\xff"}, {"lr", 0.1}};
+  write_checked_json(scratch / "s", settings);
+  CHECK(read_checked_json(scratch / "s") == settings);
+  nlohmann::json stored = nlohmann::json::parse(read_file(scratch / "s"));
+  write_file(scratch / "s", stored.dump(7) + "\r\n");
+  CHECK(read_checked_json(scratch / "s")["names"] == settings["names"]);
+  stored["lr"] = 0.3;
+  write_file(scratch / "s", stored.dump());
+  check_refused([&] { read_checked_json(scratch / "s"); }, {"checksum", "delete its \"crc32\""});
+  stored.erase("crc32");
+  write_file(scratch / "s", stored.dump());
+  CHECK(read_checked_json(scratch / "s")["lr"] == 0.3);
 }

@@ -1,7 +1,9 @@
 """Opens reports in headless Chromium, with a script added that uses them as a reader would."""
 
 import html
+import itertools
 import json
+import math
 import re
 import subprocess
 
@@ -108,6 +110,17 @@ def test_a_prediction_says_so_and_draws_50000_tasks_in_few_strokes(overspill, tm
     assert seen["source"] == "Predicted, not measured"
     assert 1000 < seen["strokes"] < 10_000
     assert seen["elements"] < 2000
+
+
+def test_the_legends_colours_are_far_apart(profiled):
+    swatches = browse(
+        profiled[0] / "report.html",
+        'return [...byId("legend").querySelectorAll("i")].map((i) => i.style.background);',
+    )
+    colours = [[int(part) for part in re.findall(r"\d+", swatch)] for swatch in swatches]
+    assert len(colours) == 5
+    for first, second in itertools.combinations(colours, 2):
+        assert math.dist(first, second) > 80
 
 
 def test_names_stay_text(odd_names):

@@ -21,7 +21,9 @@ void write_foreign(const std::filesystem::path& path, const std::vector<Foreign>
   for (const Foreign& tensor : tensors)
     sources.push_back({tensor.name, tensor.shape, io::StoredType::float32,
                        [&] { return std::as_bytes(std::span(tensor.values)); }});
-  io::write_safetensors(path, sources, metadata, !metadata.empty());
+  io::write_safetensors(
+      path, sources, metadata,
+      metadata.empty() ? io::ChecksumPlace::metadata : io::ChecksumPlace::last_tensor);
 }
 
 void take_steps(Trainer& trainer, const Model& model, int count) {

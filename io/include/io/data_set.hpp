@@ -4,10 +4,12 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -26,6 +28,19 @@ struct Scaling {
   std::vector<float> deviation;
 };
 
+/// A file of a data set is no longer the one that was opened.
+class ChangedData : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// Stored coordinates times `scale`, plus `origin`, are those of the raw file. A scan's blocks have
+/// the scan's least corner as their origin.
+struct Placement {
+  std::array<double, 3> origin{};
+  double scale = 1;
+};
+
 /// Some consecutive samples of a shard.
 struct Run {
   std::shared_ptr<Shard> shard;
@@ -35,8 +50,8 @@ struct Run {
 
 /// How stored labels become a model's.
 struct Labelling {
-  std::optional<std::int64_t> ignored;   ///< It is read as it is, and counts as no class.
-  std::vector<std::int32_t> renumbered;  ///< By stored label. Empty if they stay as they are.
+  std::vector<std::int32_t> renumbered;  ///< By stored label. Any other stays as it is.
+  std::optional<std::int64_t> ignored;   ///< Of the model's labels, the one that is no class.
 };
 
 /// Runs of samples, numbered as one sequence.
@@ -62,8 +77,9 @@ class Split {
   [[nodiscard]] std::string source_name(std::int64_t index) const {
     return names_.empty() ? "" : names_[index];
   }
-  /// The least corner of the scan that a block was cut from. Zeros if it is not stored.
-  std::array<double, 3> origin(std::int64_t index);
+  Placement placement(std::int64_t index);
+  /// The other data sets of its first shard that could be labels, with their count for a sample.
+  std::map<std::string, std::int64_t> other_label_keys();
 
  private:
   /// A sample's shard, and its row there.
@@ -83,13 +99,17 @@ struct OpenOptions {
   std::optional<std::int64_t> points;
   std::optional<std::int64_t> test_area;
   std::size_t cache_bytes = std::size_t{160} << 20U;  ///< A split up to this size stays in memory.
-  std::optional<std::int64_t> ignored_label;
+  std::optional<std::int64_t> ignored_label;          ///< As the model numbers the classes.
+  /// Without that: the class that has this value as its name, or else this label.
+  std::optional<std::int64_t> ignored_value;
   Scaling scaling;  ///< Each list that is not empty replaces the stored one. One value serves all
                     ///< channels.
   std::vector<std::string> class_names;  ///< If given, stored labels are matched to these by name.
   /// There need be no training split: then the test split takes its place. Sources are named.
   bool for_evaluation = false;
   bool without_labels = false;  ///< None are read, and each sample gets a zero.
+  std::string data_key = "data";
+  std::string label_key = "label";
 };
 
 struct DataSet {
@@ -99,6 +119,7 @@ struct DataSet {
   std::vector<std::string> class_names;
   Scaling scaling;  ///< The training split's, which serves both.
   std::vector<std::string> warnings;
+  std::optional<std::int64_t> ignored_label;  ///< As the splits give it.
 };
 
 /// Opens every shard and checks every label.

@@ -10,6 +10,8 @@ struct InspectOptions {
   std::filesystem::path preview;
   std::optional<std::string> label_column;
   std::optional<std::int64_t> test_area;
+  std::string data_key = "data";
+  std::string label_key = "label";
 };
 
 /// A JSON object about a data set, a raw file or folder, a weights file or a run.

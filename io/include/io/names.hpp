@@ -1,6 +1,8 @@
 // Matching the names that users type.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,5 +22,20 @@ bool selects(const std::vector<std::string>& patterns, const std::string& name);
 /// Throws std::invalid_argument if one of `patterns` matches none of `names`, which are of `kind`.
 void require_matches(const std::vector<std::string>& patterns,
                      const std::vector<std::string>& names, const std::string& kind);
+
+/// The runs of letters in a name, in lower case. A capital after a small letter starts another.
+std::vector<std::string> words_of(const std::string& name);
+
+/// What a file's or a folder's name says of its split.
+struct SplitName {
+  bool is_test = false;
+  bool is_whole_word = false;  ///< If not, it may be chance, as in "latest".
+  bool names_both = false;     ///< Then the other members are about the first of the words.
+  std::string pattern;         ///< The name in lower case, with "*" for the word.
+};
+
+enum class Validation : std::uint8_t { is_no_split, is_test };
+
+std::optional<SplitName> as_split_name(const std::string& name, Validation validation);
 
 }  // namespace overspill::io

@@ -31,7 +31,7 @@ class CloudFiles {
     std::span<const float> values;  ///< [points, channels]
     std::span<const std::int32_t> labels;
     std::string source;  ///< Neighbours with the same one share a file. Empty if it is not known.
-    std::array<double, 3> origin{};
+    Placement placement;
   };
 
   explicit CloudFiles(std::filesystem::path folder);

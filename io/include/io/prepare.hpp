@@ -30,6 +30,8 @@ struct PrepareOptions {
   bool overwrite = false;
   std::function<bool(std::int64_t done, std::int64_t total)> on_progress;
   bool unlabelled = false;
+  std::optional<int> colour_column;
+  std::vector<std::string> include;
 };
 
 struct Skipped {

@@ -22,13 +22,13 @@ using Metadata = std::map<std::string, std::string>;
 /// Reads tensors one at a time. A bad file throws std::invalid_argument, naming it and the cause.
 class SafetensorsReader {
  public:
+  /// Reads the whole file if it has a checksum, and refuses it unless that holds.
   explicit SafetensorsReader(const std::filesystem::path& path);
 
   [[nodiscard]] std::map<std::string, std::vector<std::int64_t>> shapes() const;
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
-  /// Reads the whole file, and refuses it unless it ends in the checksum of all that comes before.
-  void verify_checksum();
+  [[nodiscard]] bool has_checksum() const { return has_checksum_; }
   /// Converts from F64, F32, F16 or BF16. `values` must have the tensor's size.
   void read_floats(const std::string& name, std::span<float> values);
   /// A tensor of one I64, or of one float, as a model cast to half precision may hold.
@@ -43,6 +43,7 @@ class SafetensorsReader {
   };
 
   void parse_header(const std::string& header, std::uint64_t data_start, std::uint64_t data_bytes);
+  void verify_checksum();
   template <class Stored, class Value, class Convert>
   void read_as(const std::string& name, std::span<Value> values, Convert convert);
 
@@ -50,6 +51,7 @@ class SafetensorsReader {
   std::ifstream file_;
   std::map<std::string, Entry> entries_;
   Metadata metadata_;
+  bool has_checksum_ = false;
 };
 
 enum class StoredType : std::uint8_t { float32, int64 };
@@ -62,9 +64,12 @@ struct TensorSource {
   std::function<std::span<const std::byte>()> bytes;
 };
 
+/// docs/formats.md describes both. A strict loader would refuse a further tensor in a state_dict.
+enum class ChecksumPlace : std::uint8_t { metadata, last_tensor };
+
 /// Replaces `path` atomically. List wider types first, so that every tensor is aligned.
-/// A checksum is one more tensor, the last.
 void write_safetensors(const std::filesystem::path& path, const std::vector<TensorSource>& tensors,
-                       const Metadata& metadata = {}, bool with_checksum = false);
+                       const Metadata& metadata = {},
+                       ChecksumPlace place = ChecksumPlace::metadata);
 
 }  // namespace overspill::io

@@ -195,10 +195,20 @@ Roles roles_of(const std::vector<Field>& fields, const GeometryOptions& options)
   return roles;
 }
 
-void guess_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
-                   bool intensity_comes_first, std::vector<std::string>& warnings) {
+std::string choose_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
+                           bool intensity_comes_first, const GeometryOptions& options) {
+  if (rows.empty()) return {};
+  if (const std::optional<int> red = options.colour_column) {
+    const std::vector<int> taken = roles.used();
+    if (*red < 0 || *red > std::ssize(rows.front()) - 3 ||
+        std::any_of(taken.begin(), taken.end(), [&](int c) { return c >= *red && c < *red + 3; })) {
+      fail("--colour-column {} does not start three columns that are free, of its {}", *red,
+           rows.front().size());
+    }
+    roles.colour = {*red, *red + 1, *red + 2};
+    return {};
+  }
   roles.range = ColourRange::guessed;
-  if (rows.empty()) return;
   const auto survey_from = [&](int red) -> std::optional<ColourSurvey> {
     if (red + 3 > static_cast<int>(rows.front().size())) return {};
     if (roles.label >= red && roles.label < red + 3) return {};
@@ -222,18 +232,24 @@ void guess_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
   if (const auto red = std::find_if(starts.begin(), starts.end(), holds_bytes);
       red != starts.end()) {
     roles.colour = {*red, *red + 1, *red + 2};
-    // Without a known column of labels, a fourth byte is most likely one.
-    if (*red == next && roles.label != kAbsent && holds_bytes(next + 1)) {
-      warnings.push_back(
-          fmt::format("columns {} to {} are taken as colours, though {} to {} could be; a first "
-                      "line that names "
-                      "the columns, as in 'x y z intensity r g b label', settles it",
-                      next, next + 2, next + 1, next + 3));
+    if (*red == next && holds_bytes(next + 1)) {
+      return fmt::format(
+          "columns {} to {} (from 0) are taken as colours. If column {} is an intensity and {} to "
+          "{} "
+          "are the colours, give prepare --colour-column {}",
+          next, next + 2, next, next + 1, next + 3, next + 1);
     }
   } else if (adjacent && are_fractional_colours(rows, next)) {
     roles.colour = {next, next + 1, next + 2};
     roles.range = ColourRange::any;
   }
+  return {};
+}
+
+bool is_label(double value) { return is_whole(value) || std::isnan(value); }
+
+std::int64_t as_label(double value) {
+  return std::isnan(value) ? kNoLabel : static_cast<std::int64_t>(value);
 }
 
 CloudBuilder::CloudBuilder(const Roles& roles, std::size_t expected_points) : roles_(roles) {
@@ -243,12 +259,12 @@ CloudBuilder::CloudBuilder(const Roles& roles, std::size_t expected_points) : ro
 }
 
 void CloudBuilder::add_label(double label) {
-  if (is_whole(label)) {
-    cloud_.labels.push_back(static_cast<std::int64_t>(label));
+  if (is_label(label)) {
+    cloud_.labels.push_back(as_label(label));
     return;
   }
   if (const auto [x, y, z] = cloud_.points.back(); !std::isfinite(x + y + z)) {
-    cloud_.labels.push_back(0);  // A gap in a scan has NaN in every field.
+    cloud_.labels.push_back(kNoLabel);  // A gap in a scan may hold anything.
     return;
   }
   const std::string problem = fmt::format("point {} has the label {}, which is not a whole number",

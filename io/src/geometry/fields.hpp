@@ -73,9 +73,14 @@ void choose_label(Roles& roles, const std::vector<std::string>& names,
 /// Both of the above, for a header that must name x, y and z.
 Roles roles_of(const std::vector<Field>& fields, const GeometryOptions& options);
 
-/// Looks for colours after the position, in some rows of a table that names no columns.
-void guess_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
-                   bool intensity_comes_first, std::vector<std::string>& warnings);
+/// Takes the options' colours, or looks for them after the position, in some rows of a table that
+/// names no columns. Returns what is in doubt, or nothing.
+std::string choose_colours(Roles& roles, const std::vector<std::vector<double>>& rows,
+                           bool intensity_comes_first, const GeometryOptions& options);
+
+/// Whether a value is a label, or says that there is none.
+bool is_label(double value);
+std::int64_t as_label(double value);
 
 /// Gathers points, and at the end settles their colours' range.
 class CloudBuilder {

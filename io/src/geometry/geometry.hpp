@@ -10,6 +10,9 @@
 
 namespace overspill::io {
 
+/// The label of a point that has NaN in its place.
+inline constexpr std::int64_t kNoLabel = INT64_MIN;
+
 struct Geometry {
   std::string format;  ///< Such as "PLY, binary little-endian".
   /// As stored, so some may not be finite. Doubles, since map coordinates need them.
@@ -21,6 +24,7 @@ struct Geometry {
   /// What was dropped, such as "dropped line 12: it has 5 fields, not 6". At most a few, then a
   /// count.
   std::vector<std::string> warnings;
+  std::string colour_doubt;  ///< Which columns gave the colours, if others could have.
 };
 
 struct GeometryOptions {
@@ -28,6 +32,8 @@ struct GeometryOptions {
   /// negative; or any field's name. Without it, only a field that is named as labels usually are
   /// gives them.
   std::optional<std::string> label_column;
+  /// The first of three columns of colours, from 0, in a table that names no columns.
+  std::optional<int> colour_column;
 };
 
 /// Whether its extension, in either case, is one that `read_geometry` takes.
@@ -36,7 +42,7 @@ bool is_geometry_file(const std::filesystem::path& path);
 /// Throws std::invalid_argument, with "path: cause". Safe to call from many threads.
 Geometry read_geometry(const std::filesystem::path& path, const GeometryOptions& options = {});
 
-/// A file of one whole number a line, such as ShapeNet's .seg.
+/// A file of one whole number or NaN a line, such as ShapeNet's .seg.
 std::vector<std::int64_t> read_point_labels(const std::filesystem::path& path);
 
 }  // namespace overspill::io

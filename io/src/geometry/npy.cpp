@@ -115,7 +115,7 @@ std::vector<Field> table_fields(Scalar type, const std::vector<std::uint64_t>& s
 }
 
 Roles table_roles(const char* data, std::size_t count, const std::vector<Field>& fields,
-                  const GeometryOptions& options, std::vector<std::string>& warnings) {
+                  const GeometryOptions& options, std::string& colour_doubt) {
   Roles roles{.position = {0, 1, 2}};
   choose_label(roles, std::vector<std::string>(fields.size()), options);
   std::vector<std::vector<double>> rows(std::min(count, kSampledRows));
@@ -124,7 +124,7 @@ Roles table_roles(const char* data, std::size_t count, const std::vector<Field>&
       rows[row].push_back(field.type.load(data + field.offset + row * field.stride));
     }
   }
-  guess_colours(roles, rows, false, warnings);
+  colour_doubt = choose_colours(roles, rows, false, options);
   return roles;
 }
 
@@ -160,7 +160,7 @@ Geometry parse_npy(const std::string& bytes, const GeometryOptions& options) {
                      fmt::format("NPY, {} {}", fields.size(), has_records ? "fields" : "columns")};
   CloudBuilder builder(has_records
                            ? roles_of(fields, options)
-                           : table_roles(data.data(), count, fields, options, cloud.warnings),
+                           : table_roles(data.data(), count, fields, options, cloud.colour_doubt),
                        count);
   builder.add_binary(data.data(), count, fields);
   builder.finish(cloud);

@@ -198,7 +198,7 @@ int first_numeric_column(const Layout& layout, std::size_t from) {
 }
 
 Layout find_layout(const std::string& text, const GeometryOptions& options, bool is_pts,
-                   std::vector<std::string>& warnings) {
+                   Geometry& cloud) {
   Layout layout = find_dialect(text);
   Roles& roles = layout.roles;
   const bool is_named = find_header(text, layout);
@@ -209,12 +209,17 @@ Layout find_layout(const std::string& text, const GeometryOptions& options, bool
   }
   choose_label(roles, layout.names, options);
   const std::vector<std::vector<double>> rows = sampled_values(layout);
-  if (!is_named) guess_colours(roles, rows, is_pts, warnings);
+  if (!is_named) cloud.colour_doubt = choose_colours(roles, rows, is_pts, options);
   if (roles.label != kAbsent && !roles.label_was_asked_for) {
     std::size_t whole = 0;
-    for (const std::vector<double>& row : rows) whole += is_whole(row[roles.label]) ? 1 : 0;
+    Cells cells;
+    for (const std::string_view line : layout.rows) {
+      cells.split(line, layout.dialect);
+      const auto column = static_cast<std::size_t>(roles.label);
+      whole += column < cells.size() && is_label(cells.number(column).value_or(0.5)) ? 1 : 0;
+    }
     if (2 * whole <= rows.size()) {
-      warnings.push_back(
+      cloud.warnings.push_back(
           fmt::format("its labels are left out: column {} does not hold whole numbers",
                       excerpt(layout.names[roles.label])));
       roles.label = kAbsent;
@@ -245,7 +250,7 @@ class TableReader {
   TableReader(const std::string& text, const GeometryOptions& options, bool is_pts)
       : text_(text),
         is_pts_(is_pts),
-        layout_(find_layout(text, options, is_pts, cloud_.warnings)),
+        layout_(find_layout(text, options, is_pts, cloud_)),
         used_(layout_.roles.used()),
         values_(layout_.width),
         builder_(layout_.roles, expected_points()) {}
@@ -260,7 +265,7 @@ class TableReader {
       const bool try_plain =
           may_be_plain && has_begun_ && (dialect.separator != '\t' || rest.data()[-1] != '\t');
       const char* end = try_plain ? scan_plain_row(rest, dialect, values_) : nullptr;
-      if (end != nullptr && (label == kAbsent || is_whole(values_[label]))) {
+      if (end != nullptr && (label == kAbsent || is_label(values_[label]))) {
         builder_.add(values_.data());
         cursor.skip(end - rest.data());
       } else {
@@ -333,7 +338,7 @@ class TableReader {
       const std::optional<double> value = cells_.number(column);
       if (cells_[column].empty()) return fmt::format("its field {} is empty", column + 1);
       if (!value) return excerpt(cells_[column]) + " is not a number";
-      if (column == layout_.roles.label && !is_whole(*value)) {
+      if (column == layout_.roles.label && !is_label(*value)) {
         return fmt::format("the label {} is not a whole number", excerpt(cells_[column]));
       }
       values_[column] = *value;
@@ -370,16 +375,16 @@ std::vector<std::int64_t> parse_labels(const std::string& text) {
   Cells cells;
   std::int64_t title_lines = 0;
   for (TextCursor cursor(text); cursor.find_content(); cursor.next_line()) {
-    if (double label = 0; cursor.number(label) && is_whole(label) && cursor.line_is_done()) {
-      labels.push_back(static_cast<std::int64_t>(label));
+    if (double label = 0; cursor.number(label) && is_label(label) && cursor.line_is_done()) {
+      labels.push_back(as_label(label));
       continue;
     }
     const std::string_view line = cursor.line();
     if (is_comment(line) || is_empty_row(line)) continue;
     cells.split(line, {line.find(';') == std::string_view::npos ? ',' : ';'});
-    if (const double label = cells.number(0).value_or(NAN);
-        cells.filled() == 1 && is_whole(label)) {
-      labels.push_back(static_cast<std::int64_t>(label));
+    if (const double label = cells.number(0).value_or(0.5);
+        cells.filled() == 1 && is_label(label)) {
+      labels.push_back(as_label(label));
       continue;
     }
     // Dropping a damaged line would give every later point its neighbour's label.

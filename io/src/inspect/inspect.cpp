@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "files.hpp"
 #include "inspect/preview.hpp"
+#include "io/exact_json.hpp"
 #include "io/safetensors.hpp"
 #include "io/text.hpp"
 #include "listing.hpp"
@@ -18,7 +18,6 @@ namespace overspill::io {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 /// What was found, and how to draw it, if it can be drawn.
 struct Finding {
@@ -52,9 +51,12 @@ Finding inspect_geometry(const fs::path& path, const InspectOptions& options) {
                    {"colours", !geometry->colours.empty()}},
                   geometry->warnings,
                   [geometry] { return draw_geometry(*geometry, 800); }};
+  if (!geometry->labels.empty() && !geometry->colour_doubt.empty())
+    finding.problems.push_back(geometry->colour_doubt);
   constexpr std::size_t kMostLabels = 1000;
   std::map<std::int64_t, std::int64_t> counts;
   for (const std::int64_t label : geometry->labels) ++counts[label];
+  counts.erase(kNoLabel);
   if (counts.size() > kMostLabels)
     finding.problems.push_back(fmt::format("it has {} different labels", counts.size()));
   for (const auto& [label, count] : counts) {
@@ -87,17 +89,19 @@ Finding inspect_image(const fs::path& path) {
 Finding inspect_weights(const fs::path& path) {
   Json shapes = Json::object();
   std::int64_t values = 0;
-  for (const auto& [name, shape] : SafetensorsReader(path).shapes()) {
+  const SafetensorsReader file(path);
+  for (const auto& [name, shape] : file.shapes()) {
     shapes[name] = shape;
     values += element_count(shape);
   }
-  return {
-      {{"kind", "weights"}, {"tensors", shapes.size()}, {"values", values}, {"shapes", shapes}}};
+  return {{{"kind", "weights"},
+           {"tensors", shapes.size()},
+           {"values", values},
+           {"checksum", file.has_checksum() ? "matches" : "none"},
+           {"shapes", shapes}}};
 }
 
 Finding inspect_run(const fs::path& folder) {
-  const Json settings = Json::parse(read_text(folder / "settings.json"), nullptr, false);
-  if (!settings.is_object()) refuse(folder / "settings.json", "it does not hold a JSON object");
   const auto last_line = [&](const char* log) {
     Json last;
     std::ifstream lines(folder / log);
@@ -111,22 +115,29 @@ Finding inspect_run(const fs::path& folder) {
                    {"last_step", last_line("metrics.jsonl")},
                    {"last_eval", last_line("eval.jsonl")},
                    {"checkpoints", Json::array()},
-                   {"settings", settings}}};
-  for (const fs::path& file : files_in(folder)) {
-    if (!file.filename().string().starts_with("checkpoint-")) continue;
+                   {"settings", {}}}};
+  const auto noting_problems = [&](const auto& look) {
     try {
-      SafetensorsReader(file).verify_checksum();
-      finding.facts["checkpoints"].push_back(file.filename().string());
+      look();
     } catch (const std::invalid_argument& problem) {
       finding.problems.emplace_back(problem.what());
     }
+  };
+  noting_problems([&] { finding.facts["settings"] = read_checked_json(folder / "settings.json"); });
+  for (const fs::path& file : files_in(folder)) {
+    const std::string name = file.filename();
+    if (!name.ends_with(".safetensors") || name == "model.safetensors") continue;
+    noting_problems([&] {
+      const SafetensorsReader checked(file);
+      if (!name.starts_with("checkpoint-")) return;
+      if (!checked.has_checksum()) refuse(file, "it has no checksum");
+      finding.facts["checkpoints"].push_back(name);
+    });
   }
-  try {
+  noting_problems([&] {
     finding.facts["weights"] = inspect_weights(folder / "model.safetensors").facts;
     finding.facts["weights"].erase("shapes");
-  } catch (const std::invalid_argument& problem) {
-    finding.problems.emplace_back(problem.what());
-  }
+  });
   return finding;
 }
 
@@ -153,8 +164,10 @@ Finding inspect_data_set(const fs::path& path, const InspectOptions& options) {
   std::error_code no_list;
   const bool only_tests =
       fs::file_size(path / kTrainList, no_list) == 0;  // They then stand in for `train`.
-  const auto set = std::make_shared<DataSet>(
-      open_data_set(path, {.test_area = options.test_area, .for_evaluation = only_tests}));
+  const auto set = std::make_shared<DataSet>(open_data_set(path, {.test_area = options.test_area,
+                                                                  .for_evaluation = only_tests,
+                                                                  .data_key = options.data_key,
+                                                                  .label_key = options.label_key}));
   Finding finding{
       {{"kind", "data set"},
        {"samples", {{"train", set->train.size()}, {"test", set->test ? set->test->size() : 0}}},
@@ -218,6 +231,7 @@ Finding find(const fs::path& path, const InspectOptions& options) {
     });
     return is_set ? inspect_data_set(path, options) : inspect_raw_folder(path);
   }
+  if (is_shard_pattern(path)) return inspect_data_set(path, options);
   require_file(path);
   const std::string name = lower_case_name(path);
   if (name.ends_with(".safetensors")) return inspect_weights(path);

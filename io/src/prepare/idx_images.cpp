@@ -4,6 +4,7 @@
 
 #include "idx.hpp"
 #include "images/image.hpp"
+#include "io/names.hpp"
 #include "prepare/pipeline.hpp"
 #include "prepare/pixel_sums.hpp"
 #include "prepare/set_writer.hpp"
@@ -27,15 +28,20 @@ std::map<bool, IdxPair> pair_files(const fs::path& source, const std::vector<std
   std::map<bool, IdxPair> splits;
   for (const fs::path file : files) {
     const std::string name = lower_case_name(file);
-    IdxPair& pair =
-        splits[contains(name, "t10k") || contains(name, "test") || contains(name, "val")];
+    const std::optional<SplitName> split = as_split_name(file.filename(), Validation::is_test);
+    if (split && split->names_both && contains(name, "test"))
+      refuse(file, "its name has both 'train' and 'test'; rename it to say which it is");
+    // A word inside another tells only beside a file for training.
+    IdxPair& pair = splits[contains(name, "t10k") ||
+                           (split && split->is_test && (split->is_whole_word || files.size() > 2))];
     fs::path& chosen = contains(name, "images") ? pair.images : pair.labels;
     if (chosen.empty()) {
       chosen = file;
     } else if (name !=
                lower_case_name(chosen) + ".gz") {  // An archive beside its content is usual.
-      refuse(source, fmt::format("both {} and {} could be meant; keep one data set in the folder",
-                                 chosen.string(), file.string()));
+      refuse(source,
+             fmt::format("both {} and {} could be meant; choose one data set with --include",
+                         chosen.string(), file.string()));
     }
   }
   if (!splits.contains(false))

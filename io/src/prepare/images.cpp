@@ -4,6 +4,7 @@
 
 #include "images/image.hpp"
 #include "prepare/idx_images.hpp"
+#include "prepare/kinds.hpp"
 #include "prepare/pipeline.hpp"
 #include "prepare/pixel_sums.hpp"
 #include "prepare/set_writer.hpp"
@@ -59,17 +60,21 @@ std::vector<std::uint8_t> read_clip(const Source& clip, std::int64_t segments, s
 }  // namespace
 
 Prepared prepare_images(const PrepareOptions& options) {
-  const std::vector<std::string> files = find_raw_files(options.source, may_be_image);
-  const std::vector<std::string> idx_files = find_raw_files(options.source, is_idx_file);
+  std::vector<std::string> files = find_raw_files(options.source, may_be_image);
+  std::vector<std::string> idx_files = find_raw_files(options.source, is_idx_file);
   if (!options.segments && !options.unlabelled && !idx_files.empty() &&
-      files.size() < idx_files.size())
+      files.size() < idx_files.size()) {
+    keep_included(idx_files, options);
     return prepare_idx_images(options, idx_files);
+  }
   if (files.empty()) {
     refuse(options.source,
            "expected IDX files here, such as train-images-idx3-ubyte.gz, or folders of JPEG and "
            "PNG files");
   }
   Prepared outcome;
+  keep_included(files, options);
+  drop_masks(files, options, outcome);
   std::vector<Source> sources =
       options.segments ? group_sources(options.source, files,
                                        [](const fs::path& frame) { return frame.parent_path(); })
@@ -80,6 +85,7 @@ Prepared prepare_images(const PrepareOptions& options) {
     require_categories(sources, options, outcome,
                        options.segments ? ", with a folder of frames in it for each video" : "");
   }
+  if (!options.segments) warn_of_copies(sources, options, outcome);
   settle_splits(sources, options, outcome);
   ClassTable table(options.classes_file);
   table.declare(categories_of(sources));

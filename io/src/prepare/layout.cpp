@@ -6,6 +6,7 @@
 #include <set>
 
 #include "files.hpp"
+#include "io/names.hpp"
 #include "io/text.hpp"
 
 namespace overspill::io {
@@ -13,23 +14,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct SplitName {
-  bool is_test = false;
-  std::string pattern;  ///< The name, with "*" for the word that tells the split.
-};
-
-std::optional<SplitName> as_split_name(const fs::path& path) {
-  std::string name = lower_case_name(path);
-  for (const std::string_view word :
-       {"training", "train", "testing", "test", "validation", "valid", "val"}) {
-    if (const std::size_t at = name.find(word); at != std::string::npos)
-      return SplitName{!word.starts_with("train"), name.replace(at, word.size(), "*")};
-  }
-  return std::nullopt;
+std::optional<SplitName> split_in_name(const fs::path& path) {
+  return as_split_name(path.filename(), Validation::is_test);
 }
 
 bool is_bare_split_name(const std::string& name) {
-  const std::optional<SplitName> split = as_split_name(name);
+  const std::optional<SplitName> split = split_in_name(name);
   return split && split->pattern == "*";
 }
 
@@ -74,11 +64,11 @@ class FolderTree {
  private:
   /// A longer name needs its twin, as training_set has test_set, since test_tube is a class.
   [[nodiscard]] std::optional<bool> split_of(const fs::path& parent, const fs::path& name) const {
-    const std::optional<SplitName> own = as_split_name(name);
+    const std::optional<SplitName> own = split_in_name(name);
     if (!own) return std::nullopt;
     const std::set<std::string>& siblings = children_.at(parent);
     for (const std::string& sibling : siblings) {
-      const std::optional<SplitName> other = as_split_name(sibling);
+      const std::optional<SplitName> other = split_in_name(sibling);
       if (other && other->pattern == own->pattern && other->is_test != own->is_test)
         return own->is_test;
     }
@@ -159,10 +149,19 @@ void apply_split_lists(const fs::path& root, std::vector<Source>& sources) {
       tested.insert(name.parent_path().filename() / name.filename());
   }
   const bool has_categories = !categories_of(sources).empty();
+  const auto has_training_list = [&](const SplitName& own) {
+    return std::any_of(sources.begin(), sources.end(), [&](const Source& source) {
+      const auto other = source.category.empty() ? split_in_name(source.path) : std::nullopt;
+      return other && !other->is_test && other->pattern == own.pattern;
+    });
+  };
   for (const Source& source : sources) {
     if (!has_categories || !source.category.empty()) continue;
-    const std::optional<SplitName> split = as_split_name(source.path);
+    const std::optional<SplitName> split = split_in_name(source.path);
     if (!split || !split->is_test || !split->pattern.ends_with("*.txt")) continue;
+    if (!split->is_whole_word && !has_training_list(*split) &&
+        words_of(fs::path(source.path).stem()).back() != "eval")
+      continue;
     for (const Line& line : read_entries(source.path)) {
       const fs::path name = line.text;
       tested.insert(name.parent_path().filename() / name.stem());

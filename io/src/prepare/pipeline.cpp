@@ -43,8 +43,17 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
     reading.attempt(sources[i].path, [&] { read(sources[i], reading); });
     return i;
   };
+  const Source* written = nullptr;  // Of the latest source and its stand-ins.
+  std::size_t repeats = 0;
+  std::string first_repeat;
   const auto write_one = [&](std::size_t i) {
-    const Reading reading = std::exchange(in_flight[i % in_flight.size()], {});
+    Reading reading = std::exchange(in_flight[i % in_flight.size()], {});
+    if (!sources[i].stands_in) written = nullptr;
+    if (written != nullptr && reading.write) {
+      if (repeats++ == 0) first_repeat = sources[i].name + " beside " + written->name;
+      reading = {};
+    }
+    if (reading.write) written = &sources[i];
     if (options.strict && !reading.skipped.empty())
       refuse(reading.skipped[0].path, reading.skipped[0].reason);
     outcome.skipped.insert(outcome.skipped.end(), reading.skipped.begin(), reading.skipped.end());
@@ -66,6 +75,12 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
             tbb::make_filter<std::size_t, std::size_t>(tbb::filter_mode::parallel, read_one) &
             tbb::make_filter<std::size_t, void>(tbb::filter_mode::serial_in_order, write_one));
   });
+  if (repeats > 0) {
+    outcome.warnings.push_back(
+        std::to_string(repeats) + " files, such as " + first_repeat +
+        ", are taken for the same sample in another format, and are left out. --include '*.EXT' "
+        "chooses a format, and --include '*' takes all");
+  }
   if (untold > 0) outcome.warnings.push_back("and " + std::to_string(untold) + " more warnings");
 }
 

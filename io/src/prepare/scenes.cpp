@@ -6,6 +6,7 @@
 #include <set>
 
 #include "prepare/blocks.hpp"
+#include "prepare/kinds.hpp"
 #include "prepare/labelled_points.hpp"
 #include "prepare/set_writer.hpp"
 
@@ -42,8 +43,11 @@ std::string room_name(const Source& source) {
 }
 
 /// S3DIS keeps a whole copy of each room beside its annotations, and a file of angles in each area.
-std::vector<Source> find_scans(const fs::path& root) {
+std::vector<Source> find_scans(const PrepareOptions& options) {
+  const fs::path& root = options.source;
   std::vector<std::string> files = find_raw_files(root, is_geometry_file);
+  keep_included(files, options);
+  drop_label_clouds(files);
   if (std::any_of(files.begin(), files.end(), is_annotation))
     std::erase_if(files, [](const fs::path& file) { return !is_annotation(file); });
   if (files.empty())
@@ -74,12 +78,36 @@ void split_by_area(std::vector<Source>& scans, const PrepareOptions& options) {
   }
 }
 
+/// Whether each label has one colour, and some differ: a model would read the answer off its input.
+bool is_coloured_by_label(const Geometry& scan) {
+  std::map<std::int64_t, std::array<std::uint8_t, 3>> palette;
+  for (std::size_t i = 0; i < std::min(scan.labels.size(), scan.colours.size()); ++i) {
+    if (palette.try_emplace(scan.labels[i], scan.colours[i]).first->second != scan.colours[i])
+      return false;
+  }
+  return std::any_of(palette.begin(), palette.end(),
+                     [&](const auto& entry) { return entry.second != palette.begin()->second; });
+}
+
 Geometry read_scan(const fs::path& file, const PrepareOptions& options, bool labelled,
                    Reading& reading) {
   Geometry scan = read_points(file, options, labelled, reading);
-  if (scan.colours.empty())
-    reading.warnings.push_back(file.string() +
-                               ": no colours were found, so channels 3 to 5 are zeros");
+  const auto warn = [&](const std::string& warning) {
+    reading.warnings.push_back(file.string() + ": " + warning);
+  };
+  if (scan.colours.empty()) {
+    warn("no colours were found, so channels 3 to 5 are zeros");
+  } else if (is_label_cloud(file) && (is_coloured_by_label(scan) || scan.labels.empty())) {
+    scan.colours.clear();
+    warn(
+        "its colours show its labels, so channels 3 to 5 are zeros; put the scan's own .ply "
+        "file beside it");
+  } else if (is_coloured_by_label(scan)) {
+    warn("each of its labels has one colour, so a model can read the labels off its input");
+  } else if (!scan.colour_doubt.empty()) {
+    warn(scan.colour_doubt);
+  }
+  if (labelled) leave_out_unlabelled(scan, file, reading);
   return scan;
 }
 
@@ -178,12 +206,16 @@ class SceneWriter {
 }  // namespace
 
 Prepared prepare_scenes(const PrepareOptions& options) {
-  std::vector<Source> scans = find_scans(options.source);
+  std::vector<Source> scans = find_scans(options);
   const bool annotated = is_annotation(scans.front().files.front());
   Prepared outcome;
   if (annotated && options.label_column)
     outcome.warnings.emplace_back(
         "a room's labels are its files' names, so the label column is ignored");
+  if (!annotated) {
+    mark_other_formats(scans, options);
+    warn_of_copies(scans, options, outcome);
+  }
   if (options.test_area) split_by_area(scans, options);
   if (options.unlabelled) mark_unlabelled(scans);
   settle_splits(scans, options, outcome);

@@ -164,7 +164,9 @@ void SetWriter::finish(const ClassTable& table, const Shape& label_shape, const 
     add_labels(part, classes, label_shape, scaling);
     part.codes.close();
     require_written(part.sources.flush());
-    all_shards.insert(all_shards.end(), part.shards.begin(), part.shards.end());
+    // The DGCNN port joins each line of this list to the data set's parent folder.
+    for (const std::string& shard : part.shards)
+      all_shards.push_back(staged_.target().filename() / shard);
   }
   write_entries(staged_.path() / kClassList, classes.names);
   if (lists_rooms_) {

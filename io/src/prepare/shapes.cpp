@@ -2,6 +2,7 @@
 #include <cmath>
 #include <set>
 
+#include "prepare/kinds.hpp"
 #include "prepare/labelled_points.hpp"
 #include "prepare/layout.hpp"
 #include "prepare/point_sampling.hpp"
@@ -68,12 +69,14 @@ std::string part_group(const Source& source, const PrepareOptions& options) {
 Prepared prepare_shapes(const PrepareOptions& options) {
   const std::int64_t count = options.points.value_or(2048);
   bool has_label_files = false;
-  std::vector<Source> sources = group_sources(
-      options.source, find_raw_files(options.source, [&](const fs::path& file) {
-        has_label_files = has_label_files || lower_case_name(file).ends_with(".seg") ||
-                          file.native().ends_with(".labels");
-        return may_be_shape(file);
-      }));
+  std::vector<std::string> files = find_raw_files(options.source, [&](const fs::path& file) {
+    has_label_files = has_label_files || lower_case_name(file).ends_with(".seg") ||
+                      file.native().ends_with(".labels");
+    return may_be_shape(file);
+  });
+  keep_included(files, options);
+  drop_label_clouds(files);
+  std::vector<Source> sources = group_sources(options.source, std::exchange(files, {}));
   if (sources.empty()) refuse(options.source, std::string("expected folders of ") + kGeometryFiles);
   if (options.unlabelled) mark_unlabelled(sources);
   const bool has_categories = !categories_of(sources).empty();
@@ -89,11 +92,14 @@ Prepared prepare_shapes(const PrepareOptions& options) {
   std::erase_if(sources, [](const Source& source) {
     return source.path.ends_with("synsetoffset2category.txt");
   });
+  mark_other_formats(sources, options);
+  warn_of_copies(sources, options, outcome);
   settle_splits(sources, options, outcome);
 
   SetWriter writer(options, "ply_data_");
   run_pipeline(sources, options, outcome, [&](const Source& source, Reading& reading) {
-    const Geometry geometry = read_points(source.path, options, by_point, reading);
+    Geometry geometry = read_points(source.path, options, by_point, reading);
+    if (by_point) leave_out_unlabelled(geometry, source.path, reading);
     Random random = source.random(options.seed);
     const SampledPoints sampled = sample_points(geometry, count, options.farthest, random);
     std::vector<std::int64_t> point_labels;

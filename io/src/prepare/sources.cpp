@@ -141,8 +141,9 @@ void mark_unlabelled(std::vector<Source>& sources) {
 
 void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, Prepared& outcome) {
   const auto count = [&](std::optional<bool> split) {
-    return std::count_if(sources.begin(), sources.end(),
-                         [&](const Source& source) { return source.is_test == split; });
+    return std::count_if(sources.begin(), sources.end(), [&](const Source& source) {
+      return source.is_test == split && !source.stands_in;
+    });
   };
   if (count(true) > 0) {
     if (options.test_fraction)
@@ -156,8 +157,10 @@ void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, 
   }
   const double fraction = options.test_fraction.value_or(0.2);
   std::map<std::string, std::vector<std::pair<std::size_t, Source*>>> categories;
-  for (Source& source : sources)
-    categories[source.category].emplace_back(source.random(~options.seed).bits(), &source);
+  for (Source& source : sources) {
+    if (!source.stands_in)
+      categories[source.category].emplace_back(source.random(~options.seed).bits(), &source);
+  }
   // Rounding carries over, so that small categories add up to the fraction too.
   double owed = 0;
   for (auto& category : categories) {
@@ -168,10 +171,13 @@ void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, 
     owed -= static_cast<double>(held_out);
     for (long i = 0; i < std::ssize(members); ++i) members[i].second->is_test = i < held_out;
   }
+  for (std::size_t i = 1; i < sources.size(); ++i) {
+    if (sources[i].stands_in) sources[i].is_test = sources[i - 1].is_test;
+  }
   if (!options.test_fraction) {
     outcome.warnings.push_back(
         fmt::format("there is no test split, so {} of {} are held out, by a test fraction of {}",
-                    count(true), sources.size(), fraction));
+                    count(true), count(true) + count(false), fraction));
   }
 }
 

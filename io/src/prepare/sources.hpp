@@ -15,6 +15,8 @@ struct Source {
   std::vector<std::string> files;
   std::string category;  ///< Its class folder, if it has one.
   std::optional<bool> is_test;
+  /// It is the source before it in another format, and is used only if that cannot be read.
+  bool stands_in = false;
 
   /// A function of the seed and the name alone, so other files and threads change nothing.
   [[nodiscard]] Random random(std::uint64_t seed) const;

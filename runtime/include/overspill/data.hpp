@@ -42,6 +42,11 @@ struct DataOptions {
   /// `predict` reads no labels.
   enum class Use : std::uint8_t { train, evaluate, predict } use = Use::train;
   bool count_labels = false;
+  /// Without an `ignored_label`: the class that has this value in the raw files, if `prepare`
+  /// has given it another label, or else this label.
+  std::optional<std::int32_t> ignored_value;
+  std::string data_key = "data";  ///< The name of the samples in each shard.
+  std::string label_key = "label";
 };
 
 struct DataSet {
@@ -53,10 +58,12 @@ struct DataSet {
   std::vector<float> mean;
   std::vector<float> deviation;
   std::vector<std::string> warnings;
-  std::vector<std::int64_t> label_counts;  ///< By class, in `train`, if they were asked for.
+  std::vector<std::int64_t> label_counts;     ///< By class, in `train`, if they were asked for.
+  std::optional<std::int32_t> ignored_label;  ///< For `TrainerOptions::ignored_label`.
 };
 
 /// Opens PointNet-style HDF5, as docs/formats.md describes, and checks every shard and label.
+/// Reading samples throws std::invalid_argument if a shard has changed since then.
 DataSet open_data(const std::filesystem::path& path, const DataOptions& options = {});
 
 }  // namespace overspill

@@ -73,6 +73,7 @@ Tensor mean_over(const Tensor& x, int axis);
 
 /// [B, C, N] to the int32 indices [B, N, k] of each point's k nearest points, itself included, with
 /// k at most 128. Compares `channels` channels from `first_channel` on; zero means all that follow.
+/// Of points at the same distance, the one with the lower index comes first.
 Tensor nearest_neighbours(const Tensor& x, std::int64_t k, std::int64_t first_channel = 0,
                           std::int64_t channels = 0);
 /// [B, C, N] and indices [B, N, k] to [B, 2C, N, k]: [x_j - x_i, x_i] for each neighbour j of i.

@@ -34,6 +34,10 @@ struct PrepareOptions {
   /// Called one call at a time, but from any thread.
   std::function<bool(std::int64_t, std::int64_t)> on_progress;
   bool unlabelled = false;  ///< For `predict`: every sample is for testing, and has the label 0.
+  std::optional<int> colour_column;  ///< For scans with unnamed columns: that of red, from 0.
+  /// Shell patterns for the paths to read, from the source. One that starts with `!` takes paths
+  /// back out. With any, no file is left out as a mask or a copy.
+  std::vector<std::string> include;
 };
 
 struct SkippedFile {
@@ -57,6 +61,8 @@ struct InspectOptions {
   std::filesystem::path preview;  ///< If it is not empty, a PNG file to draw samples in.
   std::optional<std::string> label_column;
   std::optional<std::int64_t> test_area;
+  std::string data_key = "data";
+  std::string label_key = "label";
 };
 
 /// A JSON object about a data set, a raw file or folder, a weights file or a run.

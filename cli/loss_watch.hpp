@@ -1,0 +1,29 @@
+#pragma once
+
+#include <algorithm>
+
+namespace overspill::cli {
+
+/// Tells from a run's losses whether its weights are still worth going back to.
+struct LossWatch {
+  double first = 0;
+  double recent = 0;          ///< A moving average over about ten steps.
+  double lowest = 0;          ///< Of that average.
+  bool has_run_away = false;  ///< It lasts until the loss is good again.
+
+  /// The floor is for a run that starts from trained weights, whose first loss may be tiny.
+  [[nodiscard]] bool is_past_limit(double loss) const { return loss > 100 * std::max(first, 0.1); }
+
+  /// Returns whether the weights that gave this loss are about as good as any before them. Being
+  /// under the limit is not enough, since a ruined network's loss settles there too.
+  bool add(double loss) {
+    if (first == 0) first = recent = lowest = loss;
+    recent += (loss - recent) / 10;
+    lowest = std::min(lowest, recent);
+    const bool is_good = std::max(loss, recent) <= 2 * lowest + 0.1;
+    has_run_away = is_past_limit(loss) || (has_run_away && !is_good);
+    return is_good;
+  }
+};
+
+}  // namespace overspill::cli

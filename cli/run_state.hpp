@@ -1,0 +1,25 @@
+#pragma once
+
+#include "json.hpp"
+#include "loss_watch.hpp"
+#include "overspill/trainer.hpp"
+
+namespace overspill::cli {
+
+/// What a checkpoint's note holds: the part of a run's state that the trainer does not own.
+// NOLINTNEXTLINE(bugprone-exception-escape): it is about the destructor of nlohmann's JSON.
+struct RunState {
+  Json settings;
+  StepReport last;
+  std::int64_t evaluated_step = 0;
+  LossWatch losses;
+  /// The step of the latest checkpoint that a good loss followed, or 0. A step's own loss comes
+  /// before its update, so it says nothing of the weights that are saved after it.
+  std::int64_t good_step = 0;
+
+  /// Throws std::invalid_argument unless the note is one of ours.
+  static RunState from(const CheckpointInfo& checkpoint);
+  [[nodiscard]] std::string note() const;
+};
+
+}  // namespace overspill::cli

@@ -1,0 +1,178 @@
+#include "prepare/kinds.hpp"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "files.hpp"
+#include "images/image.hpp"
+#include "io/names.hpp"
+#include "prepare/labelled_points.hpp"
+
+namespace overspill::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSeparators = "_-. ";
+
+std::string without_extension(const std::string& file) {
+  return fs::path(file).replace_extension();
+}
+
+bool names_masks(const std::string& name) {
+  static const std::set<std::string> usual{
+      "mask",        "masks",  "label",       "labels",       "annotation",
+      "annotations", "gt",     "groundtruth", "truth",        "seg",
+      "segs",        "trimap", "trimaps",     "segmentation", "segmentations"};
+  const std::vector<std::string> words = words_of(name);
+  return std::any_of(words.begin(), words.end(),
+                     [](const std::string& word) { return usual.contains(word); });
+}
+
+/// The stem of the image that a file would be the mask of, if its name or folder calls it one.
+std::optional<std::string> masked_stem(const fs::path& file) {
+  const std::string stem = file.stem();
+  for (std::size_t cut = stem.size(); cut > 0;) {
+    cut = stem.find_last_of(kSeparators, cut - 1);
+    if (cut == std::string::npos) break;
+    if (names_masks(stem.substr(cut))) return stem.substr(0, cut);
+  }
+  for (const fs::path& folder : file.parent_path()) {
+    if (names_masks(folder)) return stem;
+  }
+  return std::nullopt;
+}
+
+/// A mask has a few flat colours, even as a JPEG. A photograph of a face mask has not.
+bool looks_like_mask(const std::string& file) {
+  constexpr std::size_t kMostColours = 32;
+  std::unordered_map<std::uint32_t, std::size_t> counts;
+  Image image;
+  Reading().attempt(file, [&] { image = read_image(file).image; });
+  for (std::size_t i = 0; i < image.pixels.size(); i += 3)
+    ++counts[image.pixels[i] << 16U | image.pixels[i + 1] << 8U | image.pixels[i + 2]];
+  std::vector<std::size_t> areas;
+  areas.reserve(counts.size());
+  for (const auto& colour : counts) areas.push_back(colour.second);
+  std::sort(areas.rbegin(), areas.rend());
+  areas.resize(kMostColours);
+  return 10 * std::accumulate(areas.begin(), areas.end(), std::size_t{0}) >=
+         3 * image.pixels.size();
+}
+
+}  // namespace
+
+void keep_included(std::vector<std::string>& files, const PrepareOptions& options) {
+  if (options.include.empty() || files.empty()) return;
+  std::erase_if(files, [&](const fs::path& file) {
+    const std::string name = file.lexically_relative(options.source);
+    bool selected = options.include.front().starts_with('!');
+    for (const std::string& pattern : options.include) {
+      const bool takes_out = pattern.starts_with('!');
+      if (fnmatch(pattern.c_str() + (takes_out ? 1 : 0), name.c_str(), 0) == 0)
+        selected = !takes_out;
+    }
+    return !selected;
+  });
+  if (files.empty())
+    refuse(options.source, "--include matches none of its files, whose paths count from here");
+}
+
+void drop_label_clouds(std::vector<std::string>& files) {
+  const std::unordered_set<std::string> all(files.begin(), files.end());
+  std::erase_if(files, [&](const std::string& file) {
+    return is_label_cloud(file) &&
+           all.contains(without_extension(without_extension(file)) + ".ply");
+  });
+}
+
+void drop_masks(std::vector<std::string>& files, const PrepareOptions& options, Prepared& outcome) {
+  constexpr std::size_t kProbes = 5;
+  if (!options.include.empty()) return;
+  std::vector<std::pair<std::string, std::string>> candidates;  // With their images' stems.
+  std::unordered_set<std::string> stems;
+  for (const std::string& file : files) {
+    const auto stem = masked_stem(fs::path(file).lexically_relative(options.source));
+    if (stem) candidates.emplace_back(file, *stem);
+    if (!stem) stems.insert(fs::path(file).stem());
+  }
+  std::erase_if(candidates, [&](const auto& mask) { return !stems.contains(mask.second); });
+  int votes = 0;
+  for (std::size_t i = 0; i < candidates.size(); i += candidates.size() / kProbes + 1)
+    votes += looks_like_mask(candidates[i].first) ? 1 : -1;
+  if (votes <= 0) return;
+
+  const std::map<std::string, std::string> masks(candidates.begin(), candidates.end());
+  std::erase_if(files, [&](const std::string& file) { return masks.contains(file); });
+  const std::string guess =
+      fmt::format("{} files, such as {}, are taken for the masks of the images of the same name",
+                  masks.size(), candidates.front().first);
+  const char* remedy = "If they are images too, add --include '*'";
+  if (!options.unlabelled && categories_of(group_sources(options.source, files)).size() < 2) {
+    refuse(options.source,
+           fmt::format("{}, so this is a segmentation set, and 'prepare images' gives only one "
+                       "label to an image. {}",
+                       guess, remedy));
+  }
+  outcome.warnings.push_back(fmt::format("{}, and are left out. {}", guess, remedy));
+}
+
+void mark_other_formats(std::vector<Source>& sources, const PrepareOptions& options) {
+  if (!options.include.empty()) return;
+  const auto rank = [](const Source& source) {  // What scanners and modellers write comes first.
+    static const std::vector<std::string> usual{".off", ".obj", ".ply", ".las", ".pcd", ".pts",
+                                                ".xyz", ".txt", ".csv", ".tsv", ".npy"};
+    return std::find(usual.begin(), usual.end(),
+                     lower_case_name(fs::path(source.path).extension())) -
+           usual.begin();
+  };
+  std::unordered_map<std::string, std::size_t> first_places;
+  std::vector<std::tuple<std::size_t, std::ptrdiff_t, std::size_t>> order;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    order.emplace_back(
+        first_places.try_emplace(without_extension(sources[i].path), i).first->second,
+        rank(sources[i]), i);
+  }
+  if (first_places.size() == sources.size()) return;
+  std::sort(order.begin(), order.end());
+  std::vector<Source> sorted;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    sorted.push_back(std::move(sources[std::get<2>(order[i])]));
+    sorted.back().stands_in = i > 0 && std::get<0>(order[i]) == std::get<0>(order[i - 1]);
+  }
+  sources = std::move(sorted);
+}
+
+void warn_of_copies(const std::vector<Source>& sources, const PrepareOptions& options,
+                    Prepared& outcome) {
+  if (!options.include.empty()) return;
+  std::unordered_map<std::string, const Source*> by_stem;
+  for (const Source& source : sources) by_stem.emplace(without_extension(source.name), &source);
+  std::size_t count = 0;
+  std::string example;
+  for (const Source& source : sources) {
+    const std::string stem = without_extension(source.name);
+    const std::size_t cut = stem.find_last_of(std::string(kSeparators) + "/");
+    // A number alone makes a series, as in chair_2, and not a copy.
+    const bool has_suffix = cut != std::string::npos && stem[cut] != '/' &&
+                            stem.find_first_not_of("0123456789", cut + 1) != std::string::npos;
+    auto original = by_stem.find(stem);
+    if (original->second == &source && has_suffix) original = by_stem.find(stem.substr(0, cut));
+    if (source.stands_in || original == by_stem.end() || original->second == &source) continue;
+    if (count++ == 0) example = fmt::format("{} beside {}", source.name, original->second->name);
+  }
+  if (count == 0) return;
+  outcome.warnings.push_back(
+      fmt::format("{} files are named as copies of others are, such as {}. Each is taken as a "
+                  "sample of its own; to leave some out, add --include '!PATTERN'",
+                  count, example));
+}
+
+}  // namespace overspill::io
