@@ -3,7 +3,7 @@ project(Overspill VERSION 0.1.0 LANGUAGES C CXX)
 
 set(OVERSPILL_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it is found")
 set(OVERSPILL_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined")
-option(OVERSPILL_WERROR "Treat compiler warnings as errors" OFF)
+option(OVERSPILL_WERROR "Treat compiler warnings as errors, by default if CI is set" $ENV{CI})
 option(OVERSPILL_TESTS "Build the tests, samples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(OVERSPILL_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 

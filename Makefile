@@ -1,4 +1,4 @@
-# A thin front for CMake. PRESET is one of CMakePresets.json: default, cpu or ci.
+# A thin front for CMake. PRESET is one of CMakePresets.json: default or cpu.
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
@@ -61,8 +61,8 @@ bench: python
 install: build
 	cmake --install build $(if $(PREFIX),--prefix $(PREFIX))
 
-lint: build
-	@scripts/install-packages lint
+lint:
+	@scripts/install-packages build && scripts/install-packages python && scripts/install-packages lint
 	scripts/lint --jobs $(JOBS)
 
 format:
