@@ -59,8 +59,10 @@ std::size_t Graph::declare(const Parameter& parameter) {
   return parameters.size() - 1;
 }
 
-std::vector<int> Graph::count_uses(std::initializer_list<std::size_t> results) const {
+std::vector<int> Graph::count_uses(std::initializer_list<std::size_t> results,
+                                   bool in_training) const {
   std::vector<int> uses(tensors.size());
+  for (const std::size_t id : side_norms) uses[id] = in_training ? 1 : 0;
   for (const std::size_t id : results) uses[id] = 1;
   for (std::size_t id = tensors.size(); id-- > 0;) {
     if (uses[id] == 0) continue;

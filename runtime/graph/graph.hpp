@@ -97,6 +97,8 @@ struct Graph {
   bool output_is_loss = false;  ///< It is summed over the batch, and there are no labels.
   std::optional<std::size_t> evaluation_output;  ///< If evaluation has tensors of its own.
   std::vector<Parameter> parameters;             ///< Constants come last.
+  /// BatchNorm calls that the output does not need. Training runs them for their statistics.
+  std::vector<std::size_t> side_norms;
   /// The state_dict's integer entries, each of which counts the calls of a layer in training.
   /// A name is listed once for each call in a step.
   std::vector<std::string> counters;
@@ -113,8 +115,10 @@ struct Graph {
   [[nodiscard]] std::size_t result(bool training) const {
     return training ? output.value() : evaluation_output.value_or(output.value());
   }
-  /// By tensor, its uses on the way to `results`, each of which counts as one.
-  [[nodiscard]] std::vector<int> count_uses(std::initializer_list<std::size_t> results) const;
+  /// By tensor, its uses on the way to `results`, and if `in_training` to the side norms. Each of
+  /// those counts as one.
+  [[nodiscard]] std::vector<int> count_uses(std::initializer_list<std::size_t> results,
+                                            bool in_training) const;
 };
 
 /// The runtime's way into the public handles.

@@ -168,7 +168,7 @@ void Tape::chain(const std::vector<SlotId>& operands, const std::vector<SlotId>&
 
 SlotId Tape::run_forward() {
   const std::size_t output = graph_.result(training_);
-  const std::vector<int> uses = graph_.count_uses({output});
+  const std::vector<int> uses = graph_.count_uses({output}, training_);
   std::vector<SlotId> slot_of(graph_.tensors.size());
   for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
     const TensorNode& input = graph_.tensors[graph_.inputs[i]];

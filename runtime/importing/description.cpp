@@ -85,6 +85,16 @@ std::size_t add_result(const Assembly& assembly, const Json& entry) {
   return graph::Access::id(result);
 }
 
+/// Lists only the last norm of each side branch, since a listed tensor cannot be fused away.
+void find_side_norms(graph::Graph& graph, const std::vector<std::size_t>& measured) {
+  std::vector<int> uses = graph.count_uses({graph.result(true)}, true);
+  for (auto norm = measured.rbegin(); norm != measured.rend(); ++norm) {
+    if (uses[*norm] > 0) continue;
+    graph.side_norms.push_back(*norm);
+    uses = graph.count_uses({graph.result(true)}, true);
+  }
+}
+
 Model assemble_parsed(const Json& description, const Shape& input_order) {
   if (description.at("version").get<int>() > kDescriptionVersion)
     throw std::runtime_error("the model was exported by a later release of Overspill");
@@ -107,7 +117,7 @@ Model assemble_parsed(const Json& description, const Shape& input_order) {
     step.require(found != operations.end(), "is unknown to this release");
     assembly.made.push_back(found->second(step));
   }
-  // A norm that the result does not need keeps its count, as a frozen one does.
+  // A norm that no step measures keeps its count, as a frozen one does.
   for (const std::string& norm : description.value("norms", std::vector<std::string>())) {
     if (std::count(graph.counters.begin(), graph.counters.end(), norm + ".num_batches_tracked") ==
         0)
@@ -116,6 +126,7 @@ Model assemble_parsed(const Json& description, const Shape& input_order) {
   graph.output = add_result(assembly, description.at("training"));
   graph.output_is_loss = !description.at("training").contains("classes");
   graph.evaluation_output = add_result(assembly, description.at("evaluation"));
+  find_side_norms(graph, assembly.measured_norms);
   return assembly.model;
 }
 

@@ -135,9 +135,13 @@ Made batch_norm_step(const Step& step) {
   step.require(layer.mean != layer.variance, "needs two running statistics");
   enum Mode { measured, frozen, evaluation };
   const int mode = step.choice("mode", {"measured", "frozen", "evaluation"});
-  if (mode == measured) graph.counters.push_back(layer.name + ".num_batches_tracked");
+  Made made = step.apply(1, {layer.rows, channels}, Norm{layer});
+  if (mode == measured) {
+    graph.counters.push_back(layer.name + ".num_batches_tracked");
+    step.note_measured_norm(made.tensor);
+  }
   if (mode == frozen) graph.frozen_norms.insert(layer.name);
-  return step.apply(1, {layer.rows, channels}, Norm{layer});
+  return made;
 }
 
 Made dropout_step(const Step& step) {

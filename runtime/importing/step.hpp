@@ -23,8 +23,9 @@ struct Assembly {
   };
 
   Model model;
-  std::vector<Made> made;                 ///< The inputs, and then each step's result.
-  std::map<std::size_t, bool> is_sliced;  ///< By parameter. None is used in both ways.
+  std::vector<Made> made;                   ///< The inputs, and then each step's result.
+  std::map<std::size_t, bool> is_sliced;    ///< By parameter. None is used in both ways.
+  std::vector<std::size_t> measured_norms;  ///< Their tensors, in order.
 
   [[nodiscard]] graph::Graph& graph() const { return *graph::Access::share(model); }
 };
@@ -40,6 +41,9 @@ class Step {
 
   void require(bool holds, const std::string& need) const;
   [[nodiscard]] graph::Graph& graph() const { return assembly_.graph(); }
+  void note_measured_norm(const Tensor& result) const {
+    assembly_.measured_norms.push_back(graph::Access::id(result));
+  }
 
   [[nodiscard]] bool has(const char* key) const { return fields_.contains(key); }
   [[nodiscard]] bool flag(const char* key) const { return fields_.value(key, false); }

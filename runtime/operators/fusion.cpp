@@ -13,7 +13,7 @@ using graph::TensorNode;
 class Fuser {
  public:
   explicit Fuser(graph::Graph& graph)
-      : graph_(graph), uses_(graph.count_uses({graph.result(true), graph.result(false)})) {}
+      : graph_(graph), uses_(graph.count_uses({graph.result(true), graph.result(false)}, true)) {}
 
   void run() {
     for (std::size_t id = 0; id < graph_.tensors.size(); ++id) {
