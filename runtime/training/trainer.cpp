@@ -62,6 +62,11 @@ std::string Trainer::hardware() const { return engine_->device().hardware; }
 
 std::int64_t Trainer::steps_done() const { return engine_->steps_done(); }
 
+void Trainer::set_steps_done(std::int64_t steps) {
+  if (steps < 0) throw std::invalid_argument(fmt::format("{} is not a count of steps", steps));
+  engine_->set_steps_done(steps);
+}
+
 double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
                      double learning_rate) {
   return step(inputs, labels, std::vector{engine_->group_at(learning_rate)});

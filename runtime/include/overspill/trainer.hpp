@@ -100,6 +100,8 @@ class Trainer {
   /// The release, the hardware, its libraries and its threads.
   [[nodiscard]] std::string platform() const;
   [[nodiscard]] std::int64_t steps_done() const;
+  /// For state that was trained elsewhere. Adam's correction and dropout's draws follow the count.
+  void set_steps_done(std::int64_t steps);
 
   /// One update on at most `batch_size` samples. Returns their loss before it. A size that the
   /// options did not announce is planned now, inside the same arenas.
