@@ -72,6 +72,9 @@ class ProcessTrainer {
   std::unique_ptr<Trainer> trainer_;
 };
 
+/// As `os.fsdecode`, since a message may hold a path that is not UTF-8.
+nb::object decoded(const char* text) { return nb::steal(PyUnicode_DecodeFSDefault(text)); }
+
 void bind_errors() {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
@@ -79,9 +82,14 @@ void bind_errors() {
     } catch (const BudgetError& error) {
       const nb::object kind = nb::module_::import_("overspill._errors").attr("BudgetError");
       const char* memory = error.memory() == BudgetError::Memory::device ? "device" : "host";
-      PyErr_SetObject(kind.ptr(), kind(error.what(), memory, error.least_bytes()).ptr());
+      PyErr_SetObject(kind.ptr(), kind(decoded(error.what()), memory, error.least_bytes()).ptr());
     } catch (const std::system_error& error) {
-      PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
+      PyErr_SetObject(PyExc_OSError,
+                      nb::make_tuple(error.code().value(), decoded(error.what())).ptr());
+    } catch (const std::invalid_argument& error) {
+      PyErr_SetObject(PyExc_ValueError, decoded(error.what()).ptr());
+    } catch (const std::runtime_error& error) {
+      PyErr_SetObject(PyExc_RuntimeError, decoded(error.what()).ptr());
     }
   });
 }
@@ -131,6 +139,7 @@ void bind_trainer(nb::module_& module) {
       .def("plan", [](Self self) { return to_json(self->plan()); })
       .def("device", [](Self self) { return self->device(); })
       .def("steps_done", [](Self self) { return self->steps_done(); })
+      .def("set_steps_done", [](Self self, std::int64_t steps) { self->set_steps_done(steps); })
       .def(
           "switch_model",
           [](Self self, const Model& model, std::int64_t batch_size) {
@@ -158,9 +167,18 @@ void bind_trainer(nb::module_& module) {
       .def(
           "save_weights", [](Self self, Path path) { self->save_weights(path); }, Unlocked())
       .def(
-          "save_checkpoint", [](Self self, Path path) { self->save_checkpoint(path); }, Unlocked())
-      .def(
-          "load_checkpoint", [](Self self, Path path) { self->load_checkpoint(path); }, Unlocked());
+          "save_checkpoint",
+          [](Self self, Path path, const std::string& note) { self->save_checkpoint(path, note); },
+          Unlocked())
+      .def("load_checkpoint", [](Self self, Path path) {
+        std::string note;
+        {
+          const nb::gil_scoped_release unlocked;
+          note = read_checkpoint(path).note;
+          self->load_checkpoint(path);
+        }
+        return decoded(note.c_str());
+      });
 }
 
 }  // namespace

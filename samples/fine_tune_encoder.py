@@ -121,7 +121,7 @@ def main() -> None:
     right = trainer.predict(encode(texts[:held_out])).argmax(1) == labels[:held_out]
     print(f"{right.float().mean():.1%} of {held_out} held-out texts are right")
     if options.out:
-        model.load_state_dict(trainer.state_dict())
+        trainer.sync()
         model.save_pretrained(options.out)
         tokenizer.save_pretrained(options.out)
 

@@ -5,10 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 # Their `dim` only says where to move, add or measure an axis.
 _HARMLESS_DIM = {"movedim", "permute", "squeeze", "stack", "sym_size", "unflatten", "unsqueeze"}
+# They read only the type or the shape of their second tensor.
+_ONE_OPERAND = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
+
+
+def _has_data_dependent_shape(node: Node) -> bool:
+    examples = tree_leaves(node.meta.get("val"))
+    return any(free_unbacked_symbols(x.shape) for x in examples if isinstance(x, Tensor))
 
 
 class BatchAxis:
@@ -43,9 +51,13 @@ class BatchAxis:
                 if named.get("train", True) and named.get("p")
                 else None
             )
+        operands = node.all_input_nodes[: 1 if name in _ONE_OPERAND else None]
+        if not own and any(map(self.of, operands)) and _has_data_dependent_shape(node):
+            how = "by a mask, " if name == "index" else ""
+            return f"{how}since the result's shape would depend on the data"
         if (
             len(own) > 1
-            or (not own and any(map(self.of, node.all_input_nodes)))
+            or (not own and any(map(self.of, operands)))
             or self._runs_along(node, name, named)
         ):
             return "across the samples of the batch, which only BatchNorm may join"

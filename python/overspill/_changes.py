@@ -5,7 +5,7 @@ import random
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 Settings = dict[tuple[str, str], Any]  # By a module's name and an attribute's.
 
@@ -40,6 +40,16 @@ def changed(before: Settings, after: Settings) -> Settings:
 
 def parts_of(model: nn.Module) -> list[int]:
     return [id(part) for part in (*model.modules(), *model.parameters())]
+
+
+def running_statistics_of(model: nn.Module) -> list[Tensor]:
+    """Those that a step changes, in the model's present modes."""
+    return [
+        buffer
+        for module in model.modules()
+        if module.training and module._buffers.get("running_mean") is not None
+        for buffer in module.buffers(recurse=False)
+    ]
 
 
 def versions_of(model: nn.Module) -> dict[str, int]:

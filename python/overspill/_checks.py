@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 import numpy as np
 import torch
@@ -10,39 +10,33 @@ from torch import Tensor
 
 from . import _core
 from ._batches import Output, as_array
-from ._errors import UnsupportedModelError
+from ._causes import where_sample_changes, why_gradients_differ, why_outputs_differ
+from ._draws import foreign_draws
+from ._errors import UNKNOWN_CAUSE, UnsupportedModelError
 from ._losses.elementwise import Elementwise
 from ._lowered import Lowered
+from ._optimizer_state import moment_name
 from ._state import State
-from ._subject import Modes, Subject
+from ._subject import STATISTICS, Modes, Subject, describe_failure
 from ._tracing import Trace
-from ._trials import Outcome, RunningStatistics, Steady, Watch, noise, trial
+from ._trials import CustomFunctions, Outcome, RunningStatistics, Steady, distance, noise, trial
 from ._values import Value
 
 # PyTorch runs the same kernels on a trace as on its model, so there the results all but match.
 _TRACE_TOLERANCE = 1e-4
 _OUTPUT_TOLERANCE = 1e-3
+_STATISTICS_TOLERANCE = 1e-4
 # One ReLU, maximum or neighbour that rounding tips the other way moves a gradient this much.
 _GRADIENT_TOLERANCE = 5e-2
 
-
-def distance(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
-    """Relative, in L2, over the elements that are expected to be finite."""
-    wrong = size = 0.0
-    for ours, theirs in zip(actual, expected, strict=True):
-        if ours.shape != theirs.shape:
-            return math.inf
-        finite = theirs.isfinite()
-        wrong += float(torch.linalg.vector_norm((ours.float() - theirs).where(finite, 0))) ** 2
-        size += float(torch.linalg.vector_norm(theirs.where(finite, 0).float())) ** 2
-    return math.inf if math.isnan(wrong) else math.sqrt(wrong / max(size, 1e-60))
+_REPLAY_FAILURES = (RuntimeError, IndexError, ValueError, AssertionError)
 
 
 def follows(subject: Subject, trace: Trace, sample: Sequence[Tensor], expected: Tensor) -> bool:
     """Whether a trace gives the eager output, as one made for another shape need not."""
     try:
         return distance([trial(subject, trace, sample).output], [expected]) <= _TRACE_TOLERANCE
-    except (RuntimeError, IndexError, ValueError, AssertionError):
+    except _REPLAY_FAILURES:
         return False
 
 
@@ -57,32 +51,51 @@ def _worst(actual: Outcome, expected: Outcome) -> str:
 
 def check_trace(
     subject: Subject, trace: Trace, state: State, sample: Sequence[Tensor]
-) -> list[str]:
+) -> tuple[list[str], frozenset[str]]:
     """Export drops a custom backward, and freezes what is drawn outside PyTorch.
 
-    Returns the custom functions, whose backward can only be tried.
+    Returns the custom functions, whose backward can only be tried, and the trainable parameters
+    that get no gradient.
     """
-    watch = Watch()
-    with watch.over(subject):
-        eager = trial(subject, subject, sample, state.trainable())
-    if watch.random:
+    if places := foreign_draws(subject, sample):
         raise UnsupportedModelError(
-            f"{', '.join(watch.random)} draws random numbers from NumPy or Python, which export "
+            f"{', '.join(places)} draws random numbers from NumPy or Python, which export "
             "would freeze into constants; draw them in the data loader"
         )
-    if not follows(subject, trace, sample, eager.output):
+    functions = CustomFunctions()
+    with functions.over(subject):
+        eager = trial(subject, subject, sample, state.trainable())
+    try:
+        traced = trial(subject, trace, sample).output
+    except _REPLAY_FAILURES as failure:
         raise UnsupportedModelError(
-            "the exported model's output differs from the eager model's: it has random numbers "
-            "or other state that export freezes into constants"
+            f"the exported model raises {describe_failure(failure)}. The eager model runs, and "
+            f"beyond that {UNKNOWN_CAUSE}"
+        ) from failure
+    if distance([traced], [eager.output]) > _TRACE_TOLERANCE:
+        raise UnsupportedModelError(
+            "the exported model's output differs from the eager model's: "
+            + why_outputs_differ(subject, sample)
         )
-    _compare_gradients(eager, trial(subject, trace, sample, state.trainable()), watch)
-    if watch.functions:
-        with _shaken(state.trainable().values()):
-            eager, traced = (
-                trial(subject, one, sample, state.trainable()) for one in (subject, trace)
+
+    def compare(eager: Outcome) -> None:
+        traced = trial(subject, trace, sample, state.trainable())
+        if differs := _other_gradients(eager, traced):
+            cause = why_gradients_differ(
+                subject, list(functions.kinds), lambda: not _other_gradients(run_eager(), traced)
             )
-        _compare_gradients(eager, traced, watch)
-    return list(watch.functions)
+            raise UnsupportedModelError(
+                f"the gradient of {differs[-1]} differs from the eager model's: {cause}"
+            )
+
+    def run_eager() -> Outcome:
+        return trial(subject, subject, sample, state.trainable())
+
+    compare(eager)
+    if functions.uses:
+        with _shaken(state.trainable().values()):
+            compare(run_eager())
+    return list(functions.uses), eager.unused
 
 
 @contextmanager
@@ -98,37 +111,54 @@ def _shaken(parameters: Iterable[Tensor]) -> Iterator[None]:
             one.data = values
 
 
-def _compare_gradients(eager: Outcome, traced: Outcome, watch: Watch) -> None:
+def _other_gradients(eager: Outcome, traced: Outcome) -> list[str]:
     typical = max(float(slope.norm()) for slope in eager.gradients.values())
-    differs = [
+    return [
         name
         for name, slope in eager.gradients.items()
         if (traced.gradients[name] - slope).norm()
         > 10 * _TRACE_TOLERANCE * slope.norm() + 1e-5 * typical
     ]
-    if differs:
-        cause = "a gradient hook"
-        if watch.functions:
-            cause = f"the backward of the custom autograd.Function {', '.join(watch.functions)}"
-        raise UnsupportedModelError(
-            f"the gradient of {differs[-1]} differs from the eager model's, since export drops "
-            f"{cause}"
-        )
 
 
-def check_samples_apart(subject: Subject, sample: Sequence[Tensor], output: Output) -> None:
+def check_samples_apart(
+    subject: Subject, trace: Trace, sample: Sequence[Tensor], output: Output
+) -> None:
     """The first sample's output must not change with the others, if BatchNorm is kept out of it."""
     others = [torch.cat([x[:1], x[:1].expand_as(x[1:])]) for x in sample]
     with Steady(), RunningStatistics():
         first, second = (
             output.split(trial(subject, subject, inputs).output)[0] for inputs in (sample, others)
         )
-    if distance([second], [first]) > _TRACE_TOLERANCE:
-        raise UnsupportedModelError(
-            "a sample's output depends on the other samples of its batch, which only BatchNorm "
-            "may join; look for a view, an index or a mask that mixes them, and do not flatten "
-            "an output whose batch is not its first axis"
-        )
+    if distance([second], [first]) <= _TRACE_TOLERANCE:
+        return
+    with Steady(), RunningStatistics():
+        place = where_sample_changes(subject, trace, sample, others)
+    raise UnsupportedModelError(
+        "a sample's output depends on the other samples of its batch, which only BatchNorm may "
+        f"join; {f'they meet in {place}' if place else UNKNOWN_CAUSE}"
+    )
+
+
+def _why_predictions_differ(subject: Subject, lowered: Lowered, sample: Sequence[Tensor]) -> str:
+    """The runtime runs each sample as if it were the only one. The subject is in evaluation."""
+
+    def output_of(inputs: Sequence[Tensor], row: int) -> Tensor:
+        return lowered.prediction.split(trial(subject, subject, inputs).output)[row]
+
+    for cause, others, row in (
+        ("its place in the batch", [x.roll(1, 0) for x in sample], 1),
+        ("the size of the batch", [torch.cat([x, x]) for x in sample], 0),
+    ):
+        with suppress(*_REPLAY_FAILURES):
+            if distance([output_of(others, row)], [output_of(sample, 0)]) > _TRACE_TOLERANCE:
+                place = where_sample_changes(subject, lowered.traces[1], sample, others, row)
+                return f"a sample's output depends on {cause}{f', from {place}' if place else ''}"
+    return UNKNOWN_CAUSE
+
+
+def _statistics_of(norm: str) -> list[str]:
+    return [f"{norm}.{name}" for name in STATISTICS]
 
 
 def _run_lowered(
@@ -148,16 +178,24 @@ def _run_lowered(
         inputs + targets, np.empty(0, np.int32), [_core.ParameterGroup(0, 0.5, 0, 0, 0, 0, False)]
     )
     gradients = {
-        name: torch.from_numpy(core.tensor(f"__overspill__.moment1.{name}")).view(own.shape)
+        name: torch.from_numpy(core.tensor(moment_name(1, name))).view(own.shape)
         for name, own in state.trainable().items()
     }
-    return Outcome(torch.tensor(loss), gradients), Outcome(predicted, {})
+    statistics = {
+        name: torch.from_numpy(core.tensor(name))
+        for norm in lowered.side_norms
+        for name in _statistics_of(norm)
+    }
+    return Outcome(torch.tensor(loss), gradients, statistics=statistics), Outcome(predicted, {})
 
 
 def check_lowered(
     subject: Subject, modes: Modes, lowered: Lowered, state: State, sample: Sequence[Tensor]
-) -> None:
-    """`lowered` is steady. A difference must also be far more than the model makes of rounding."""
+) -> list[str]:
+    """`lowered` is steady. A difference must also be far more than the model makes of rounding.
+
+    Returns the side norms whose statistics differ, which is no reason to refuse the model.
+    """
 
     def eager(training: bool, *, nudged: bool = False) -> Outcome:
         subject.set_modes(modes if training else None)
@@ -178,8 +216,8 @@ def check_lowered(
         [eager(False, nudged=True).output], [predicted.output]
     ):
         raise UnsupportedModelError(
-            f"the imported model's output differs from the eager model's by {error:.2%}; it may "
-            "depend on a sample's place in the batch, or on the batch's size"
+            f"the imported model's output differs from the eager model's by {error:.2%}: "
+            + _why_predictions_differ(subject, lowered, sample)
         )
     loss_error = float(
         (ours.output - (trained.output * weights).sum()).abs() / trained.output.norm()
@@ -193,5 +231,17 @@ def check_lowered(
             raise UnsupportedModelError(
                 f"in training, the imported model differs from the eager one: by {loss_error:.2%} "
                 f"in its output, and by {error:.2%} in its gradients, most in that of "
-                f"{_worst(ours, trained)}"
+                f"{_worst(ours, trained)}; {UNKNOWN_CAUSE}"
             )
+
+    def error_of(norm: str, outcome: Outcome) -> float:
+        names = _statistics_of(norm)
+        return distance(
+            map(outcome.statistics.__getitem__, names), map(trained.statistics.__getitem__, names)
+        )
+
+    differing = [
+        norm for norm in lowered.side_norms if error_of(norm, ours) > _STATISTICS_TOLERANCE
+    ]
+    nudged = eager(True, nudged=True) if differing else trained
+    return [norm for norm in differing if error_of(norm, ours) > 10 * error_of(norm, nudged)]

@@ -1,3 +1,9 @@
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+UNKNOWN_CAUSE = "the cause is unknown"
+
+
 class BudgetError(MemoryError):
     """The budget of `memory`, "device" or "host", is too small. One of `least_bytes` would do."""
 
@@ -12,6 +18,25 @@ class BudgetError(MemoryError):
 
 class UnsupportedModelError(ValueError):
     """Overspill would not train this model as PyTorch does. The message lists the causes."""
+
+
+class _SeveralRefusalsError(UnsupportedModelError, TypeError):
+    """Whatever would catch one of the refusals catches this."""
+
+
+@contextmanager
+def noting_refusal(refusals: list[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as refusal:
+        refusals.append(refusal)
+
+
+def raise_together(refusals: Sequence[Exception]) -> None:
+    if len(refusals) == 1:
+        raise refusals[0]
+    if refusals:
+        raise _SeveralRefusalsError("\n".join(map(str, refusals))) from refusals[-1]
 
 
 class NoRuleError(Exception):

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
 from ._errors import UnsupportedModelError
+from ._threads import patched
 
 
 class _OnCpu(TorchFunctionMode):
@@ -65,10 +66,10 @@ def _sources_of(model: nn.Module) -> Iterator[ModuleType]:
 @contextmanager
 def allowing_habits(model: nn.Module) -> Iterator[None]:
     with ExitStack() as patches:
-        patches.enter_context(patch.object(CheckpointFunction, "apply", _run_unwrapped))
+        patches.enter_context(patched(CheckpointFunction, "apply", _run_unwrapped, static=True))
         if torch.compiler.is_exporting():
             patches.enter_context(
-                patch.object(nn.modules.transformer, "_detect_is_causal_mask", _causal_as_told)
+                patched(nn.modules.transformer, "_detect_is_causal_mask", _causal_as_told)
             )
             for source in _sources_of(model):
                 patches.enter_context(patch.object(source, "len", _length, create=True))

@@ -1,9 +1,8 @@
 """Turns a PyTorch model into the runtime's, for each shape and set of modes that it meets."""
 
 import contextlib
-import warnings
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +11,12 @@ from . import _checks
 from ._batches import Inputs, Place, Signature, as_tensor, first_marked, flatten
 from ._changes import changed, hidden_state_of, parts_of, settings_of
 from ._errors import UnsupportedModelError
-from ._lowered import Lowered
+from ._frames import warn
+from ._lowered import Lowered, stays_fixed
+from ._stale import warn_if_stale
 from ._state import State
 from ._subject import Modes, Subject
+from ._threads import IMPORTING, without_warnings
 from ._tokens import check_tokens
 from ._tracing import Trace
 from ._trials import small_batch, trial
@@ -30,10 +32,9 @@ def modes_of(model: nn.Module) -> Modes:
 def warn_of_evaluation_mode(model: nn.Module) -> None:
     affected = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
     if not any(modes_of(model)) and any(isinstance(one, affected) for one in model.modules()):
-        warnings.warn(
+        warn(
             "the model is in evaluation mode, so it trains without dropout and with fixed "
-            "BatchNorm statistics; call model.train() unless that is meant",
-            stacklevel=3,
+            "BatchNorm statistics; call model.train() unless that is meant"
         )
 
 
@@ -54,6 +55,12 @@ def _read_example(example: Inputs) -> dict[Place, Tensor]:
     return tensors
 
 
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    with IMPORTING, torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
 class Importer:
     def __init__(
         self,
@@ -66,6 +73,7 @@ class Importer:
         any_length: bool,
     ) -> None:
         placed = _read_example(example)
+        warn_if_stale(model, "is imported")
         tensors = list(placed.values())
         self._model, self._parts, self._settings = model, parts_of(model), settings_of(model)
         self.batch_size = len(tensors[0]) if batch_size is None else batch_size
@@ -80,21 +88,28 @@ class Importer:
             for place, x in enumerate(self._sample)
             if not x.is_floating_point() or (x == x[:1]).all()
         }
-        self._cautions: dict[str, None] = {}
+        self._cautions: dict[str, bool] = {}  # With whether the user has had each.
+        self._skipped_norms: dict[str, str] = {}  # As `Lowered` takes them.
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
         self._traces: dict[Modes | None, list[Trace]] = {}
-        with torch.inference_mode(False), torch.enable_grad():
+        # For the modes that have been checked, the trained parameters that get no gradient.
+        self._checked: dict[Modes, frozenset[str]] = {}
+        with _importing():
             self.example_output = self._try_example(tensors, modes)
-            trace = self._trace(modes, self._sample)
-            self.state = State(model, self._subject, trained, trace)
-            self._checked: set[Modes] = set()
+            self.state = State(model, self._subject, trained)
         self.first = self.lowered(self._sample, modes)
-        if max(self._subject.output_counts) > 1:
-            self._cautions[
-                "the model returns several tensors, and only the first is trained on"
-            ] = None
-        for caution in self._cautions:
-            warnings.warn(caution, stacklevel=3)
+
+    def _caution(self, caution: str) -> None:
+        self._cautions.setdefault(caution, False)
+
+    def _warn_of_news(self) -> None:
+        for caution in [caution for caution, given in self._cautions.items() if not given]:
+            self._cautions[caution] = True
+            warn(caution)
+
+    def unused(self, modes: Modes) -> frozenset[str]:
+        """The trained parameters that get no gradient, after `lowered` for these modes."""
+        return self._checked[modes]
 
     def _try_example(self, example: list[Tensor], modes: Modes) -> Tensor:
         self._subject.set_modes(modes)
@@ -148,20 +163,26 @@ class Importer:
             if different := first_marked(x != x[:1], x):
                 self._subject.set_modes(modes)
                 rows = [0, different[0], len(x) // 2, -1]
-                _checks.check_samples_apart(
-                    self._subject,
-                    [one[rows].float() if one.is_floating_point() else one[rows] for one in inputs],
-                    lowered.output,
-                )
+                sample = [
+                    one[rows].float() if one.is_floating_point() else one[rows] for one in inputs
+                ]
+                with _importing():
+                    _checks.check_samples_apart(
+                        self._subject, lowered.traces[0], sample, lowered.output
+                    )
                 self._bland.remove(place)
 
     def lowered(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
         key = (modes, *[x.shape[1:] for x in inputs])
         if key not in self._lowered:
-            with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with _importing(), without_warnings():
                 self._check_once(modes)
                 self._lowered[key] = self._lower(inputs, modes)
+            if max(self._subject.output_counts) > 1:
+                self._caution("the model returns several tensors, and only the first is trained on")
+            for norm, reason in self._lowered[key].skipped.items():
+                self._caution(stays_fixed(norm, reason))
+            self._warn_of_news()
             if len(self._lowered) > _MOST_SHAPES:
                 self._lowered.popitem(last=False)
         self._lowered.move_to_end(key)
@@ -172,15 +193,11 @@ class Importer:
             x.shape[1:] == known.shape[1:] for x, known in zip(inputs, self._sample, strict=True)
         )
         if own:
-            return Lowered(
-                [self._traces[modes][0], self._traces[None][0]],
-                self.state,
-                self.names,
-                self._sample,
-            )
-        sample = small_batch(inputs, 2)
-        traces = [self._trace_for(one, sample, inputs) for one in (modes, None)]
-        return Lowered(traces, self.state, self.names, sample)
+            sample, traces = self._sample, [self._traces[one][0] for one in (modes, None)]
+        else:
+            sample = small_batch(inputs, 2)
+            traces = [self._trace_for(one, sample, inputs) for one in (modes, None)]
+        return Lowered(traces, self.state, self.names, sample, self._skipped_norms)
 
     def _trace(self, modes: Modes | None, sample: Sequence[Tensor]) -> Trace:
         self._subject.set_modes(modes)
@@ -219,17 +236,34 @@ class Importer:
             self._traces[one][0] if one in self._traces else self._trace(one, sample)
             for one in (modes, None)
         ]
-        steady = Lowered(traces, self.state, self.names, sample, steady=True)
+        steady = Lowered(traces, self.state, self.names, sample, self._skipped_norms, steady=True)
         subject.set_modes(modes)
-        if functions := _checks.check_trace(subject, traces[0], self.state, sample):
-            caution = (
+        functions, unused = _checks.check_trace(subject, traces[0], self.state, sample)
+        if functions:
+            self._caution(
                 f"export replaces the backward of {', '.join(functions)} by the gradient of its "
                 "forward; the two agree on the example, and must do so everywhere"
             )
-            self._cautions[caution] = None
-        _checks.check_samples_apart(subject, sample, steady.output)
-        _checks.check_lowered(subject, modes, steady, self.state, sample)
-        self._checked.add(modes)
+        _checks.check_samples_apart(subject, traces[0], sample, steady.output)
+        self._check_lowered(steady, modes)
+        self._checked[modes] = unused
+
+    def _check_lowered(self, steady: Lowered, modes: Modes) -> None:
+        """A fault that comes only with the side norms leaves those out, and the model in."""
+        subject, state, sample = self._subject, self.state, self._sample
+        try:
+            faulty = dict.fromkeys(
+                _checks.check_lowered(subject, modes, steady, state, sample),
+                "running each sample alone gives it other statistics",
+            )
+        except (ValueError, RuntimeError) as failure:
+            if not steady.side_norms:
+                raise
+            faulty = dict.fromkeys(steady.side_norms, f"with such norms, {failure}")
+            skipped = self._skipped_norms | faulty
+            bare = Lowered(steady.traces, state, self.names, sample, skipped, steady=True)
+            _checks.check_lowered(subject, modes, bare, state, sample)
+        self._skipped_norms |= faulty
 
 
 def _explain_tokens(trace: Trace, names: Sequence[str], inputs: Sequence[Tensor]) -> None:

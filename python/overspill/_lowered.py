@@ -1,5 +1,5 @@
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -9,17 +9,24 @@ from torch import Tensor
 
 from . import _core
 from ._batches import Output
-from ._errors import NoRuleError, UnsupportedModelError
+from ._errors import UNKNOWN_CAUSE, NoRuleError, UnsupportedModelError
+from ._frames import warn
 from ._losses.base import Loss
 from ._lowering import Lowering
 from ._state import State
 from ._steps import Steps
+from ._subject import describe_failure
+from ._threads import IMPORTING
 from ._tracing import Trace
 from ._values import Value
 
 
 class Lowered:
-    """A model's steps in training and in evaluation, for one shape of its inputs."""
+    """A model's steps in training and in evaluation, for one shape of its inputs.
+
+    A side norm is a BatchNorm call that the output does not need, which is run for its statistics.
+    `skipped` has the norms for which that is not done, each with the reason.
+    """
 
     def __init__(
         self,
@@ -27,6 +34,7 @@ class Lowered:
         state: State,
         names: Sequence[str],
         sample: Sequence[Tensor],
+        skipped: Mapping[str, str],
         *,
         steady: bool = False,
     ) -> None:
@@ -39,7 +47,7 @@ class Lowered:
         ]
         self._models: dict[Any, _core.Model] = {}
         side_effects: list[int] = []
-        results = []
+        results, norms = [], {}
         for training, trace in zip((True, False), traces, strict=True):
             self._steps.training = training
             lowering = Lowering(trace, self._steps)
@@ -51,15 +59,39 @@ class Lowered:
             except (NoRuleError, RuntimeError, ValueError, IndexError, TypeError) as failure:
                 self._steps.in_order(lowering.refusals())  # A stand-in's shape may be the cause.
                 raise UnsupportedModelError(
-                    f"{lowering.place} does not work on one sample at a time: {failure}"
+                    f"{lowering.place} cannot be imported: running it on one sample raises "
+                    f"{describe_failure(failure)}. Beyond that {UNKNOWN_CAUSE}"
                 ) from failure
             side_effects += lowering.side_effects
+            if training:
+                norms = lowering.norms
         self._steps.in_order(side_effects + [y.tensor for y in results if isinstance(y, Value)])
         self.output, self.prediction = map(_output_of, traces, results)
         self._trained, self._predicted = results
         # The classes lie innermost, as the command's evaluation needs.
         rank = self._predicted.rank
         self.prediction_order = [0, *range(2, rank), 1][:rank]
+        self.skipped: dict[str, str] = {}
+        self._side_norms = self._runnable(norms, skipped)
+
+    def _runnable(self, norms: Mapping[int, str], skipped: Mapping[str, str]) -> dict[int, str]:
+        needed = self._steps.needed([self._trained.tensor])
+        side = {
+            tensor: self._state.first_name_of_norm(name)
+            for tensor, name in norms.items()
+            if tensor not in needed
+        }
+        for tensor, name in side.items():
+            if lines := self._steps.refusals(self._steps.needed([tensor])):
+                self.skipped[name] = f"Overspill does not support {'; '.join(lines)}"
+            elif name in skipped:
+                self.skipped[name] = skipped[name]
+        return {tensor: name for tensor, name in side.items() if name not in self.skipped}
+
+    @property
+    def side_norms(self) -> list[str]:
+        """The names of those that are run."""
+        return list(dict.fromkeys(self._side_norms.values()))
 
     def _input(self, name: str, shape: Sequence[int], *, integers: bool = False) -> int:
         return self._steps.add(
@@ -79,13 +111,30 @@ class Lowered:
         dtype = torch.float32 if example.is_floating_point() else example.dtype
         return replace(Value.of(self._steps, tensor, [1, *example.shape[1:]]), dtype=dtype)
 
-    def model(self, loss: Loss, form: Any) -> _core.Model:
+    def model(self, loss: Loss, form: Any, samples: int | None = None) -> _core.Model:
         """The same object for the same form of one loss, so that the runtime keeps its plans."""
-        if form not in self._models:
-            self._models[form] = _core.Model(self._describe(loss, form))
-        return self._models[form]
+        side_norms = tuple(
+            tensor
+            for tensor in self._side_norms
+            if samples != 1 or not self._needs_several_samples(tensor)
+        )
+        if (form, side_norms) not in self._models:
+            for tensor in self._side_norms.keys() - side_norms:
+                warn(
+                    stays_fixed(self._side_norms[tensor], "a batch of 1 gives one value a channel")
+                )
+            with IMPORTING:
+                self._models[form, side_norms] = _core.Model(self._describe(loss, form, side_norms))
+        return self._models[form, side_norms]
 
-    def _describe(self, loss: Loss, form: Any) -> str:
+    def _needs_several_samples(self, tensor: int) -> bool:
+        steps = map(self._steps.__getitem__, self._steps.needed([tensor]))
+        return any(
+            step.fields.get("mode") == "measured" and step.elements == step.fields["channels"]
+            for step in steps
+        )
+
+    def _describe(self, loss: Loss, form: Any, side_norms: Sequence[int]) -> str:
         steps = self._steps
         targets: list[int] = []
 
@@ -101,8 +150,17 @@ class Lowered:
         if "classes" in training and self.prediction == self.output:
             evaluation = training | evaluation
         results = {"training": training, "evaluation": evaluation}
-        description = steps.describe(self._state.describe(), self._inputs, targets, results)
+        description = steps.describe(
+            self._state.describe(), self._inputs, targets, results, side_norms
+        )
         return json.dumps(description, separators=(",", ":"), allow_nan=False)
+
+
+def stays_fixed(norm: str, reason: str) -> str:
+    return (
+        f"the running statistics of {norm}, which does not feed the first output, are not updated "
+        f"as in PyTorch: {reason}"
+    )
 
 
 def _output_of(trace: Trace, result: Any) -> Output:

@@ -19,7 +19,7 @@ from ._errors import NoRuleError
 from ._operators import RULES
 from ._operators.neighbours import nearest
 from ._steps import Steps
-from ._tracing import Trace, module_of
+from ._tracing import Trace, module_of, place_of
 from ._values import Value
 
 # They read only their first argument's shape and type.
@@ -84,9 +84,10 @@ class Lowering:
         self._trace = trace
         self._steps = steps
         self._memory = Memory(steps)
-        self.place = ""  # The module that is being lowered.
+        self.place = ""  # The module and the user's line that are being lowered.
         self._depth = 0
         self.side_effects: list[int] = []  # Unsupported steps that matter even if unused.
+        self.norms: dict[int, str] = {}  # The calls that update running statistics, by their steps.
 
     def run(self, state: dict[str, Value], inputs: list[Value]) -> Any:
         """`state` has the floats of the state_dict, by the names that the trace uses."""
@@ -102,7 +103,7 @@ class Lowering:
                 self._memory.define(node, getattr(module, node.target))
             elif node.op == "call_function":
                 if self._depth == 0:
-                    self._steps.layer, self.place = module_of(node)
+                    self._steps.layer, self.place = module_of(node)[0], place_of(node)
                 self._memory.define(node, self._run_node(node))
         results = map_arg(module.graph.output_node().args[0], self._memory.read)
         return results if differentiable else tree_map_only(Value, Value.detach, results)
@@ -117,7 +118,9 @@ class Lowering:
         if not op._schema.returns:
             return None  # An assertion.
         if not mutates(node):
-            return self._run_operator(node, op, args, kwargs)
+            result = self._run_operator(node, op, args, kwargs)
+            self._note_norm(node, result)
+            return result
         changed = self._trace.names.get(self._memory.base(node.args[0]))
         if changed and changed.endswith("num_batches_tracked"):
             return args[0]
@@ -131,6 +134,13 @@ class Lowering:
             return result
         self._memory.write(node.args[0], result)
         return result
+
+    def _note_norm(self, node: Node, result: Any) -> None:
+        named, _ = _bind(node.target, node.args, node.kwargs)
+        if named.get("running_mean") and (named.get("training") or named.get("use_input_stats")):
+            mean = self._trace.names.get(self._memory.base(named["running_mean"]))
+            if mean and (values := _values_in(result)):
+                self.norms[values[0].tensor] = mean.rpartition(".")[0]
 
     def _run_nested(self, node: Node, args: Any) -> Any:
         """A block under no_grad or autocast. All our arithmetic is in 32 bits."""
@@ -245,7 +255,7 @@ class Lowering:
 
     def _unsupported(self, what: str, operands: list[int], shape: tuple[int, ...]) -> Value:
         tensor = self._steps.add(
-            "unsupported", operands, prod(shape), unique=True, what=what, module=self.place
+            "unsupported", operands, prod(shape), unique=True, what=what, place=self.place
         )
         return Value.of(self._steps, tensor, shape)
 

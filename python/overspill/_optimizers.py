@@ -1,4 +1,8 @@
-"""Follows a PyTorch optimiser's hyperparameters. The updates and their state are the runtime's."""
+"""Follows a PyTorch optimiser's hyperparameters. The updates are the runtime's."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,6 +16,43 @@ _KINDS = {
 }
 
 
+def trained_by(optimizer: object, model: nn.Module) -> dict[int, int]:
+    """Each trained parameter's group, by its id. If it is no optimiser, one group has them all."""
+    groups = getattr(optimizer, "param_groups", None) or [{"params": model.parameters()}]
+    return {
+        id(one): number
+        for number, group in enumerate(groups)
+        for one in group["params"]
+        if one.requires_grad
+    }
+
+
+def _unsupported_options(optimizer: torch.optim.Optimizer) -> list[str]:
+    return [
+        f"the optimizer's {option} is not supported"
+        for option in ("amsgrad", "dampening", "maximize")
+        if any(group.get(option) for group in optimizer.param_groups)
+    ]
+
+
+def _hyperparameters(group: Mapping[str, Any], step: int, missed: int) -> _core.ParameterGroup:
+    """The runtime corrects Adam's bias for `step`, counted from 1.
+
+    For a parameter that has missed some steps, scaling the rate, the decay and epsilon gives the
+    correction for its own count.
+    """
+    rate, decay, epsilon = (float(group.get(key, 0)) for key in ("lr", "weight_decay", "eps"))
+    first, second = map(float, group.get("betas", (0, 0)))
+    if missed and "betas" in group:
+        spread = math.sqrt((1 - second ** (step - missed)) / (1 - second**step))
+        factor = spread * (1 - first**step) / (1 - first ** (step - missed))
+        rate, epsilon = rate * factor, epsilon * spread
+        if group.get("decoupled_weight_decay"):
+            decay /= factor
+    momentum, nesterov = float(group.get("momentum", 0)), bool(group.get("nesterov"))
+    return _core.ParameterGroup(rate, momentum, decay, first, second, epsilon, nesterov)
+
+
 class Recipe:
     def __init__(self, optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
         if type(optimizer) not in _KINDS:
@@ -19,15 +60,17 @@ class Recipe:
                 "optimizer must be torch.optim's SGD, Adam or AdamW, not "
                 f"{type(optimizer).__name__}"
             )
-        self._optimizer = optimizer
+        self._optimizer, self._model = optimizer, model
         self.kind = self._kind()
-        self.trained = self._trained()  # Each parameter's group, by its id.
+        self._trained = trained_by(optimizer, model)
+        problems = _unsupported_options(optimizer)
         own = {id(parameter) for parameter in model.parameters()}
-        if strangers := len(self.trained.keys() - own):
-            raise ValueError(f"the optimizer holds {strangers} parameters that are not the model's")
-        if not self.trained:
-            raise ValueError("every parameter is frozen, which leaves nothing to train")
-        self.groups()
+        if strangers := len(self._trained.keys() - own):
+            problems.append(f"the optimizer holds {strangers} parameters that are not the model's")
+        if not self._trained:
+            problems.append("every parameter is frozen, which leaves nothing to train")
+        if problems:
+            raise ValueError("\n".join(problems))
 
     def _kind(self) -> _core.Optimizer:
         kind = _KINDS[type(self._optimizer)]
@@ -39,48 +82,32 @@ class Recipe:
             raise ValueError("decoupled_weight_decay must be the same in every parameter group")
         return _core.Optimizer.adamw if decoupled.pop() else kind
 
-    def _trained(self) -> dict[int, int]:
-        groups = enumerate(self._optimizer.param_groups)
-        return {
-            id(one): number
-            for number, group in groups
-            for one in group["params"]
-            if one.requires_grad
-        }
-
     def has_momentum(self) -> bool:
         return any(group.get("momentum", 0) > 0 for group in self._optimizer.param_groups)
 
-    def groups(self) -> list[_core.ParameterGroup]:
-        """As they are now, which a scheduler may have changed."""
-        if any(self._optimizer.state.values()):
+    def check(self) -> None:
+        """Refuses what has changed since, and cannot be followed."""
+        if trained_by(self._optimizer, self._model) != self._trained:
             raise ValueError(
-                "the optimizer has state of its own, which cannot be taken over; pass a new one, "
-                "and resume with the trainer's load_checkpoint"
+                "other parameters are frozen or grouped than when the trainer was made; call "
+                "sync(), and make a new trainer"
             )
-        if self._trained() != self.trained:
+        if self._kind() != self.kind:
             raise ValueError(
-                "other parameters are frozen or grouped than when the trainer was made; load its "
-                "state_dict into the model, and make a new trainer"
+                "the optimizer's decoupled_weight_decay has changed; call sync(), and make a new "
+                "trainer"
             )
-        groups = []
-        for group in self._optimizer.param_groups:
-            for option in ("amsgrad", "dampening", "maximize"):
-                if group.get(option):
-                    raise ValueError(f"the optimizer's {option} is not supported")
-            first, second = map(float, group.get("betas", (0, 0)))
-            groups.append(
-                _core.ParameterGroup(
-                    float(group["lr"]),
-                    float(group.get("momentum", 0)),
-                    float(group["weight_decay"]),
-                    first,
-                    second,
-                    float(group.get("eps", 0)),
-                    bool(group.get("nesterov")),
-                )
-            )
-        return groups
+        if problems := _unsupported_options(self._optimizer):
+            raise ValueError("\n".join(problems))
+
+    def groups(self, missed: Mapping[int, int], step: int) -> list[_core.ParameterGroup]:
+        """One for each parameter of `trained_by`, as a scheduler has left it. `missed` is by id."""
+        keys = [(group, missed.get(one, 0)) for one, group in self._trained.items()]
+        made = {
+            key: _hyperparameters(self._optimizer.param_groups[key[0]], step, key[1])
+            for key in set(keys)
+        }
+        return [made[key] for key in keys]
 
     def note_step(self) -> None:
         """Or else a scheduler would warn that it runs before its optimiser."""

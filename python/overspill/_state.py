@@ -1,7 +1,7 @@
 """A model's state_dict as the runtime holds it."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -9,9 +9,18 @@ from torch import Tensor, nn
 
 from . import _core
 from ._steps import Json, Steps
-from ._subject import Subject
+from ._subject import STATISTICS, Subject
 from ._tracing import Trace
 from ._values import Value
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return tensor.detach().cpu().float().contiguous().reshape(-1)
+
+
+def _holds(core: _core.Trainer, name: str, tensor: Tensor) -> bool:
+    values = torch.from_numpy(core.tensor(name)).to(tensor.dtype)
+    return bool(torch.equal(values.float(), _flat(tensor)))
 
 
 class State:
@@ -20,9 +29,7 @@ class State:
     Integer buffers are constants of the graph. They are stored only so that files are whole.
     """
 
-    def __init__(
-        self, original: nn.Module, subject: Subject, trained: Mapping[int, int], trace: Trace
-    ) -> None:
+    def __init__(self, original: nn.Module, subject: Subject, trained: Mapping[int, int]) -> None:
         self._original = original
         own = subject.model.state_dict(keep_vars=True)
         first: dict[int, str] = {}
@@ -32,10 +39,9 @@ class State:
             if isinstance(tensor, Tensor) and tensor.numel()
         }
         self._tensors = {name: own[name] for name in first.values()}
-        in_use = {first.get(id(tensor), "") for node, tensor in trace.tensors.items() if node.users}
         self._counters = {
             name.removesuffix("running_mean") + "num_batches_tracked"
-            for name in in_use
+            for name in self._tensors
             if name.endswith(".running_mean")
         }
         filters = {
@@ -44,18 +50,18 @@ class State:
             if isinstance(module, nn.modules.conv._ConvNd)
         }
         theirs = original.state_dict(keep_vars=True)
+        # The user's own objects.
+        self.trained = {name: theirs[name] for name in self._tensors if id(theirs[name]) in trained}
         self._parameters: list[Json] = []
         for name, tensor in self._tensors.items():
             if name in self._counters:
                 continue
             entry: Json = {"name": name, "shape": list(tensor.shape)}
-            if id(theirs[name]) in trained:
+            if name in self.trained:
                 entry["group"] = trained[id(theirs[name])]
             if id(tensor) in filters:
                 entry["channels_last"] = True
-            if not isinstance(tensor, nn.Parameter) and not name.endswith(
-                ("running_mean", "running_var")
-            ):
+            if not isinstance(tensor, nn.Parameter) and not name.endswith(STATISTICS):
                 entry["buffer"] = True
             self._parameters.append(entry)
         self._numbers = {
@@ -67,6 +73,9 @@ class State:
         twins = {twin: name for twin, name in self._stored_as.items() if twin != name}
         norms = sorted(name.rpartition(".")[0] for name in self._counters if name in self._tensors)
         return {"parameters": self._parameters, "twins": twins, "norms": norms}
+
+    def first_name_of_norm(self, name: str) -> str:
+        return self._stored_as.get(f"{name}.running_mean", f"{name}.").rpartition(".")[0]
 
     def trainable(self) -> dict[str, Tensor]:
         """The subject's."""
@@ -98,17 +107,35 @@ class State:
     def upload(self, core: _core.Trainer, tensors: Mapping[str, Any] | None = None) -> None:
         """From a state_dict, or else from the subject."""
         for name, own in self._tensors.items():
-            source = own if tensors is None else tensors[name]
-            core.set_tensor(name, source.detach().cpu().float().contiguous().reshape(-1).numpy())
+            core.set_tensor(name, _flat(own if tensors is None else tensors[name]).numpy())
+
+    def _theirs(self) -> dict[str, Tensor]:
+        """The user's tensors that training can change, as they are now."""
+        theirs = self._original.state_dict(keep_vars=True)
+        return {name: theirs[name] for name in self._tensors if self._changes(name)}
 
     def holds(self, core: _core.Trainer, name: str) -> bool:
         """Whether the runtime's values of a parameter are those that the user's model has now."""
-        theirs = self._original.get_parameter(name).detach().cpu()
-        if name not in self._tensors:
-            return True
-        return bool(
-            torch.equal(torch.from_numpy(core.tensor(name)).to(theirs.dtype), theirs.flatten())
-        )
+        return name not in self._tensors or _holds(core, name, self._original.get_parameter(name))
+
+    def outdated(self, core: _core.Trainer) -> list[Tensor]:
+        """The user's tensors whose values are not the runtime's."""
+        return [one for name, one in self._theirs().items() if not _holds(core, name, one)]
+
+    def take_from_model(self, core: _core.Trainer, except_for: Collection[Tensor]) -> None:
+        """A model in 16 bits does not round what the runtime has, unless its values are new."""
+        self.check(self._original.state_dict())
+        for name, tensor in self._theirs().items():
+            if tensor not in except_for and not _holds(core, name, tensor):
+                core.set_tensor(name, _flat(tensor).numpy())
+
+    def write_to_model(self, core: _core.Trainer) -> None:
+        """A model in 64 bits keeps the digits of the tensors that have not changed."""
+        for name, tensor in self._theirs().items():
+            values = torch.from_numpy(core.tensor(name))
+            if not torch.equal(values, _flat(tensor)):
+                with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+                    tensor.copy_(values.view(tensor.shape))
 
     def check(self, tensors: Mapping[str, Any]) -> None:
         """Refuses a state_dict that is not this model's."""

@@ -34,10 +34,10 @@ class Step:
     layer: str
 
 
-def _refusal(what: str, modules: list[str]) -> str:
-    others = f" and {len(modules) - _MOST_NAMED} more" if len(modules) > _MOST_NAMED else ""
+def _refusal(what: str, places: list[str]) -> str:
+    others = f" and {len(places) - _MOST_NAMED} more" if len(places) > _MOST_NAMED else ""
     remedy = next((f"; {text}" for sign, text in _REMEDIES.items() if sign in what), "")
-    return f"  {what}, in {', '.join(modules[:_MOST_NAMED])}{others}{remedy}"
+    return f"{what}, in {', '.join(places[:_MOST_NAMED])}{others}{remedy}"
 
 
 class Steps:
@@ -87,17 +87,30 @@ class Steps:
         self._known[key] = len(self._steps) - 1
         return len(self._steps) - 1
 
+    def needed(self, results: Iterable[int]) -> set[int]:
+        needed = set(results)
+        for tensor in reversed(range(len(self._steps))):
+            if tensor in needed:
+                needed.update(self[tensor].operands)
+        return needed
+
+    def refusals(self, tensors: Iterable[int]) -> list[str]:
+        """A line for each unsupported operator among these steps."""
+        places: dict[str, dict[str, None]] = {}
+        for step in map(self.__getitem__, sorted(tensors)):
+            if step.op == "unsupported":
+                places.setdefault(step.fields["what"], {})[step.fields["place"]] = None
+        return [_refusal(what, list(found)) for what, found in places.items()]
+
     def in_order(self, results: Iterable[int]) -> list[int]:
         """The steps that `results` need. Refuses the model if any of them is unsupported.
 
         A shared step waits for its first use, since a parameter is updated when the backward pass
         comes back to there, and its gradient takes memory until then.
         """
-        needed = set(results)
-        for tensor in reversed(range(len(self._steps))):
-            if tensor in needed:
-                needed.update(self[tensor].operands)
-        self._refuse([self[one] for one in sorted(needed) if self[one].op == "unsupported"])
+        needed = self.needed(results)
+        if lines := self.refusals(needed):
+            raise UnsupportedModelError("\n  ".join(["Overspill does not support:", *lines]))
         order: dict[int, None] = {}
 
         def place(tensor: int) -> None:
@@ -111,20 +124,16 @@ class Steps:
                 place(tensor)
         return list(order)
 
-    @staticmethod
-    def _refuse(unsupported: list[Step]) -> None:
-        places: dict[str, dict[str, None]] = {}
-        for step in unsupported:
-            places.setdefault(step.fields["what"], {})[step.fields["module"]] = None
-        if places:
-            lines = [_refusal(what, list(modules)) for what, modules in places.items()]
-            raise UnsupportedModelError("\n".join(["Overspill does not support:", *lines]))
-
     def describe(
-        self, state: Json, inputs: list[int], targets: list[int], results: dict[str, Json]
+        self,
+        state: Json,
+        inputs: list[int],
+        targets: list[int],
+        results: dict[str, Json],
+        side_norms: Iterable[int],
     ) -> Json:
         """`state` has the parameters and their twins, and each result has its "tensor"."""
-        order = self.in_order(result["tensor"] for result in results.values())
+        order = self.in_order([*(result["tensor"] for result in results.values()), *side_norms])
         numbers = {tensor: number for number, tensor in enumerate([*inputs, *targets, *order])}
         constants: dict[Constant, int] = {}
 

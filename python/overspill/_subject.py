@@ -3,7 +3,8 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
@@ -12,13 +13,20 @@ from torch.utils._pytree import tree_leaves
 
 from ._batches import Place, nest
 from ._errors import UnsupportedModelError
+from ._frames import in_library, outwards, stack
 from ._habits import allowing_habits
 
 Modes = tuple[bool, ...]  # Whether each module is in training mode.
+STATISTICS = ("running_mean", "running_var")  # How the names of a norm's buffers end.
 
 
 def describe_module(name: str, kind: str) -> str:
     return f"{name or 'the model'} ({kind})"
+
+
+def describe_failure(failure: BaseException) -> str:
+    first_line = str(failure).strip().partition("\n")[0].rstrip(".")
+    return f"{type(failure).__name__}: {first_line}"
 
 
 class _Unwrapped(nn.Module):
@@ -39,6 +47,7 @@ def _wrapped_name(module: nn.Module) -> str | None:
 
 
 def _refuse_what_no_trace_shows(model: nn.Module) -> None:
+    problems = []
     for name, module in model.named_modules():
         problem = None
         if isinstance(module, nn.parallel.DistributedDataParallel | torch.jit.ScriptModule):
@@ -53,7 +62,9 @@ def _refuse_what_no_trace_shows(model: nn.Module) -> None:
         ):
             problem = "has a hook on a parameter's gradient, which would not run"
         if problem:
-            raise UnsupportedModelError(f"{describe_module(name, type(module).__name__)} {problem}")
+            problems.append(f"{describe_module(name, type(module).__name__)} {problem}")
+    if problems:
+        raise UnsupportedModelError("\n".join(problems))
 
 
 def _copy_structure(model: nn.Module, trained: Mapping[int, int]) -> nn.Module:
@@ -65,9 +76,14 @@ def _copy_structure(model: nn.Module, trained: Mapping[int, int]) -> nn.Module:
 
     _refuse_what_no_trace_shows(model)
     memo: dict[int, Any] = {}
+    parameters = set(map(id, model.parameters()))
     for module in model.modules():
-        for tensor in [*vars(module).values(), *module.buffers(recurse=False)]:
-            if isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor):
+        for tensor in tree_leaves(vars(module)):
+            if (
+                isinstance(tensor, Tensor)
+                and id(tensor) not in parameters
+                and not nn.parameter.is_lazy(tensor)
+            ):
                 memo[id(tensor)] = plain(tensor).clone()
     for name, parameter in model.named_parameters():
         if nn.parameter.is_lazy(parameter) or parameter.is_meta:
@@ -88,6 +104,10 @@ class Subject(nn.Module):
         """`trained` gives the group of each parameter that is to be trained, by its id."""
         super().__init__()
         self.model = _copy_structure(original, trained)
+        self._names = {
+            id(module): describe_module(name, type(module).__name__)
+            for name, module in self.model.named_modules()
+        }
         self.places = list(places)
         self.output_counts: set[int] = set()  # Of floats, in the calls so far.
         inner = original
@@ -117,13 +137,39 @@ class Subject(nn.Module):
         for module, training in zip(self.model.modules(), modes, strict=True):
             module.training = training
 
+    def _place(self, frames: Iterable[tuple[FrameType, int]]) -> str:
+        """`frames` go outwards, each with its line."""
+        frames = list(frames)
+        owners = (id(frame.f_locals.get("self")) for frame, _ in frames)
+        owner = next(filter(self._names.__contains__, owners), id(self.model))
+        return self._names[owner] + users_line(frames)
+
+    def place(self, frame: FrameType | None = None) -> str:
+        """The module and the user's line that a frame is in, by default the running one."""
+        return self._place((one, one.f_lineno) for one in (outwards(frame) if frame else stack()))
+
+    def raised(self, failure: BaseException) -> bool:
+        """Whether it came from a run of the model."""
+        frames = traceback.walk_tb(failure.__traceback__)
+        return any(frame.f_code is Subject.forward.__code__ for frame, _ in frames)
+
+    def place_of(self, failure: BaseException) -> str:
+        return self._place(reversed(list(traceback.walk_tb(failure.__traceback__))))
+
     def blame(self, failure: BaseException) -> str:
-        """Says in which module a run failed, and how."""
-        names = {id(module): name for name, module in self.model.named_modules()}
-        culprit = self.model
-        for frame, _ in traceback.walk_tb(failure.__traceback__):
-            if id(frame.f_locals.get("self")) in names:
-                culprit = frame.f_locals["self"]
-        cause = str(failure).strip().partition("\n")[0]
-        place = describe_module(names[id(culprit)], type(culprit).__name__)
-        return f"{place} raises {type(failure).__name__}: {cause}"
+        """Says where a run failed, and how."""
+        return f"{self.place_of(failure)} raises {describe_failure(failure)}"
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """Such as " at net.py:12", or empty if the user's code is not running within the model.
+
+    `frames` go outwards, each with its line.
+    """
+    found = ""
+    for frame, line in frames:
+        if frame.f_code is Subject.forward.__code__:
+            return found
+        if not found and not in_library(frame):
+            found = f" at {frame.f_code.co_filename}:{line}"
+    return ""

@@ -1,24 +1,26 @@
 """Captures a model with torch.export, with no decompositions and a dynamic batch."""
 
-import contextlib
-import io
-import logging
-import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import Dim
 from torch.export.graph_signature import InputKind
-from torch.fx import GraphModule, Interpreter, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ._batch_axis import BatchAxis
-from ._errors import UnsupportedModelError
-from ._subject import Subject, describe_module
+from ._errors import UNKNOWN_CAUSE, UnsupportedModelError
+from ._frames import following_lines, stack
+from ._subject import Subject, describe_failure, describe_module, users_line
+from ._threads import patched, quietly, tracing_this_thread
+
+_LINE = "overspill_line"  # The key of a node's `meta` that has the user's line.
 
 # Export unrolls a GRU or an LSTM to find its shapes, which is slow and fixes the length. So they
 # are traced as this operator, which has their arguments and only a rule for shapes.
@@ -48,11 +50,13 @@ class _WholeRecurrences(TorchFunctionMode):
 
 
 class _Traced(torch.nn.Module):
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, started: Callable[[list[Tensor]], object]) -> None:
         super().__init__()
         self.subject = subject
+        self.started = started
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
+        self.started(inputs)
         with _WholeRecurrences():
             return self.subject(*inputs)
 
@@ -67,17 +71,98 @@ def module_of(node: Node) -> tuple[str, str]:
     return _own_name(path) or "model", describe_module(_own_name(path), kind.rpartition(".")[2])
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Export prints whole graphs when it fails, and warns of what our own checks cover."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
+def place_of(node: Node) -> str:
+    """Its module, and the user's line that made it."""
+    return module_of(node)[1] + str(node.meta.get(_LINE, ""))
+
+
+@contextmanager
+def _noting_lines() -> Iterator[None]:
+    create_node = Graph.create_node
+
+    def create(*args: Any, **kwargs: Any) -> Node:
+        node = create_node(*args, **kwargs)
+        if line := users_line((frame, frame.f_lineno) for frame in stack()):
+            node.meta[_LINE] = line
+        return node
+
+    with patched(Graph, "create_node", create):
+        yield
+
+
+@contextmanager
+def _keeping_containers(subject: Subject) -> Iterator[None]:
+    """Export leaves each module with copies of its lists and dicts, so none is shared any more."""
+    saved: dict[int, tuple[Any, Any]] = {}
+    waiting: list[Any] = [vars(module) for module in subject.modules()]
+    while waiting:
+        one = waiting.pop()
+        if type(one) in (list, dict) and id(one) not in saved:
+            saved[id(one)] = one, one.copy()
+            waiting += one.values() if isinstance(one, dict) else one
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
+        yield
     finally:
-        logging.disable(disabled)
+        for one, content in saved.values():
+            one.clear()
+            (one.update if isinstance(one, dict) else one.extend)(content)
+
+
+class _Export:
+    def __init__(self, subject: Subject, sample: Sequence[Tensor], *, any_length: bool) -> None:
+        self._subject, self._sample = subject, sample
+        other = Dim.AUTO if any_length else Dim.STATIC
+        self._shapes = [[Dim.DYNAMIC] + [other] * (x.dim() - 1) for x in sample]
+        self._batch_sizes: list[Any] = []  # Symbolic, of the latest run.
+        self.module = _Traced(subject, self._started)
+
+    def _started(self, inputs: list[Tensor]) -> None:
+        self._batch_sizes = [x.shape[0] for x in inputs]
+
+    def run(self) -> torch.export.ExportedProgram:
+        self._batch_sizes = []
+        inputs = [x.clone() for x in self._sample]
+        # Export prints whole graphs when it fails, and warns of what our own checks cover.
+        with quietly(), tracing_this_thread(), _noting_lines(), _keeping_containers(self._subject):
+            return torch.export.export(
+                self.module, (inputs,), dynamic_shapes=(self._shapes,), strict=False
+            )
+
+    def _has_fixed_the_batch(self) -> bool:
+        return any(isinstance(size, int) or size.node.expr.is_number for size in self._batch_sizes)
+
+    def _place_that_fixes_the_batch(self) -> str:
+        place = self._subject.place()
+
+        def visit(frame: FrameType | None) -> None:
+            nonlocal place
+            if frame and self._batch_sizes and not self._has_fixed_the_batch():
+                place = self._subject.place(frame)
+
+        with suppress(Exception), following_lines(visit):
+            self.run()
+        return place
+
+    def explain(self, failure: Exception) -> str:
+        subject = self._subject
+        if isinstance(failure, UnsupportedModelError):
+            return f"{subject.place_of(failure)}: {failure}"
+        if subject.raised(failure) and isinstance(failure, GuardOnDataDependentSymNode):
+            return (
+                f"{subject.place_of(failure)} needs a tensor's values in Python, and a trace has "
+                "none. Branches, shapes and axes must not depend on the data, nor on item() or "
+                "tolist() of any tensor"
+            )
+        if subject.raised(failure):
+            return (
+                f"{subject.blame(failure)}. The eager model runs, and beyond that {UNKNOWN_CAUSE}"
+            )
+        if self._has_fixed_the_batch():
+            return (
+                f"{self._place_that_fixes_the_batch()} fixes the size of the batch; use x.size(0) "
+                "as it is, and not in int(), range(), a loop or NumPy"
+            )
+        return f"it raises {describe_failure(failure)}. Beyond that {UNKNOWN_CAUSE}"
 
 
 def _spell_out_squeezes(module: GraphModule) -> None:
@@ -94,6 +179,16 @@ def _spell_out_squeezes(module: GraphModule) -> None:
 
 
 class _Replay(Interpreter):
+    def __init__(self, module: GraphModule, values: dict[Node, Any] | None) -> None:
+        super().__init__(module)
+        self._values = values
+
+    def run_node(self, node: Node) -> Any:
+        result = super().run_node(node)
+        if self._values is not None:
+            self._values[node] = tree_map_only(Tensor, Tensor.clone, result)
+        return result
+
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is not torch.ops.overspill.recurrent.default:
             return target(*args, **kwargs)
@@ -105,24 +200,12 @@ class Trace:
     """The graph of a subject in its current modes. With `any_length`, of other shapes if it can."""
 
     def __init__(self, subject: Subject, sample: Sequence[Tensor], *, any_length: bool) -> None:
-        other = Dim.AUTO if any_length else Dim.STATIC
-        shapes = [[Dim.DYNAMIC] + [other] * (x.dim() - 1) for x in sample]
-        traced = _Traced(subject)
+        export = _Export(subject, sample, any_length=any_length)
         try:
-            with _quietly():
-                program = torch.export.export(
-                    traced, ([x.clone() for x in sample],), dynamic_shapes=(shapes,), strict=False
-                )
+            program = export.run()
         except Exception as failure:
-            cause = subject.blame(failure)
-            if "Constraints violated" in cause or "specialized" in cause:
-                cause = (
-                    "The model fixes that size: use x.size(0) as it is, and not in int(), "
-                    "range(), a loop or NumPy"
-                )
             raise UnsupportedModelError(
-                "torch.export cannot capture the model for every size of batch. Branches and "
-                f"shapes must not depend on the data, nor on that size. {cause}"
+                f"torch.export cannot capture the model: {export.explain(failure)}"
             ) from failure
         _spell_out_squeezes(program.graph_module)
         self.module = program.graph_module
@@ -131,8 +214,8 @@ class Trace:
         self.tensors: dict[Node, Tensor] = {}
         known = (
             program.constants
-            | dict(traced.named_parameters(remove_duplicate=False))
-            | dict(traced.named_buffers(remove_duplicate=False))
+            | dict(export.module.named_parameters(remove_duplicate=False))
+            | dict(export.module.named_buffers(remove_duplicate=False))
         )
         placeholders = self.module.graph.find_nodes(op="placeholder")
         for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
@@ -143,10 +226,10 @@ class Trace:
         self.batch = BatchAxis(self.inputs)
         self.output: Node = self.module.graph.output_node().args[0][0]
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        """Runs the graph in PyTorch, on the subject's own tensors."""
+    def __call__(self, *inputs: Tensor, values: dict[Node, Any] | None = None) -> Tensor:
+        """Runs the graph in PyTorch, on the subject's own tensors. `values` gets each node's."""
         given = self.tensors | dict(zip(self.inputs, inputs, strict=True))
-        return _Replay(self.module).run(
+        return _Replay(self.module, values).run(
             *[given[node] for node in self.module.graph.find_nodes(op="placeholder")]
         )[0]
 

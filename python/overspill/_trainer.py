@@ -3,7 +3,6 @@ import math
 import operator
 import os
 import threading
-import warnings
 from collections.abc import Mapping
 from enum import Enum
 from os import PathLike
@@ -16,12 +15,12 @@ from torch import Tensor, nn
 
 from . import _core
 from ._batches import Inputs, as_array
-from ._changes import versions_of
-from ._errors import BudgetError
+from ._errors import BudgetError, noting_refusal, raise_together
+from ._handover import Handover
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
 from ._lowered import Lowered
-from ._optimizers import Recipe
+from ._optimizers import Recipe, trained_by
 
 Choice = TypeVar("Choice", bound=Enum)
 
@@ -50,14 +49,14 @@ def _choice(name: str, kind: type[Choice], value: str) -> Choice:
 class Trainer:
     """Trains a PyTorch model within a budget of device memory, at its full batch size.
 
-    The trainer takes a copy of the weights; `state_dict` hands them back. It follows the model's
-    `train()` and `eval()`, its plain attributes and the optimiser's hyperparameters at every step.
-    docs/python.md has the details and the limits.
+    The trainer takes a copy of the weights and of the optimiser's state; `sync` writes them back.
+    It follows the model's `train()` and `eval()`, its plain attributes and the optimiser's
+    hyperparameters at every step. docs/python.md has the details and the limits.
 
     Args:
         example_inputs: A tensor, a tuple of them or a dict of keywords, each with the batch first.
         batch_size: The most samples of a step. By default, those of the example.
-        optimizer: SGD, Adam or AdamW. By default SGD at a rate of 0.01.
+        optimizer: SGD, Adam or AdamW, new or with state. By default SGD at a rate of 0.01.
         loss: CrossEntropyLoss (default), NLLLoss, MSELoss, L1Loss, BCEWithLogitsLoss or CTCLoss.
         device: "auto", "cpu", "cuda" or "cuda:N".
         device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
@@ -95,12 +94,7 @@ class Trainer:
             raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
         self._model = model
         self._lock = threading.Lock()
-        self._loss = adopt_loss(loss)
-        self._recipe = Recipe(
-            torch.optim.SGD(model.parameters(), 0.01) if optimizer is None else optimizer, model
-        )
         options = self._options = _core.Options()
-        options.optimizer = self._recipe.kind
         options.device = str(device)
         options.device_memory = _bytes("device_memory", device_memory)
         options.host_memory = _bytes("host_memory", host_memory)
@@ -110,9 +104,6 @@ class Trainer:
         options.clip_gradient_norm = None if clip_grad_norm is None else float(clip_grad_norm)
         options.seed = _count("seed", seed, 0)
         options.ignored_label = -1
-        options.label_smoothing = (
-            self._loss.smoothing if isinstance(self._loss, Classification) else 0
-        )
         if measure:
             options.cost_cache = Path(
                 os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "overspill"
@@ -120,56 +111,65 @@ class Trainer:
         if dynamic_shapes is None:
             dynamic_shapes = takes_sequences(model) or isinstance(loss, nn.CTCLoss)
 
-        self._modes = modes_of(model)  # Of the last step, as is the form.
-        self._importer = Importer(
-            model,
-            example_inputs,
-            self._recipe.trained,
-            self._modes,
-            any_length=dynamic_shapes,
-            batch_size=None if batch_size is None else _count("batch_size", batch_size),
-        )
+        if optimizer is None:
+            optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        trained = trained_by(optimizer, model)
+        size = None if batch_size is None else _count("batch_size", batch_size)
+        self._modes = modes_of(model)  # The last step used these, and `_form`.
+
+        refusals: list[Exception] = []
+        with noting_refusal(refusals):
+            self._loss = adopt_loss(loss)
+        with noting_refusal(refusals):
+            self._recipe = Recipe(optimizer, model)
+        if any(id(parameter) in trained for parameter in model.parameters()):
+            # Each parameter has its own count of steps, so it has its own group in the runtime.
+            groups = {parameter: number for number, parameter in enumerate(trained)}
+            with noting_refusal(refusals):
+                self._importer = Importer(
+                    model,
+                    example_inputs,
+                    groups,
+                    self._modes,
+                    any_length=dynamic_shapes,
+                    batch_size=size,
+                )
+        raise_together(refusals)
+
         if isinstance(self._loss, Ctc):
             self._loss.check_output(self._importer.example_output)
-        self._versions = versions_of(model)
+        if isinstance(self._loss, Classification):
+            options.label_smoothing = self._loss.smoothing
+        options.optimizer = self._recipe.kind
         options.batch_size = self._importer.batch_size
         self._form = self._loss.usual_form(self._importer.first.output)
+        self._handover = Handover(model, optimizer, self._importer.state)
         self._start(None)
 
     def _start(self, state: Mapping[str, Any] | None) -> None:
         # Its value only reserves memory.
         self._options.momentum = 0.5 if self._recipe.has_momentum() else 0
-        core = _core.Trainer(self._importer.first.model(self._loss, self._form), self._options)
+        model = self._importer.first.model(self._loss, self._form, self._options.batch_size)
+        core = _core.Trainer(model, self._options)
         self._importer.state.upload(core, state)
+        self._handover.start(core, has_moments=self._has_moments())
         self._core = core
+
+    def _has_moments(self) -> bool:
+        return self._options.optimizer != _core.Optimizer.sgd or self._options.momentum > 0
 
     def _take_up_momentum(self) -> None:
         """As OneCycleLR does, if it is made after the trainer. The state needs more room then."""
-        if self._options.momentum == 0 and self._recipe.has_momentum():
+        if not self._has_moments() and self._recipe.has_momentum():
             if self._core.steps_done() > 0:
                 raise ValueError("SGD has taken steps without momentum, and cannot take it up now")
             state = self._importer.state.download(self._core)
             del self._core
             self._start(state)
 
-    def _notice_loaded_weights(self) -> None:
-        """The model's weights are stale in training, so a change to them cannot be followed."""
-        versions = versions_of(self._model)
-        for name in [name for name, count in versions.items() if count != self._versions[name]]:
-            if not self._importer.state.holds(self._core, name):
-                problem = (
-                    f"the model's {name} has changed, but the trainer has its own weights; call "
-                    "trainer.load_state_dict(model.state_dict()) to train on the model's"
-                )
-                if self._core.steps_done() == 0:
-                    raise ValueError(problem)
-                warnings.warn(problem, stacklevel=3)
-                break
-        self._versions = versions
-
     def _switch(self, lowered: Lowered, form: Any, inputs: list[Tensor], samples: int) -> None:
         try:
-            self._core.switch_model(lowered.model(self._loss, form), samples)
+            self._core.switch_model(lowered.model(self._loss, form, samples), samples)
         except BudgetError as error:
             message = f"for {self._importer.describe(inputs)}, {error}"
             raise BudgetError(message, error.memory, error.least_bytes) from None
@@ -201,7 +201,9 @@ class Trainer:
             raise TypeError("step takes the inputs and a target; put several inputs in a tuple")
         with self._lock:
             self._importer.follow_settings()
-            self._notice_loaded_weights()
+            self._handover.follow(self._core)
+            self._handover.report_other_weights(self._core)
+            self._handover.refuse_other_moments()
             tensors = self._importer.read(inputs)
             samples = len(tensors[0])
             if samples > self._importer.batch_size:
@@ -210,8 +212,9 @@ class Trainer:
                     f"the input '{self._importer.names[0]}' can have at most the shape "
                     f"{[self._importer.batch_size, *shape[1:]]}, by batch_size, but has {shape}"
                 )
-            groups, modes = self._recipe.groups(), modes_of(self._model)
-            if modes != self._modes or self._core.steps_done() == 0:
+            self._recipe.check()
+            modes = modes_of(self._model)
+            if modes != self._modes or not self._handover.has_trained:
                 warn_of_evaluation_mode(self._model)
             lowered = self._importer.lowered(tensors, modes)
             self._importer.check_tokens(lowered, tensors, training=True)
@@ -224,7 +227,11 @@ class Trainer:
             self._modes, self._form = modes, targets.form
             self._recipe.note_step()
             labels = np.empty(0, np.int32) if targets.labels is None else as_array(targets.labels)
-            loss = self._core.step([as_array(x) for x in tensors + targets.inputs], labels, groups)
+            arrays = [as_array(x) for x in tensors + targets.inputs]
+            groups = self._recipe.groups(self._handover.missed(), self._core.steps_done() + 1)
+            unused = self._importer.unused(modes)
+            with self._handover.stepping(self._core, unused):
+                loss = self._core.step(arrays, labels, groups)
             if not math.isfinite(loss):
                 raise FloatingPointError(
                     f"the loss of step {self._core.steps_done()} is {loss}, and its update may "
@@ -237,7 +244,8 @@ class Trainer:
         """The model's first output in evaluation mode, for any number of samples, on the CPU."""
         with self._lock:
             self._importer.follow_settings()
-            self._notice_loaded_weights()
+            self._handover.follow(self._core)
+            self._handover.report_other_weights(self._core)
             tensors = self._importer.read(inputs)
             lowered = self._importer.lowered(tensors, self._modes)
             self._importer.check_tokens(lowered, tensors, training=False)
@@ -247,9 +255,20 @@ class Trainer:
             parts = [self._core.predict([as_array(x) for x in batch]) for batch in batches]
             return lowered.prediction.join(np.concatenate(parts), lowered.prediction_order)
 
+    def sync(self) -> None:
+        """Writes the weights, the buffers and the optimiser's state back into the user's objects.
+
+        What is then changed in those, until the next step, is what training goes on from.
+        """
+        with self._lock:
+            self._importer.follow_settings()
+            self._handover.follow(self._core)
+            self._handover.give_back(self._core)
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of the weights and buffers on the CPU, as the model's `load_state_dict` takes."""
         with self._lock:
+            self._handover.follow(self._core)
             return self._importer.state.download(self._core)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -257,16 +276,19 @@ class Trainer:
         with self._lock:
             self._importer.state.check(state_dict)
             self._importer.state.upload(self._core, state_dict)
-            self._versions = versions_of(self._model)
+            self._handover.note_new_weights(self._core)
 
     def save_checkpoint(self, path: str | PathLike[str]) -> None:
         """Writes the weights, the optimiser's state and the count of steps, all or nothing."""
         with self._lock:
-            self._core.save_checkpoint(path)
+            self._handover.follow(self._core)
+            if self._core.steps_done() == 0:
+                self._take_up_momentum()
+            self._core.save_checkpoint(path, self._handover.checkpoint_note())
 
     def load_checkpoint(self, path: str | PathLike[str]) -> None:
         """Goes on from a checkpoint of the same model, kind of optimiser and seed."""
         with self._lock:
             self._take_up_momentum()
-            self._core.load_checkpoint(path)
-            self._versions = versions_of(self._model)
+            note = self._core.load_checkpoint(path)
+            self._handover.note_checkpoint(self._core, note)

@@ -1,20 +1,32 @@
 """Runs of a model in PyTorch that leave no mark on it, or on PyTorch's random numbers."""
 
-import random
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ._subject import Subject, describe_module
+from ._subject import STATISTICS, Subject, describe_module
+from ._threads import patched
+
+
+def distance(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
+    """Relative, in L2, over the elements that are expected to be finite."""
+    wrong = size = 0.0
+    for ours, theirs in zip(actual, expected, strict=True):
+        if ours.shape != theirs.shape:
+            return math.inf
+        finite = theirs.isfinite()
+        wrong += float(torch.linalg.vector_norm((ours.float() - theirs).where(finite, 0))) ** 2
+        size += float(torch.linalg.vector_norm(theirs.where(finite, 0).float())) ** 2
+    return math.inf if math.isnan(wrong) else math.sqrt(wrong / max(size, 1e-60))
 
 
 def noise(like: Tensor, seed: int) -> Tensor:
@@ -47,6 +59,49 @@ def _is_mask(rows: Tensor, earlier_inputs: list[Tensor]) -> bool:
 class Outcome:
     output: Tensor
     gradients: dict[str, Tensor]  # Of the output's product with noise(output, 1).
+    unused: frozenset[str] = frozenset()  # The parameters that the output does not depend on.
+    statistics: dict[str, Tensor] = field(default_factory=dict)  # The running ones, afterwards.
+
+
+@cache
+def _with_generator(op: Any) -> Any:
+    """The overload that does the same from a given generator, if there is one."""
+    wanted = {one.name for one in op._schema.arguments} | {"generator"}
+    overloads = [op, *(getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())]
+    return next(
+        (one for one in overloads if {part.name for part in one._schema.arguments} == wanted), None
+    )
+
+
+class _DrawingFrom(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, generator: torch.Generator) -> None:
+        super().__init__()
+        self._generator = generator
+
+    def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (
+            torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+            and not any(isinstance(one, torch.Generator) for one in (*args, *kwargs.values()))
+            and (twin := _with_generator(op))
+        ):
+            return twin(*args, **kwargs | {"generator": self._generator})
+        return op(*args, **kwargs)
+
+
+@contextmanager
+def _own_random_numbers() -> Iterator[None]:
+    """The same ones each time. The default generator is every thread's, so it is left alone."""
+    generator = torch.Generator().manual_seed(0)
+    with (
+        patched(torch, "get_rng_state", generator.get_state),
+        patched(torch, "set_rng_state", generator.set_state),
+        patched(torch, "manual_seed", generator.manual_seed),
+        _DrawingFrom(generator),
+    ):
+        yield
 
 
 def trial(
@@ -57,21 +112,24 @@ def trial(
 ) -> Outcome:
     saved = [(buffer, buffer.clone()) for buffer in subject.buffers()]
     try:
-        with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(bool(parameters)):
-            torch.default_generator.manual_seed(0)
+        with _own_random_numbers(), torch.set_grad_enabled(bool(parameters)):
             output = function(*[x.clone() for x in inputs])
             if not parameters:
                 return Outcome(output, {})
             if not output.requires_grad:
                 raise ValueError("the model's output depends on no trainable parameter")
-            slopes = torch.autograd.grad(
-                output,
-                list(parameters.values()),
-                noise(output, 1),
-                allow_unused=True,
-                materialize_grads=True,
+            found = torch.autograd.grad(
+                output, list(parameters.values()), noise(output, 1), allow_unused=True
             )
-            return Outcome(output.detach(), dict(zip(parameters, slopes, strict=True)))
+        slopes = dict(zip(parameters, found, strict=True))
+        unused = frozenset(name for name, slope in slopes.items() if slope is None)
+        slopes |= {name: torch.zeros_like(parameters[name]) for name in unused}
+        statistics = {
+            name: buffer.clone()
+            for name, buffer in subject.model.named_buffers(remove_duplicate=False)
+            if name.endswith(STATISTICS)
+        }
+        return Outcome(output.detach(), slopes, unused, statistics)
     finally:
         for buffer, before in saved:
             buffer.data.copy_(before)
@@ -95,23 +153,36 @@ class RunningStatistics(TorchFunctionMode):
     ) -> Any:
         if function is torch.nn.functional.batch_norm:
             kwargs = kwargs | {"training": False}
+        elif function is torch.ops.aten.batch_norm.default:
+            args = (*args[:5], False, *args[6:])
         return function(*args, **(kwargs or {}))
 
 
-def _foreign_random_state() -> object:
-    _, keys, place, *_ = np.random.get_state()
-    return random.getstate(), keys.tobytes(), place
+class Results(TorchFunctionMode):
+    """The place and the sum of each of a run's results."""
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self._subject = subject
+        self.sums: list[tuple[str, str]] = []
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and "empty" not in function.__name__:
+            self.sums.append((self._subject.place(), repr(result.sum().item())))
+        return result
 
 
-class Watch:
-    """Notes the modules that do what export cannot see."""
+class CustomFunctions:
+    """Notes each autograd.Function of a run, since export cannot see its backward."""
 
     def __init__(self) -> None:
-        self.random: dict[str, None] = {}  # They draw from NumPy's or Python's random numbers.
-        self.functions: dict[str, None] = {}  # Each custom autograd.Function, with its module.
+        self.kinds: dict[Any, None] = {}
+        self.uses: dict[str, None] = {}  # Each one's name, with its module.
         self._stack: list[str] = []
         self._seen: set[Any] = set()
-        self._state = _foreign_random_state()
 
     @contextmanager
     def over(self, subject: Subject) -> Iterator[None]:
@@ -134,8 +205,6 @@ class Watch:
 
     def _look(self, tensors: Any) -> None:
         """All that is new since the last look was done by the module on top of the stack."""
-        if (state := _foreign_random_state()) != self._state:
-            self._state, self.random[self._stack[-1]] = state, None
         waiting = [leaf.grad_fn for leaf in tree_leaves(tensors) if isinstance(leaf, Tensor)]
         while waiting:
             node = waiting.pop()
@@ -144,6 +213,5 @@ class Watch:
             self._seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
             if isinstance(node, torch.autograd.function.BackwardCFunction):
-                self.functions[
-                    f"{type(node).__name__.removesuffix('Backward')} in {self._stack[-1]}"
-                ] = None
+                self.kinds[node._forward_cls] = None
+                self.uses[f"{node._forward_cls.__name__} in {self._stack[-1]}"] = None

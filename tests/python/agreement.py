@@ -113,10 +113,11 @@ def check_step(model, inputs, target, tolerance=1e-4, loss=None, **options):
     with torch.no_grad():
         predicted = first_output(copy.deepcopy(model).eval(), copy.deepcopy(inputs))
     torch.testing.assert_close(trainer.predict(inputs), predicted, rtol=1e-3, atol=1e-4)
-    value = trainer.step(inputs, target)
+    start = model.state_dict()
     expected_loss, expected = eager_step(model, inputs, target, loss)
+    value = trainer.step(inputs, target)
     assert abs(value - expected_loss) <= tolerance * abs(expected_loss)
-    assert step_error(model.state_dict(), expected, trainer.state_dict()) <= tolerance
+    assert step_error(start, expected, trainer.state_dict()) <= tolerance
     return trainer
 
 

@@ -12,6 +12,11 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked full")
 
 
+def pytest_configure(config):
+    # Many tests compare a trainer with its untrained model. test_sync.py makes this an error.
+    config.addinivalue_line("filterwarnings", "ignore:the model .* its weights are stale")
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if "full" not in item.keywords]

@@ -1,12 +1,13 @@
 """overspill.export, and the command on what it writes."""
 
 import json
+import os
 
 import h5py
 import pytest
 import torch
 import zoo
-from agreement import Computes, eager_step, step_error
+from agreement import Computes, eager_step, step_error, trainer_for
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -77,6 +78,37 @@ def test_the_command_trains_a_unet_on_labelled_pixels(command, tmp_path):
     command("predict", "--run", run, "--out", tmp_path / "labels.h5")
     with h5py.File(tmp_path / "labels.h5") as predicted:
         assert predicted["label"][()].tolist() == guesses.tolist()
+
+
+def test_the_command_updates_a_norm_beside_the_output(command, tmp_path):
+    model = Computes(
+        lambda m, x: (m.side(x.tanh()), m.head(x))[1],
+        side=nn.BatchNorm1d(2),
+        head=nn.Conv1d(2, 3, 1),
+    )
+    x, y = torch.randn(5, 2, 24) + 1, torch.randint(3, (5, 24))
+    overspill.export(model, x, tmp_path / "own")
+    data, run = write_data(tmp_path / "train.h5", x.mT, y), tmp_path / "run"
+    command("train", "--model", tmp_path / "own", "--data", data, "--out", run, *ONE_PLAIN_STEP)
+    trained, expected = load_file(run / "model.safetensors"), eager_step(model, x, y)[1]
+    torch.testing.assert_close(trained, dict(expected), rtol=1e-4, atol=1e-6, check_dtype=False)
+
+
+def test_paths_that_are_not_utf8_keep_their_bytes(tmp_path, monkeypatch):
+    folder, model, x = tmp_path / os.fsdecode(b"caf\xe9"), nn.Linear(3, 2), torch.randn(2, 3)
+    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(folder))
+    trainer = trainer_for(model, x, measure=True)
+    with pytest.raises(OSError) as absent:
+        trainer.save_checkpoint(folder / "absent" / "saved")
+    folder.mkdir(exist_ok=True)
+    trainer.save_checkpoint(folder / "saved")
+    trainer.load_checkpoint(str(folder / "saved"))
+    overspill.export(model, x, folder / "own")
+    assert {b"saved", b"own"} <= set(os.listdir(os.fsencode(folder)))  # noqa: PTH208
+    (folder / "text").write_text("This is no checkpoint.")
+    with pytest.raises(ValueError) as damaged:
+        trainer.load_checkpoint(folder / "text")
+    assert all(str(folder) in str(caught.value) for caught in (absent, damaged))
 
 
 def test_a_file_that_does_not_suit_is_named(command, tmp_path):

@@ -1,10 +1,15 @@
 """Models that would not train as in PyTorch are refused, with the cause."""
 
+import inspect
+import random
+import re
+
 import numpy as np
 import pytest
 import torch
 from agreement import Computes, check_step, trainer_for
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import overspill
 
@@ -17,6 +22,20 @@ class Reverse(torch.autograd.Function):
     @staticmethod
     def backward(_, slope):
         return -slope
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(x, limit):
+        return x.clamp(-limit, limit)
+
+    @staticmethod
+    def setup_context(_context, _inputs, _output):
+        pass
+
+    @staticmethod
+    def backward(_, slope):
+        return slope, None
 
 
 def around(function, **members):
@@ -34,19 +53,19 @@ def test_every_unsupported_operator_is_listed_with_its_module():
         lambda m, x: m.inner(x.sort(1)[0]).lgamma() + torch.randn_like(x),
         inner=Computes(lambda _, x: x.cumprod(1)),
     )
-    lines = refusal(model).splitlines()[1:]
+    lines = re.sub(rf" at {re.escape(__file__)}:\d+", " here", refusal(model)).splitlines()[1:]
     assert sorted(line.strip() for line in lines) == [
-        "aten.cumprod, in 1.inner (Computes)",
-        "aten.lgamma, in 1 (Computes)",
-        "aten.randn_like, in 1 (Computes)",
-        "aten.sort, in 1 (Computes)",
+        "aten.cumprod, in 1.inner (Computes) here",
+        "aten.lgamma, in 1 (Computes) here",
+        "aten.randn_like, in 1 (Computes) here",
+        "aten.sort, in 1 (Computes) here",
     ]
 
 
 def hooked(_, x):
     x = x * 1
     if x.requires_grad:
-        x.register_hook(lambda slope: slope * 2)
+        x.register_hook(lambda slope: slope * 2)  # Here.
     return x
 
 
@@ -55,29 +74,120 @@ def counting(model, x):
     return x
 
 
+def masked(_, x):
+    x = x.clone()
+    x[x > 0] *= 2  # Here.
+    return x
+
+
+def redrawn(model, x):
+    x.requires_grad and x.register_hook(lambda slope: slope)
+
+    def block(x):
+        return nn.functional.dropout(x, training=model.training).tanh()
+
+    x = checkpoint(block, x, use_reentrant=False)
+    return checkpoint(block, x, use_reentrant=False, preserve_rng_state=False)  # Here.
+
+
+def sized(_, x):
+    x = x.tanh()
+    count = int(x.size(0))  # Here.
+    x = x.sin()
+    return x.view(count, -1)
+
+
+def place_in(function):
+    """A lambda's own line, or else the one that is marked."""
+    lines, first = inspect.getsourcelines(function)
+    line = first + next((row for row, text in enumerate(lines) if "# Here." in text), 0)
+    return f"1 (Computes) at {__file__}:{line}"
+
+
 OWN_GENERATOR = np.random.default_rng(0)
+BOUND_EARLY, UNIFORM = Reverse.apply, np.random.uniform
 CAUSES = {
-    "Reverse in 1 (Computes)": lambda _, x: Reverse.apply(x),
+    "custom autograd.Function Reverse in": lambda _, x: BOUND_EARLY(x),
+    "Function StraightThrough in": lambda _, x: StraightThrough.apply(x, 0.1),
     "a gradient hook": hooked,
-    "1 (Computes) draws random numbers from NumPy": lambda _, x: x * (np.random.rand() < 2),
+    "preserve_rng_state=False": redrawn,
+    "draws random numbers from NumPy": lambda _, x: x * (np.random.rand() < 2),
+    "draws random numbers from NumPy or Python": lambda _, x: x.tanh() * (random.random() < 2),
+    "draws random numbers": lambda _, x: x.tanh() * (UNIFORM() < 2),
     "freezes into constants": lambda _, x: x * float(OWN_GENERATOR.uniform(1, 2)),
     "aten.mean across the samples": lambda _, x: x - x.mean(0),
     "aten.softmax across the samples": lambda _, x: x.softmax(0),
     "aten.roll across the samples": lambda _, x: x + 1e-6 * x.roll(1, 0),
     "aten.matmul across the samples": lambda _, x: (x @ x.T) @ x,
     "depends on the other samples": lambda _, x: x[(torch.arange(x.shape[0]) + 1) % x.shape[0]],
+    "aten.index by a mask": masked,
     "with the size of the batch": lambda _, x: x / x.shape[0],
-    "use x.size(0) as it is": lambda _, x: x.view(int(x.size(0)), -1),
+    "use x.size(0) as it is": sized,
     "place in the batch": lambda _, x: x + torch.arange(x.shape[0])[:, None],
+    "depends on the size of the batch": lambda _, x: x + torch.full_like(x, x.shape[0]),
     "must not depend on the data": lambda _, x: x if x.sum() > 0 else -x,
+    "tolist()": lambda _, x: x[..., None].sum(torch.arange(2, 3).tolist()),
     "aten.topk other than": lambda _, x: x.gather(1, x.topk(4)[1]),
     "stays on in evaluation mode": lambda _, x: nn.functional.dropout(x),
 }
+ACCUSATIONS = ["hook", "across the samples", "size of the batch", "unknown", "checkpoint"]
 
 
 @pytest.mark.parametrize("cause", CAUSES)
-def test_a_trap_is_named(cause):
-    assert cause in refusal(around(CAUSES[cause]))
+def test_a_trap_is_named_with_its_module_and_line(cause):
+    message = refusal(around(CAUSES[cause]))
+    assert cause in message and place_in(CAUSES[cause]) in message
+    true = cause + {sized: "size of the batch", redrawn: "checkpoint"}.get(CAUSES[cause], "")
+    assert [
+        one for one in ACCUSATIONS if one in message.replace(__file__, "") and one not in true
+    ] == []
+
+
+def test_only_the_hook_that_changes_a_gradient_is_named():
+    model = around(lambda _, x: x * 1)
+    model[1].register_full_backward_hook(lambda _, slopes, __: (2 * slopes[0],))
+    model[2].register_full_backward_hook(lambda *_: None)
+    assert refusal(model).endswith(": export drops the backward hook of 1 (Computes)")
+
+
+def test_a_cause_that_no_experiment_finds_is_called_unknown():
+    def hidden(_, x):
+        x = x * 1
+        x.requires_grad and x.register_hook(lambda slope: slope)
+        x.grad_fn and x.grad_fn.register_prehook(lambda slopes: (2 * slopes[0],))
+        return x
+
+    assert refusal(around(hidden)).endswith("the eager model's: the cause is unknown")
+
+
+def test_layers_that_share_a_list_train_as_in_deep_supervision():
+    def inner(m, x):
+        m.heads[0] = m.head(x)
+        return x.tanh()
+
+    heads = [torch.zeros(1)]
+    model = around(
+        lambda m, x: m.inner(x) + m.heads[0],
+        inner=Computes(inner, head=nn.Linear(4, 4), heads=heads),
+        heads=heads,
+    )
+    x, y = torch.randn(5, 4), torch.randint(3, (5,))
+    check_step(model, x, y).sync()
+    expected = nn.functional.cross_entropy(model(x), y).item()  # It leaves a graph in the list.
+    assert trainer_for(model, x).step(x, y) == pytest.approx(expected, 1e-5)
+
+
+def test_taking_the_type_of_the_batch_joins_no_samples():
+    model = around(lambda _, x: x * torch.arange(4).type_as(x))
+    check_step(model, torch.randn(5, 4), torch.randint(3, (5,)))
+
+
+def test_the_loss_the_optimizer_and_the_operators_are_refused_together():
+    model = around(lambda _, x: x.cumprod(1))
+    optimizer = torch.optim.Adam(model.parameters(), amsgrad=True, maximize=True)
+    with pytest.raises(TypeError, match=r"(?s)Huber.*amsgrad.*maximize.*aten\.cumprod") as caught:
+        trainer_for(model, torch.randn(6, 4), loss=nn.HuberLoss(), optimizer=optimizer)
+    assert isinstance(caught.value, overspill.UnsupportedModelError)
 
 
 def test_a_buffer_that_the_model_changes_is_named():
@@ -93,9 +203,8 @@ def test_a_layer_that_is_not_registered_stays_fixed_as_in_pytorch():
 
 
 def test_a_batch_size_that_is_written_into_the_model_is_named():
-    assert "1 (Computes) raises RuntimeError" in refusal(
-        around(lambda _, x: x.view(6, 4)), ValueError
-    )
+    model = around(lambda _, x: x.view(6, 4))
+    assert f"{place_in(model[1].function)} raises RuntimeError" in refusal(model, ValueError)
 
 
 def test_a_custom_function_whose_backward_is_the_true_one_is_taken():

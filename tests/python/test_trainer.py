@@ -52,7 +52,7 @@ RECIPES = {
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_training_loop_follows_pytorch(name):
     model = network()
-    eager = copy.deepcopy(model)
+    eager, start = copy.deepcopy(model), model.state_dict()
     ours, theirs = RECIPES[name](model), RECIPES[name](eager)
     trainer = trainer_for(
         model, batch(1)[0], batch_size=5, optimizer=ours.optimizer, tile=2, clip_grad_norm=0.8
@@ -66,7 +66,7 @@ def test_a_training_loop_follows_pytorch(name):
         theirs.optimizer.zero_grad()
         ours.step()
         theirs.step()
-    assert step_error(model.state_dict(), eager.state_dict(), trainer.state_dict()) < 1e-3
+    assert step_error(start, eager.state_dict(), trainer.state_dict()) < 1e-3
     model.load_state_dict(trainer.state_dict())
     x = batch(12)[0]
     torch.testing.assert_close(trainer.predict(x), model.eval()(x))

@@ -1,0 +1,210 @@
+"""Finds out, by experiment, why a check of a model has failed. No cause is named on suspicion."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+from unittest.mock import Mock, patch
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import Function
+from torch.fx import Node
+from torch.utils import checkpoint
+from torch.utils._pytree import tree_leaves
+
+from ._errors import UNKNOWN_CAUSE
+from ._subject import Subject, describe_module
+from ._threads import patched
+from ._tracing import Trace, place_of
+from ._trials import Results, distance, trial
+
+_ROUNDING = 1e-5
+
+# While it is entered, the eager model runs without one thing that export drops.
+Removal = Callable[[], AbstractContextManager[Any]]
+
+
+def why_outputs_differ(subject: Subject, sample: Sequence[Tensor]) -> str:
+    """Those of the eager model and its trace."""
+    runs = Results(subject), Results(subject)
+    outputs = []
+    for run in runs:
+        with run:
+            outputs.append(trial(subject, subject, sample).output)
+    if distance(outputs[:1], outputs[1:]) > _ROUNDING:
+        for first, second in zip(runs[0].sums, runs[1].sums, strict=False):
+            if first != second:
+                return (
+                    f"two calls on one input and seed differ, first in {first[0]}, by state that "
+                    "export freezes into constants"
+                )
+    return UNKNOWN_CAUSE
+
+
+def _sample_of(x: Tensor, axis: int, samples: int, sample: int) -> list[Tensor]:
+    """If other axes are folded into the batch's, it may be the outer one or the inner."""
+    return [
+        x.unflatten(axis, (samples, -1)).select(axis, sample),
+        x.unflatten(axis, (-1, samples)).select(axis + 1, sample),
+    ]
+
+
+def where_sample_changes(
+    subject: Subject, trace: Trace, first: Sequence[Tensor], second: Sequence[Tensor], row: int = 0
+) -> str | None:
+    """The operator at which a sample's floats part, between two batches that both hold it.
+
+    It is sample 0 of the first batch, and sample `row` of the second.
+    """
+    runs: tuple[dict[Node, Any], ...] = {}, {}
+    try:
+        for values, inputs in zip(runs, (first, second), strict=True):
+            trial(subject, partial(trace, values=values), inputs)
+    except (RuntimeError, IndexError, ValueError, AssertionError):
+        return None
+
+    def differs(node: Node) -> bool:
+        one, other = (
+            tree_leaves(values.get(node) if node in values else [None])[0] for values in runs
+        )
+        if not isinstance(one, Tensor) or not one.is_floating_point():
+            return False
+        axes = trace.batch.of(node)
+        if len(axes) != 1 or one.shape[axes[0]] % len(first[0]):
+            return distance([one], [other]) > _ROUNDING
+        pairs = zip(
+            _sample_of(one, axes[0], len(first[0]), 0),
+            _sample_of(other, axes[0], len(second[0]), row),
+            strict=True,
+        )
+        return all(distance([ours], [theirs]) > _ROUNDING for ours, theirs in pairs)
+
+    node = trace.output
+    if not differs(node):
+        return None
+    while earlier := next(filter(differs, node.all_input_nodes), None):
+        node = earlier
+    return f"{getattr(node.target, 'overloadpacket', node.name)}, in {place_of(node)}"
+
+
+@contextmanager
+def _true_backward(function: Any, note: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Gives a custom function the gradient of its forward, as export does."""
+    forward, setup = function.forward, function.setup_context
+    takes_context = setup is Function.setup_context
+
+    def keep(context: Any, inputs: Sequence[Any]) -> None:
+        note()
+        context.kept_inputs = [x.clone() if isinstance(x, Tensor) else x for x in inputs]
+
+    def own_forward(context: Any, *inputs: Any) -> Any:
+        keep(context, inputs)
+        return forward(context, *inputs)
+
+    def own_setup(context: Any, inputs: Any, output: Any) -> None:
+        keep(context, inputs)
+        setup(context, inputs, output)
+
+    def backward(context: Any, *slopes: Tensor) -> Any:
+        given = list(zip(context.kept_inputs, context.needs_input_grad, strict=False))
+        wanted = [x.requires_grad_() for x, needed in given if needed]
+        with torch.enable_grad():
+            inputs = [x.clone() if needed else x for x, needed in given]
+            results = tree_leaves(forward(Mock(), *inputs) if takes_context else forward(*inputs))
+            total = sum(
+                (x * slope).sum()
+                for x, slope in zip(results, slopes, strict=True)
+                if slope is not None
+            )
+            total = total + sum(0 * x.sum() for x in wanted)
+        found = iter(torch.autograd.grad(total, wanted))
+        return tuple(next(found) if needed else None for _, needed in given)
+
+    name, own = ("forward", own_forward) if takes_context else ("setup_context", own_setup)
+    with (
+        patched(function, name, own, static=True),
+        patched(function, "backward", backward, static=True),
+    ):
+        yield
+
+
+def _skipping_hooks(skips: Callable[[], object]) -> AbstractContextManager[None]:
+    usual = Tensor.register_hook
+    return patched(
+        Tensor, "register_hook", lambda x, hook: usual(x, (lambda _: None) if skips() else hook)
+    )
+
+
+def _preserving_draws(preserves: Callable[[], object]) -> AbstractContextManager[None]:
+    """`preserves` is asked at each checkpoint that would not keep its random state."""
+    name = "_checkpoint_without_reentrant_generator"
+    name += "_impl" * hasattr(checkpoint, name + "_impl")
+    usual = getattr(checkpoint, name)
+
+    def start(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if name.endswith("_impl"):
+            kwargs["preserve_rng_state"] = kwargs["preserve_rng_state"] or bool(preserves())
+            return usual(function, *args, **kwargs)
+        return usual(function, args[0] or bool(preserves()), *args[1:], **kwargs)
+
+    return patched(checkpoint, name, start)
+
+
+def _without_backward_hooks(module: nn.Module) -> AbstractContextManager[Any]:
+    return patch.multiple(module, _backward_hooks={}, _backward_pre_hooks={})
+
+
+def _suspects(
+    subject: Subject, functions: Sequence[Any], run: Callable[[], object]
+) -> dict[str, Removal]:
+    """All that the model does which export is known to drop, by a sentence that says so."""
+    suspects: dict[str, Removal] = {}
+
+    def note(sentence: str, removal: Callable[[Callable[[], bool]], Any]) -> None:
+        place = subject.place()
+        suspects[sentence.format(place)] = partial(removal, lambda: subject.place() == place)
+
+    def note_function(function: Any) -> None:
+        removal = partial(_true_backward, function)
+        if all(getattr(known, "args", None) != removal.args for known in suspects.values()):
+            name = f"{function.__name__} in {subject.place()}"
+            suspects[f"export drops the backward of the custom autograd.Function {name}"] = removal
+
+    redraws = (
+        "the checkpoint in {} has preserve_rng_state=False, so PyTorch's backward draws other "
+        "random numbers than its forward did; leave that option out"
+    )
+    with ExitStack() as watches:
+        hooks = partial(note, "export drops a gradient hook in {}", _skipping_hooks)
+        watches.enter_context(_skipping_hooks(hooks))
+        watches.enter_context(_preserving_draws(partial(note, redraws, _preserving_draws)))
+        for function in functions:
+            watches.enter_context(_true_backward(function, partial(note_function, function)))
+        run()
+    for name, module in subject.model.named_modules():
+        if module._backward_hooks or module._backward_pre_hooks:
+            sentence = (
+                f"export drops the backward hook of {describe_module(name, type(module).__name__)}"
+            )
+            suspects[sentence] = partial(_without_backward_hooks, module)
+    return suspects
+
+
+def why_gradients_differ(
+    subject: Subject, functions: Sequence[Any], agrees: Callable[[], bool]
+) -> str:
+    """`agrees` runs the eager model, which has these custom functions, against the trace."""
+
+    def agrees_with_only(kept: str | None) -> bool:
+        with ExitStack() as removals:
+            for sentence, removal in suspects.items():
+                if sentence != kept:
+                    removals.enter_context(removal())
+            return agrees()
+
+    with suppress(Exception):  # The experiments run the user's code in ways that it may not allow.
+        suspects = _suspects(subject, functions, agrees)
+        if agrees_with_only(None):
+            return "; ".join(one for one in suspects if not agrees_with_only(one)) or UNKNOWN_CAUSE
+    return UNKNOWN_CAUSE
