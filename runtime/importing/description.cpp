@@ -88,9 +88,9 @@ std::size_t add_result(const Assembly& assembly, const Json& entry) {
 /// Lists only the last norm of each side branch, since a listed tensor cannot be fused away.
 void find_side_norms(graph::Graph& graph, const std::vector<std::size_t>& measured) {
   std::vector<int> uses = graph.count_uses({graph.result(true)}, true);
-  for (auto norm = measured.rbegin(); norm != measured.rend(); ++norm) {
-    if (uses[*norm] > 0) continue;
-    graph.side_norms.push_back(*norm);
+  for (std::size_t i = measured.size(); i-- > 0;) {
+    if (uses[measured[i]] > 0) continue;
+    graph.side_norms.push_back(measured[i]);
     uses = graph.count_uses({graph.result(true)}, true);
   }
 }
