@@ -15,12 +15,14 @@ struct LossWatch {
   [[nodiscard]] bool is_past_limit(double loss) const { return loss > 100 * std::max(first, 0.1); }
 
   /// Returns whether the weights that gave this loss are about as good as any before them. Being
-  /// under the limit is not enough, since a ruined network's loss settles there too.
+  /// under the limit is not enough, since a ruined network's loss settles there too: at chance,
+  /// which early in a run is less than twice the lowest.
   bool add(double loss) {
     if (first == 0) first = recent = lowest = loss;
     recent += (loss - recent) / 10;
     lowest = std::min(lowest, recent);
-    const bool is_good = std::max(loss, recent) <= 2 * lowest + 0.1;
+    const double highest_average = has_run_away ? 1.1 * lowest + 0.05 : 2 * lowest + 0.1;
+    const bool is_good = loss <= 2 * lowest + 0.1 && recent <= highest_average;
     has_run_away = is_past_limit(loss) || (has_run_away && !is_good);
     return is_good;
   }

@@ -110,6 +110,19 @@ std::optional<CheckpointInfo> RunFolder::find_checkpoint() {
                   damage.front(), (path_ / kWeightsFile).string()));
 }
 
+std::int64_t RunFolder::find_step_with_good_loss() const {
+  std::int64_t found = 0;
+  for (const auto& [step, file] : list_checkpoints(path_)) {
+    try {
+      RunState state = RunState::from(read_checkpoint(file));
+      if (state.losses.add(state.last.loss)) found = step;
+    } catch (const std::invalid_argument&) {
+      continue;  // A damaged one is nothing to go back to.
+    }
+  }
+  return found;
+}
+
 std::optional<CheckpointInfo> RunFolder::go_back_to(std::int64_t step) try {
   const fs::path file = path_ / checkpoint_name(step);
   const CheckpointInfo info = read_checkpoint(file);

@@ -19,6 +19,8 @@ class RunFolder {
   /// The latest checkpoint that is whole, after a warning for each that is not. Refuses a run that
   /// has only damaged ones.
   std::optional<CheckpointInfo> find_checkpoint();
+  /// The step of the latest checkpoint whose own loss was good, or 0.
+  [[nodiscard]] std::int64_t find_step_with_good_loss() const;
   /// Makes that of an earlier step the one to resume, or warns that it cannot be read.
   std::optional<CheckpointInfo> go_back_to(std::int64_t step);
   /// The one that was found or saved last. Empty if there is none.

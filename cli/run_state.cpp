@@ -10,7 +10,8 @@ RunState RunState::from(const CheckpointInfo& checkpoint) try {
                  {checkpoint.steps, note.at("epoch"), note.at("loss")},
                  note.at("evaluated_step"),
                  {note.at("first_loss")},
-                 note.value("good_step", std::int64_t{0})};
+                 note.value("good_step", std::int64_t{0}),
+                 note.contains("good_step")};
   LossWatch& losses = state.losses;  // Version 1 has only the first and the last loss.
   losses.recent = note.value("recent_loss", state.last.loss);
   losses.lowest = note.value("lowest_loss", std::min(state.last.loss, losses.first));

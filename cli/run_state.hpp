@@ -16,6 +16,7 @@ struct RunState {
   /// The step of the latest checkpoint that a good loss followed, or 0. A step's own loss comes
   /// before its update, so it says nothing of the weights that are saved after it.
   std::int64_t good_step = 0;
+  bool tracks_good_step = true;  ///< Version 1 did not.
 
   /// Throws std::invalid_argument unless the note is one of ours.
   static RunState from(const CheckpointInfo& checkpoint);

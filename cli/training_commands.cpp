@@ -79,9 +79,10 @@ void tell_how_to_resume(const RunFolder& folder, const RunState& state, bool is_
   const std::string good = folder.path() / checkpoint_name(state.good_step);
   const std::string command = "overspill train --resume --out " + folder.path().string();
   if (latest == good || !is_diverging) {
-    tell({fmt::format("the {} checkpoint is {}; go on from it with: {}{}",
-                      latest == good ? "last good" : "latest", latest, command,
-                      is_diverging ? ", and a lower --lr or a --clip-grad-norm" : "")});
+    tell({fmt::format("the {} checkpoint is {}; go on from it {}: {}",
+                      latest == good ? "last good" : "latest", latest,
+                      is_diverging ? "by adding a lower --lr or a --clip-grad-norm to" : "with",
+                      command)});
   } else if (state.good_step == 0) {
     tell(
         {fmt::format("{} may have diverged, and there is no earlier one that is known not to; "
@@ -102,6 +103,7 @@ void tell_how_to_resume(const RunFolder& folder, const RunState& state, bool is_
 void leave_diverged(RunFolder& folder, CheckpointInfo& checkpoint, RunState& state,
                     const Json& settings) {
   if (!state.losses.has_run_away) return;
+  if (!state.tracks_good_step) state.good_step = folder.find_step_with_good_loss();
   const auto differs = [&](const char* key) {
     return state.settings.value(key, Json()) != settings.at(key);
   };
@@ -114,6 +116,7 @@ void leave_diverged(RunFolder& folder, CheckpointInfo& checkpoint, RunState& sta
   if (!good) return;
   checkpoint = *good;
   state = RunState::from(checkpoint);
+  state.good_step = checkpoint.steps;
 }
 
 }  // namespace

@@ -119,6 +119,11 @@ void check_chunks(const Handle& set, const std::string& name, Storage& storage) 
   };
   require(chunk.size() == shape.size() && std::count(chunk.begin(), chunk.end(), 0) == 0,
           fmt::format("its shape is [{}]", fmt::join(shape, ", ")));
+  std::vector<hsize_t> largest(chunk.size());
+  H5Sget_simple_extent_dims(*Handle(H5Dget_space(*set)), nullptr, largest.data());
+  require(std::equal(shape.begin(), shape.end(), largest.begin(),
+                     [](hsize_t size, hsize_t most) { return size <= most; }),
+          fmt::format("its shape of [{}] is past its own limit", fmt::join(shape, ", ")));
   auto claimed = static_cast<double>(H5Tget_size(*Handle(H5Dget_type(*set))));
   double needed = 1;
   for (std::size_t axis = 0; axis < chunk.size(); ++axis) {
@@ -185,6 +190,21 @@ void check_external_files(const Handle& set, const std::string& name, Storage& s
   }
 }
 
+void warn_of_unmapped_values(const Handle& set, const std::string& name, Storage& storage) {
+  const Handle creation(H5Dget_create_plist(*set));
+  std::size_t count = 0;
+  H5Pget_virtual_count(*creation, &count);
+  hssize_t unmapped = H5Sget_simple_extent_npoints(*Handle(H5Dget_space(*set)));
+  for (std::size_t i = 0; i < count && unmapped > 0; ++i) {
+    const hssize_t mapped = H5Sget_select_npoints(*Handle(H5Pget_virtual_vspace(*creation, i)));
+    unmapped = mapped < 0 ? 0 : unmapped - mapped;  // An unlimited mapping has no count.
+  }
+  if (unmapped <= 0) return;
+  storage.warnings.push_back(
+      fmt::format("{}: {} values of '{}' have no source, so they are read as its fill value",
+                  file_of(set).string(), unmapped, name));
+}
+
 using SetName = std::pair<fs::path, std::string>;
 
 /// Checks one data set, and returns those that it is made of if it is virtual.
@@ -194,7 +214,9 @@ std::vector<SetName> check_layout(const Handle& set, const std::string& name, St
   if (H5Pget_layout(*creation) == H5D_CONTIGUOUS) check_external_files(set, name, storage);
   std::vector<SetName> sources;
   std::size_t count = 0;
-  if (H5Pget_layout(*creation) == H5D_VIRTUAL) H5Pget_virtual_count(*creation, &count);
+  if (H5Pget_layout(*creation) != H5D_VIRTUAL) return sources;
+  warn_of_unmapped_values(set, name, storage);
+  H5Pget_virtual_count(*creation, &count);
   for (std::size_t i = 0; i < count; ++i) {
     const std::string file = text_from([&](char* to, std::size_t size) {
       return H5Pget_virtual_filename(*creation, i, to, size);

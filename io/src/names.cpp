@@ -75,22 +75,28 @@ std::optional<SplitName> as_split_name(const std::string& name, Validation valid
                                              "list", "file", "files", "val"};
   std::vector<std::string> keys{"training", "train", "testing", "test"};
   if (validation == Validation::is_test) keys.insert(keys.end(), {"validation", "valid", "val"});
-  const auto found_at = [&](std::size_t at, const std::string& key, bool is_whole_word) {
-    return SplitName{!key.starts_with("train"), is_whole_word, false,
+  const auto found_at = [&](std::size_t at, const std::string& key, bool is_whole_word,
+                            bool starts_word) {
+    return SplitName{!key.starts_with("train"), is_whole_word, starts_word, false,
                      lower_case(name).replace(at, key.size(), "*")};
   };
   std::optional<SplitName> split;
   for (const auto& [at, word] : place_words(name)) {
     for (const std::string& key : keys) {
       if (!word.starts_with(key) || !endings.contains(word.substr(key.size()))) continue;
-      const SplitName own = found_at(at, key, true);
+      const SplitName own = found_at(at, key, true, true);
       if (!split) split = own;
       split->names_both = split->names_both || own.is_test != split->is_test;
     }
   }
+  for (const auto& [at, word] : place_words(name)) {
+    for (const std::string& key : keys) {
+      if (!split && word.starts_with(key)) split = found_at(at, key, false, true);
+    }
+  }
   for (const std::string& key : keys) {
-    const std::size_t at = lower_case(name).find(key);
-    if (!split && at != std::string::npos) split = found_at(at, key, false);
+    const std::size_t at = lower_case(name).rfind(key);
+    if (!split && at != std::string::npos) split = found_at(at, key, false, false);
   }
   return split;
 }

@@ -22,9 +22,16 @@ constexpr const char* kRemedy =
 struct Candidate {
   fs::path path;
   bool is_test = false;
-  bool is_whole_word = false;
+  bool starts_word = false;
   std::string kind;  ///< Its name without the split and any numbers, which its siblings share.
 };
+
+bool names_augmentation(const std::string& name) {
+  const std::vector<std::string> words = words_of(name);
+  return std::any_of(words.begin(), words.end(), [](const std::string& word) {
+    return word == "aug" || word.starts_with("augment");
+  });
+}
 
 class Sorter {
  public:
@@ -39,7 +46,7 @@ class Sorter {
       if (split->names_both)
         refuse(file, fmt::format("its name has both 'train' and 'test'. {}", kRemedy));
       std::erase_if(split->pattern, [](unsigned char c) { return std::isdigit(c) != 0; });
-      candidates_.push_back({file, split->is_test, split->is_whole_word, split->pattern});
+      candidates_.push_back({file, split->is_test, split->starts_word, split->pattern});
       splits_of_[split->pattern].insert(split->is_test);
     }
     tell("left out {}, as no word of the name is 'train' or 'test'", nameless);
@@ -48,11 +55,11 @@ class Sorter {
   /// "latest" is no test shard, but "mnisttest" is one beside "mnisttrain".
   void drop_chance_matches() {
     const bool has_training = std::any_of(candidates_.begin(), candidates_.end(), [](auto& one) {
-      return one.is_whole_word && !one.is_test;
+      return one.starts_word && !one.is_test;
     });
-    tell("left out {}, as 'train' or 'test' is only part of a word there",
+    tell("left out {}, as 'train' or 'test' only lies inside a word there",
          drop([&](const Candidate& one) {
-           return !one.is_whole_word && !is_in_both(one.kind) && (one.is_test || has_training);
+           return !one.starts_word && !is_in_both(one.kind) && (one.is_test || has_training);
          }));
   }
 
@@ -63,7 +70,7 @@ class Sorter {
            return is_in_both(one.kind) &&
                   std::any_of(splits_of_.begin(), splits_of_.end(), [&](const auto& plain) {
                     return is_in_both(plain.first) && one.kind.starts_with(plain.first) &&
-                           one.kind.find("aug", plain.first.size()) != std::string::npos;
+                           names_augmentation(one.kind.substr(plain.first.size()));
                   });
          }));
   }
@@ -117,8 +124,10 @@ class Sorter {
 
 NamedShards split_shards_by_name(const std::vector<fs::path>& files, Variants variants) {
   Sorter sorter(files);
-  sorter.drop_chance_matches();
-  if (variants == Variants::take_plain) sorter.drop_augmented_variants();
+  if (variants == Variants::take_plain) {
+    sorter.drop_chance_matches();
+    sorter.drop_augmented_variants();
+  }
   return std::move(sorter).finish(variants == Variants::take_plain);
 }
 

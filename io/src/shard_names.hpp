@@ -14,7 +14,7 @@ struct NamedShards {
   std::vector<std::string> guesses;  ///< Each says how to choose otherwise.
 };
 
-/// What becomes of augmented copies of a data set that lie beside the plain one.
+/// What becomes of augmented copies of a data set, and of names that may match by chance.
 enum class Variants : std::uint8_t { take_plain, take_all };
 
 /// Keeps the order of `files`. Refuses a name that has both "train" and "test".

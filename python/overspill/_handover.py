@@ -69,8 +69,8 @@ class Handover:
         for name in [name for name, count in versions.items() if count != self._versions[name]]:
             if not self._state.holds(core, name):
                 problem = (
-                    f"the model's {name} has changed, but the trainer has its own weights; call "
-                    "trainer.load_state_dict(model.state_dict()) to train on the model's"
+                    f"the model's {name} has changed, but the trainer has its own weights, and "
+                    "those count; give others to trainer.load_state_dict"
                 )
                 if not self.has_trained:
                     raise ValueError(problem)
@@ -127,8 +127,7 @@ class Handover:
 
     def give_back(self, core: _core.Trainer) -> None:
         """After `follow`."""
-        if not self.has_trained:
-            self.report_other_weights(core)
+        self.report_other_weights(core)
         self._state.write_to_model(core)
         with torch.inference_mode(False), torch.no_grad():
             self._moments.download(core)

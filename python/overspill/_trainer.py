@@ -269,6 +269,8 @@ class Trainer:
         """A copy of the weights and buffers on the CPU, as the model's `load_state_dict` takes."""
         with self._lock:
             self._handover.follow(self._core)
+            if self._handover.has_trained:
+                self._handover.report_other_weights(self._core)
             return self._importer.state.download(self._core)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:

@@ -72,3 +72,13 @@ TEST_CASE("runs of both versions keep their class names and the class that they 
     CHECK(shell(folder, "overspill inspect run --json").json()["problems"].empty());
   }
 }
+
+TEST_CASE("a run of version 1 that diverged goes back to its healthy checkpoint") {
+  const Scratch folder;
+  unpack(folder, "version1");
+  unpack(folder, "diverged1");  // The same run, four steps on at a rate of 1000.
+  shell(folder, "overspill train --resume --out run --data data --steps 8 --lr 0.001")
+      .check(0, {"goes back", "resuming after step 4"});
+  check_losses(folder / "run/metrics.jsonl",
+               nlohmann::json::parse(read_file(folder / "expected.json"))["losses"], 1e-3);
+}

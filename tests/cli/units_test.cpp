@@ -1,5 +1,6 @@
 #include "cli/units.hpp"
 
+#include "cli/loss_watch.hpp"
 #include "overspill/plan.hpp"
 #include "support/checks.hpp"
 
@@ -25,4 +26,17 @@ TEST_CASE("shapes are sizes joined by x") {
   for (const char* bad : {"", "4096x", "0x3", "4096,9", "-1x3"}) {
     check_refused([&] { parse_shape(bad); }, {"expected a shape"});
   }
+}
+
+TEST_CASE("a loss that ran away and settled at chance is not back") {
+  LossWatch watch;
+  const auto hold = [&](double loss) {
+    for (int step = 0; step < 200; ++step) watch.add(loss);
+    return watch.add(loss);
+  };
+  for (const double healthy : {2.3, 1.45}) CHECK(hold(healthy));
+  for (const double ruined : {1e4, 2.3}) CHECK_FALSE(hold(ruined));
+  CHECK(watch.has_run_away);
+  CHECK(hold(1.5));
+  CHECK_FALSE(watch.has_run_away);
 }

@@ -96,6 +96,11 @@ TEST_CASE_FIXTURE(MixedFolder,
   options.colour_column = 4;
   CHECK(run(prepare_scenes).empty());
   check_colours({0.2F, 0.4F, 0.8F});
+  write_file(raw / "a.txt", rows("0.5 0.2 0.4 0.8", "0.5 0.2 0.4 0.8"));
+  CHECK(run(prepare_scenes).empty());
+  check_colours({0.2F, 0.4F, 0.8F});
+  options.colour_column.reset();
+  check_mentions(run(prepare_scenes), {"columns 3 to 5", "--colour-column 4"});
   options.colour_column = 5;
   check_refused([&] { run(prepare_scenes); }, {"--colour-column 5", "of its 7"});
 }
@@ -151,11 +156,29 @@ TEST_CASE_FIXTURE(MixedFolder, "masks are no class and no samples, but photograp
     check_mentions(run(prepare_images), {"3 files", "masks", "left out"});
     CHECK(prepared.train_samples == 2);
   }
+  SUBCASE("masks that are named unlike their images") {
+    for (const char* name : {"img/0_sat.png", "img/1_sat.png"}) write_image(name, false);
+    for (const char* name : {"ann/a0.png", "ann/a1.png"}) write_image(name, true);
+    check_refused([&] { run(prepare_images); }, {"segmentation set", "ann/a0.png"});
+    write_image("img/2_sat.png", false);
+    check_mentions(run(prepare_images), {"2 files", "may be masks"});
+  }
+  SUBCASE("drawings") {
+    for (const char* name : {"face/1.png", "hat/1.png", "mask/1.png"}) write_image(name, true);
+    check_mentions(run(prepare_images), {"may be masks"});
+    CHECK(prepared.classes.size() == 3);
+  }
   SUBCASE("faces") {
     for (const char* name : {"mask/1.png", "bare/1.png"}) write_image(name, false);
     run(prepare_images);
     CHECK(prepared.classes == std::vector<std::string>{"bare", "mask"});
   }
+}
+
+TEST_CASE_FIXTURE(MixedFolder, "a test split of which nothing can be read is pointed out") {
+  write_file(raw / "train/a.txt", "x y z label\n" + rows("0", "1"));
+  write_file(raw / "test/b.txt", "axisAlignment = 1 0 0");
+  check_mentions(run(prepare_scenes), {"every file of the test split was skipped"});
 }
 
 TEST_CASE_FIXTURE(MixedFolder, "a split's word inside another word names no split") {

@@ -107,6 +107,11 @@ TEST_CASE("a shard's split comes from a whole word of its name, and each guess i
   check(sort_by_name({"ModelNet40Train", "ModelNet40Test"}), 1, 2, {});
   check(sort_by_name({"trainset", "testset"}), 1, 2, {});
   check(sort_by_name({"mnisttrain", "mnisttest"}), 1, 2, {});
+  check(sort_by_name({"train", "testpoints"}), 1, 2, {});
+  check(sort_by_name({"contest_trainpts", "contest_testpts"}), 1, 2, {});
+  check(sort_by_name({"latesttrain", "latesttest"}), 1, 2, {});
+  check(sort_by_name({"train", "pretrain"}, "*"), 3, 0, {});
+  check(sort_by_name({"train", "test", "train_august", "test_august"}), 5, 10, {"joined"});
   check(sort_by_name({"train", "latest", "constraints", "val"}), 1, 0,
         {"constraints.h5, latest.h5", "val.h5", "train_files.txt"});
   check_refused([] { sort_by_name({"train", "train_test"}); }, {"train_test.h5", "both"});

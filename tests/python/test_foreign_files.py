@@ -94,6 +94,24 @@ def test_chunks_that_were_never_written_are_pointed_out():
     assert "only 3 of the 4 chunks" in run("inspect a.h5")["problems"][0]
 
 
+def test_virtual_rows_without_a_source_are_pointed_out():
+    shard("part.h5")
+    with h5py.File("a.h5", "w") as file:
+        layout = h5py.VirtualLayout((5, 32, 3), "f4")
+        layout[:4] = h5py.VirtualSource("part.h5", "data", VALUES.shape)
+        file.create_virtual_dataset("data", layout)
+        file["label"] = np.arange(5) % 2
+    assert "96 values of 'data' have no source" in run("inspect a.h5")["problems"][0]
+
+
+def test_a_shape_past_its_own_limit_is_refused():
+    shard("a.h5", compression="gzip")
+    shape = np.array(VALUES.shape, "<u8")
+    damaged = (shape | np.array([0, 1 << 30, 0], "<u8")).tobytes()
+    Path("a.h5").write_bytes(Path("a.h5").read_bytes().replace(shape.tobytes(), damaged, 1))
+    assert re.search("a.h5.*'data'", run("inspect a.h5")["error"])
+
+
 def test_the_documented_conversion_reads_an_old_file_that_was_saved_on_a_card(monkeypatch):
     weight = torch.arange(6.0).reshape(2, 3).t()
     with monkeypatch.context() as patch:

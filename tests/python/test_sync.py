@@ -155,6 +155,15 @@ def test_an_older_state_without_its_weights_is_reported():
         torch.testing.assert_close(script.trainer.state_dict(), weights)
 
 
+@pytest.mark.parametrize("method", ["sync", "state_dict"])
+def test_weights_that_only_the_model_has_loaded_are_not_passed_over_silently(method):
+    script = Script().start()
+    best = script.trainer.state_dict()
+    script.train(0).model.load_state_dict(best)
+    with pytest.warns(UserWarning, match="the trainer has its own weights"):
+        getattr(script.trainer, method)()
+
+
 def test_a_state_that_does_not_suit_is_named():
     script = Script().train(0).start()
     state = script.optimizer.state[script.model[4].bias]

@@ -30,6 +30,7 @@ std::vector<std::string> words_of(const std::string& name);
 struct SplitName {
   bool is_test = false;
   bool is_whole_word = false;  ///< If not, it may be chance, as in "latest".
+  bool starts_word = false;    ///< As in "testpoints", and in any whole word.
   bool names_both = false;     ///< Then the other members are about the first of the words.
   std::string pattern;         ///< The name in lower case, with "*" for the word.
 };

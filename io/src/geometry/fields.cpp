@@ -229,21 +229,21 @@ std::string choose_colours(Roles& roles, const std::vector<std::vector<double>>&
     const std::optional<ColourSurvey> survey = survey_from(red);
     return survey && 2 * survey->misfits() < rows.size();
   };
+  bool is_in_doubt = false;
   if (const auto red = std::find_if(starts.begin(), starts.end(), holds_bytes);
       red != starts.end()) {
     roles.colour = {*red, *red + 1, *red + 2};
-    if (*red == next && holds_bytes(next + 1)) {
-      return fmt::format(
-          "columns {} to {} (from 0) are taken as colours. If column {} is an intensity and {} to "
-          "{} "
-          "are the colours, give prepare --colour-column {}",
-          next, next + 2, next, next + 1, next + 3, next + 1);
-    }
+    is_in_doubt = *red == next && holds_bytes(next + 1);
   } else if (adjacent && are_fractional_colours(rows, next)) {
     roles.colour = {next, next + 1, next + 2};
     roles.range = ColourRange::any;
+    is_in_doubt = survey_from(next + 1) && are_fractional_colours(rows, next + 1);
   }
-  return {};
+  if (!is_in_doubt) return {};
+  return fmt::format(
+      "columns {} to {} (from 0) are taken as colours. If column {} is an intensity and {} to {} "
+      "are the colours, give prepare --colour-column {}",
+      next, next + 2, next, next + 1, next + 3, next + 1);
 }
 
 bool is_label(double value) { return is_whole(value) || std::isnan(value); }

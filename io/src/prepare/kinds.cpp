@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <set>
 #include <unordered_map>
@@ -28,9 +27,9 @@ std::string without_extension(const std::string& file) {
 
 bool names_masks(const std::string& name) {
   static const std::set<std::string> usual{
-      "mask",        "masks",  "label",       "labels",       "annotation",
-      "annotations", "gt",     "groundtruth", "truth",        "seg",
-      "segs",        "trimap", "trimaps",     "segmentation", "segmentations"};
+      "mask",    "masks",        "label",         "labels", "annotation", "annotations",
+      "gt",      "groundtruth",  "truth",         "seg",    "segs",       "trimap",
+      "trimaps", "segmentation", "segmentations", "ann",    "anns",       "manual"};
   const std::vector<std::string> words = words_of(name);
   return std::any_of(words.begin(), words.end(),
                      [](const std::string& word) { return usual.contains(word); });
@@ -67,6 +66,19 @@ bool looks_like_mask(const std::string& file) {
          3 * image.pixels.size();
 }
 
+/// Judges by a few of them.
+bool look_like_masks(const std::vector<std::string>& files) {
+  constexpr std::size_t kProbes = 5;
+  int votes = 0;
+  for (std::size_t i = 0; i < files.size(); i += files.size() / kProbes + 1)
+    votes += looks_like_mask(files[i]) ? 1 : -1;
+  return votes > 0;
+}
+
+std::size_t count_classes(const std::vector<std::string>& files, const PrepareOptions& options) {
+  return categories_of(group_sources(options.source, files)).size();
+}
+
 }  // namespace
 
 void keep_included(std::vector<std::string>& files, const PrepareOptions& options) {
@@ -94,28 +106,41 @@ void drop_label_clouds(std::vector<std::string>& files) {
 }
 
 void drop_masks(std::vector<std::string>& files, const PrepareOptions& options, Prepared& outcome) {
-  constexpr std::size_t kProbes = 5;
   if (!options.include.empty()) return;
-  std::vector<std::pair<std::string, std::string>> candidates;  // With their images' stems.
+  const auto stem_of = [&](const fs::path& file) {
+    return masked_stem(file.lexically_relative(options.source));
+  };
+  std::vector<std::string> named;  // As masks are.
+  std::vector<std::string> images;
   std::unordered_set<std::string> stems;
-  for (const std::string& file : files) {
-    const auto stem = masked_stem(fs::path(file).lexically_relative(options.source));
-    if (stem) candidates.emplace_back(file, *stem);
-    if (!stem) stems.insert(fs::path(file).stem());
-  }
-  std::erase_if(candidates, [&](const auto& mask) { return !stems.contains(mask.second); });
-  int votes = 0;
-  for (std::size_t i = 0; i < candidates.size(); i += candidates.size() / kProbes + 1)
-    votes += looks_like_mask(candidates[i].first) ? 1 : -1;
-  if (votes <= 0) return;
+  for (const std::string& file : files) (stem_of(file) ? named : images).push_back(file);
+  for (const fs::path image : images) stems.insert(image.stem());
+  std::vector<std::string> masks;
+  std::copy_if(named.begin(), named.end(), std::back_inserter(masks),
+               [&](const std::string& file) { return stems.contains(*stem_of(file)); });
+  const bool are_paired_by_name = !masks.empty();
+  if (!are_paired_by_name) masks = named;
+  if (images.empty() || !look_like_masks(masks)) return;
 
-  const std::map<std::string, std::string> masks(candidates.begin(), candidates.end());
-  std::erase_if(files, [&](const std::string& file) { return masks.contains(file); });
-  const std::string guess =
-      fmt::format("{} files, such as {}, are taken for the masks of the images of the same name",
-                  masks.size(), candidates.front().first);
+  // Among drawings, flat colours tell nothing, and "mask" may be one class of several.
+  const std::size_t classes_left = count_classes(images, options);
+  const bool is_a_class = classes_left >= 2 && classes_left < count_classes(files, options);
+  const bool are_masks = look_like_masks(images)
+                             ? are_paired_by_name && !is_a_class
+                             : are_paired_by_name || masks.size() % images.size() == 0;
+  if (!are_masks) {
+    outcome.warnings.push_back(fmt::format(
+        "{} files, such as {}, may be masks, but are taken as images; to leave them out, add "
+        "--include '!PATTERN'",
+        masks.size(), masks.front()));
+    return;
+  }
+  const std::unordered_set<std::string> dropped(masks.begin(), masks.end());
+  std::erase_if(files, [&](const std::string& file) { return dropped.contains(file); });
+  const std::string guess = fmt::format("{} files, such as {}, are taken for the images' masks",
+                                        masks.size(), masks.front());
   const char* remedy = "If they are images too, add --include '*'";
-  if (!options.unlabelled && categories_of(group_sources(options.source, files)).size() < 2) {
+  if (!options.unlabelled && count_classes(files, options) < 2) {
     refuse(options.source,
            fmt::format("{}, so this is a segmentation set, and 'prepare images' gives only one "
                        "label to an image. {}",
@@ -126,9 +151,11 @@ void drop_masks(std::vector<std::string>& files, const PrepareOptions& options, 
 
 void mark_other_formats(std::vector<Source>& sources, const PrepareOptions& options) {
   if (!options.include.empty()) return;
-  const auto rank = [](const Source& source) {  // What scanners and modellers write comes first.
-    static const std::vector<std::string> usual{".off", ".obj", ".ply", ".las", ".pcd", ".pts",
-                                                ".xyz", ".txt", ".csv", ".tsv", ".npy"};
+  // What scanners and modellers write comes first. LAS is last, since it has a label for each point
+  // whether or not anyone filled it in.
+  const auto rank = [](const Source& source) {
+    static const std::vector<std::string> usual{".off", ".obj", ".ply", ".pcd", ".pts", ".xyz",
+                                                ".txt", ".csv", ".tsv", ".npy", ".las"};
     return std::find(usual.begin(), usual.end(),
                      lower_case_name(fs::path(source.path).extension())) -
            usual.begin();

@@ -44,6 +44,7 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
     return i;
   };
   const Source* written = nullptr;  // Of the latest source and its stand-ins.
+  bool has_tests = false;
   std::size_t repeats = 0;
   std::string first_repeat;
   const auto write_one = [&](std::size_t i) {
@@ -54,6 +55,7 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
       reading = {};
     }
     if (reading.write) written = &sources[i];
+    has_tests = has_tests || (reading.write && sources[i].is_test == true);
     if (options.strict && !reading.skipped.empty())
       refuse(reading.skipped[0].path, reading.skipped[0].reason);
     outcome.skipped.insert(outcome.skipped.end(), reading.skipped.begin(), reading.skipped.end());
@@ -80,6 +82,13 @@ void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& opti
         std::to_string(repeats) + " files, such as " + first_repeat +
         ", are taken for the same sample in another format, and are left out. --include '*.EXT' "
         "chooses a format, and --include '*' takes all");
+  }
+  if (!has_tests && std::any_of(sources.begin(), sources.end(),
+                                [](const Source& source) { return source.is_test == true; })) {
+    outcome.warnings.emplace_back(
+        "every file of the test split was skipped, so there is none; if the split was drawn at "
+        "random, "
+        "choose the usable files with --include");
   }
   if (untold > 0) outcome.warnings.push_back("and " + std::to_string(untold) + " more warnings");
 }
