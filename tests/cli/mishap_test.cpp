@@ -34,8 +34,10 @@ TEST_CASE_FIXTURE(LongRun,
   const std::string wild = "--resume --lr 30 ";
   Finished last;
   SUBCASE("through signals") {
-    for (const std::size_t steps : {13, 16})
-      last = interrupt(wild + "--steps 100000", steps, "kill -TERM $run");
+    for (int signals = 0; signals < 2; ++signals) {
+      const std::size_t done = read_json_lines(folder / "run/metrics.jsonl").size();
+      last = interrupt(wild + "--steps 100000", done + 4, "kill -TERM $run");
+    }
   }
   SUBCASE("through runs that end, a step at a time") {
     for (const char* steps : {"10", "11", "12", "13"})
