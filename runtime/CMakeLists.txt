@@ -9,41 +9,59 @@ add_library(overspill_runtime STATIC
   execution/machines.cpp
   execution/measurement.cpp
   execution/summary.cpp
-  graph/graph.cpp
-  graph/host_layout.cpp
-  graph/tape.cpp
-  graph/tiling.cpp
-  importing/description.cpp
-  importing/general_steps.cpp
-  importing/layer_steps.cpp
   importing/model_file.cpp
-  importing/step.cpp
+  importing/read_graph.cpp
+  importing/version1.cpp
+  ir/graph.cpp
+  ir/print.cpp
   models/builtin.cpp
   models/dgcnn.cpp
   models/plain_cnns.cpp
   models/resnet.cpp
-  operators/activation.cpp
-  operators/batch_norm.cpp
-  operators/batched_product.cpp
-  operators/broadcast_linear.cpp
-  operators/common.cpp
-  operators/convolution.cpp
-  operators/depthwise.cpp
-  operators/edge_conv.cpp
-  operators/edges.cpp
-  operators/elementwise.cpp
-  operators/fusion.cpp
-  operators/linear.cpp
-  operators/lookup.cpp
-  operators/losses.cpp
-  operators/mapping.cpp
-  operators/norm_statistics.cpp
-  operators/pooling.cpp
-  operators/reduction.cpp
-  operators/reshape.cpp
-  operators/sequences.cpp
-  operators/strided.cpp
-  operators/update.cpp
+  models/layers.cpp
+  models/model.cpp
+  ops/activation.cpp
+  ops/add.cpp
+  ops/batch_norm.cpp
+  ops/combine.cpp
+  ops/concat.cpp
+  ops/conv2d.cpp
+  ops/convert.cpp
+  ops/convolution.cpp
+  ops/ctc.cpp
+  ops/depthwise.cpp
+  ops/dropout.cpp
+  ops/edge_conv.cpp
+  ops/edge_features.cpp
+  ops/function.cpp
+  ops/linear.cpp
+  ops/lookup.cpp
+  ops/loss.cpp
+  ops/matmul.cpp
+  ops/max.cpp
+  ops/max_pool.cpp
+  ops/mean_pool.cpp
+  ops/neighbours.cpp
+  ops/normalize_rows.cpp
+  ops/operator.cpp
+  ops/recurrent.cpp
+  ops/registry.cpp
+  ops/resample.cpp
+  ops/reshape.cpp
+  ops/strided.cpp
+  ops/sum.cpp
+  ops/update.cpp
+  passes/autodiff.cpp
+  passes/decompose.cpp
+  passes/fusion.cpp
+  passes/host_layout.cpp
+  passes/layout.cpp
+  passes/loss.cpp
+  passes/optimiser.cpp
+  passes/pipeline.cpp
+  passes/rewriting.cpp
+  passes/slicing.cpp
+  passes/tiling.cpp
   profiling/analysis.cpp
   profiling/memory_use.cpp
   profiling/profile.cpp

@@ -140,41 +140,41 @@ std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& c
 }
 
 /// The workspace holds the reordered weights, or a gradient for each piece, then the scratchpads.
-struct Recipe {
+struct ConvPlan {
   std::vector<Primitive> primitives;
   std::vector<Reorder> reorders;
   Index weight_bytes = 0;
 };
 
-std::optional<Recipe> make_recipe(const dnnl::engine& engine, const Convolve& call, Index pieces) {
-  Recipe recipe;
+std::optional<ConvPlan> make_plan(const dnnl::engine& engine, const Convolve& call, Index pieces) {
+  ConvPlan plan;
   for (const ConvPiece& piece : cut_convolution(call.pass, call.shape, pieces)) {
     std::optional<Primitive> primitive = make_primitive(engine, call.pass, piece);
     if (!primitive) return std::nullopt;
-    recipe.primitives.push_back(std::move(*primitive));
+    plan.primitives.push_back(std::move(*primitive));
   }
-  const memory::desc weights = recipe.primitives.front().weights;
-  recipe.weight_bytes = padded_bytes(weights);
-  Index used = recipe.weight_bytes;
-  if (call.pass == ConvPass::weight_gradient) used *= static_cast<Index>(recipe.primitives.size());
-  for (Primitive& primitive : recipe.primitives) {
+  const memory::desc weights = plan.primitives.front().weights;
+  plan.weight_bytes = padded_bytes(weights);
+  Index used = plan.weight_bytes;
+  if (call.pass == ConvPass::weight_gradient) used *= static_cast<Index>(plan.primitives.size());
+  for (Primitive& primitive : plan.primitives) {
     if (primitive.weights != weights) return std::nullopt;
     primitive.scratchpad_offset = used;
     used += padded_bytes(primitive.scratchpad);
   }
   if (used > call.workspace.bytes) return std::nullopt;
-  recipe.reorders = make_reorders(engine, call, weights);
-  return recipe;
+  plan.reorders = make_reorders(engine, call, weights);
+  return plan;
 }
 
 }  // namespace
 
 struct Convolutions::Cache {
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
-  std::map<ConvKey, std::optional<Recipe>> recipes;
+  std::map<ConvKey, std::optional<ConvPlan>> plans;
 
-  const std::optional<Recipe>& recipe_for(const Convolve& call) {
-    const auto [entry, is_new] = recipes.try_emplace(call.key());
+  const std::optional<ConvPlan>& plan_for(const Convolve& call) {
+    const auto [entry, is_new] = plans.try_emplace(call.key());
     const SerialOpenMp serial;
     const ConvShape& shape = call.shape;
 
@@ -182,7 +182,7 @@ struct Convolutions::Cache {
     const Index least = call.pass == ConvPass::weight_gradient ? 4 * shape.filter() : 256;
     for (Index pieces = piece_count(thread_count(), shape.pixels(), least);
          is_new && !entry->second && pieces > 0; pieces /= 2) {
-      entry->second = make_recipe(engine, call, pieces);
+      entry->second = make_plan(engine, call, pieces);
     }
     return entry->second;
   }
@@ -198,9 +198,9 @@ struct Convolutions::Cache {
     stream.wait();
   }
 
-  void reorder(const Recipe& recipe, const void* from, void* to) const {
-    for_each_piece(static_cast<Index>(recipe.reorders.size()), [&](Index i) {
-      const Reorder& part = recipe.reorders[i];
+  void reorder(const ConvPlan& plan, const void* from, void* to) const {
+    for_each_piece(static_cast<Index>(plan.reorders.size()), [&](Index i) {
+      const Reorder& part = plan.reorders[i];
       execute(part.primitive,
               {{DNNL_ARG_FROM, wrap(part.from, from)}, {DNNL_ARG_TO, wrap(part.to, to)}});
     });
@@ -237,24 +237,22 @@ Convolutions::Convolutions() : cache_(std::make_unique<Cache>()) {}
 Convolutions::~Convolutions() = default;
 
 bool Convolutions::try_run(const Convolve& call) {
-  const std::optional<Recipe>& recipe = cache_->recipe_for(call);
-  if (!recipe) return false;
+  const std::optional<ConvPlan>& plan = cache_->plan_for(call);
+  if (!plan) return false;
   auto* weights = static_cast<float*>(call.workspace.data);
-  const auto pieces = static_cast<Index>(recipe->primitives.size());
+  const auto pieces = static_cast<Index>(plan->primitives.size());
   if (call.pass != ConvPass::weight_gradient) {
-    cache_->reorder(*recipe, call.second, weights);
-    for_each_piece(pieces,
-                   [&](Index i) { cache_->convolve(recipe->primitives[i], call, weights); });
+    cache_->reorder(*plan, call.second, weights);
+    for_each_piece(pieces, [&](Index i) { cache_->convolve(plan->primitives[i], call, weights); });
     return true;
   }
-  const Index floats = recipe->weight_bytes / kFloatBytes;
-  for_each_piece(pieces, [&](Index i) {
-    cache_->convolve(recipe->primitives[i], call, weights + i * floats);
-  });
+  const Index floats = plan->weight_bytes / kFloatBytes;
+  for_each_piece(
+      pieces, [&](Index i) { cache_->convolve(plan->primitives[i], call, weights + i * floats); });
   if (pieces > 1) {
     run_grid(SumRows{weights + floats, weights, pieces - 1, pieces - 1, floats, 1.0F, true});
   }
-  cache_->reorder(*recipe, weights, call.result);
+  cache_->reorder(*plan, weights, call.result);
   return true;
 }
 

@@ -149,24 +149,24 @@ class Operation {
 
 /// A call as equal runs of images and perhaps a shorter one, since fewer images need less
 /// workspace.
-struct Recipe {
+struct ConvPlan {
   Index run_images;
   Operation full_run;
   std::optional<Operation> last_run;
 };
 
-std::optional<Recipe> make_recipe(cudnnHandle_t handle, const Convolve& call, bool allow_tf32) {
+std::optional<ConvPlan> make_plan(cudnnHandle_t handle, const Convolve& call, bool allow_tf32) {
   const ConvShape& shape = call.shape;
   // Every run must start on a 16-byte boundary.
   const Index unit = 4 / std::gcd(std::gcd(shape.input_image(), shape.output_image()), Index{4});
   for (Index images = shape.images;; images = ceil_div(images, 2 * unit) * unit) {
-    Recipe recipe{images, Operation(handle, call.pass, shape, images), std::nullopt};
+    ConvPlan plan{images, Operation(handle, call.pass, shape, images), std::nullopt};
     if (shape.images % images != 0) {
-      recipe.last_run.emplace(handle, call.pass, shape, shape.images % images);
+      plan.last_run.emplace(handle, call.pass, shape, shape.images % images);
     }
-    if (recipe.full_run.choose(call.workspace.bytes, allow_tf32) &&
-        (!recipe.last_run || recipe.last_run->choose(call.workspace.bytes, allow_tf32))) {
-      return recipe;
+    if (plan.full_run.choose(call.workspace.bytes, allow_tf32) &&
+        (!plan.last_run || plan.last_run->choose(call.workspace.bytes, allow_tf32))) {
+      return plan;
     }
     if (images <= unit) return std::nullopt;
   }
@@ -177,7 +177,7 @@ std::optional<Recipe> make_recipe(cudnnHandle_t handle, const Convolve& call, bo
 struct Convolutions::State {
   Owned<cudnnHandle_t, cudnnDestroy> handle = create<cudnnDestroy>(cudnnCreate, "starting");
   bool allow_tf32 = false;
-  std::map<ConvKey, std::optional<Recipe>> recipes;
+  std::map<ConvKey, std::optional<ConvPlan>> plans;
 };
 
 Convolutions::Convolutions(cudaStream_t stream, bool allow_tf32)
@@ -189,16 +189,16 @@ Convolutions::Convolutions(cudaStream_t stream, bool allow_tf32)
 Convolutions::~Convolutions() = default;
 
 bool Convolutions::try_run(const Convolve& call) {
-  const auto [entry, is_new] = state_->recipes.try_emplace(call.key());
-  if (is_new) entry->second = make_recipe(state_->handle.get(), call, state_->allow_tf32);
-  std::optional<Recipe>& recipe = entry->second;
-  if (!recipe) return false;
-  for (Index first = 0; first < call.shape.images; first += recipe->run_images) {
-    const bool full = first + recipe->run_images <= call.shape.images;
-    const cudnnStatus_t status = (full ? recipe->full_run : *recipe->last_run).run(call, first);
+  const auto [entry, is_new] = state_->plans.try_emplace(call.key());
+  if (is_new) entry->second = make_plan(state_->handle.get(), call, state_->allow_tf32);
+  std::optional<ConvPlan>& plan = entry->second;
+  if (!plan) return false;
+  for (Index first = 0; first < call.shape.images; first += plan->run_images) {
+    const bool full = first + plan->run_images <= call.shape.images;
+    const cudnnStatus_t status = (full ? plan->full_run : *plan->last_run).run(call, first);
     // The heuristics can offer what the library then declines.
     if (is_new && first == 0 && CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
-      recipe.reset();
+      plan.reset();
       return false;
     }
     check(status, "convolving");

@@ -8,14 +8,14 @@
 namespace overspill::execution {
 namespace {
 
-using graph::Program;
-using graph::TiledProgram;
+using passes::Program;
+using passes::TiledProgram;
 
 /// Keeps planning within seconds and its memory within bounds.
 constexpr Index kMostTasks = 500'000;
 
 Index smallest_tile(const Program& program) {
-  const auto nodes = static_cast<Index>(program.nodes.size());
+  const auto nodes = static_cast<Index>(program.graph->nodes.size());
   const Index least = kernels::ceil_div(program.batch, std::max<Index>(kMostTasks / nodes, 1));
   if (least <= program.group) return least;
   throw std::invalid_argument(fmt::format(
@@ -24,22 +24,22 @@ Index smallest_tile(const Program& program) {
 }
 
 TiledProgram tile_with_costs(const Program& program, Index tile, const Machine& machine,
-                             graph::Order order = graph::Order::mixed) {
-  TiledProgram tiled = graph::cut_into_tiles(program, program.batch, tile, order);
+                             passes::Order order = passes::Order::mixed) {
+  TiledProgram tiled = passes::cut_into_tiles(program, program.batch, tile, order);
   assign_costs(tiled, program, machine);
   return tiled;
 }
 
 struct Floor {
   std::size_t bytes;
-  const graph::Node* node;
+  const ir::Node* node;
 };
 
 /// The least device budget at a tile size. All full tiles are alike, so one tells.
 Floor floor_at(const Program& program, Index tile) {
-  const TiledProgram one = graph::cut_into_tiles(program, tile, tile);
+  const TiledProgram one = passes::cut_into_tiles(program, tile, tile);
   const scheduler::Bottleneck largest = scheduler::bottleneck(one.graph);
-  return {largest.bytes, &program.nodes[one.instances[largest.task].node]};
+  return {largest.bytes, &one.instances[largest.task].in(program).node};
 }
 
 /// The tile asked for, or else the smallest allowed: the one that sets the least budget.
@@ -51,10 +51,10 @@ Index tightest_tile(const Program& program, const Target& target) {
         fmt::format("a tile of {} would cut the step into more than {} tasks; use {} or more", tile,
                     kMostTasks, least));
   }
-  if (tile > graph::largest_tile(program)) {
+  if (tile > passes::largest_tile(program)) {
     throw std::invalid_argument(
         fmt::format("a tile of {} would hold a tensor of 2^31 elements or more; the limit is {}",
-                    tile, graph::largest_tile(program)));
+                    tile, passes::largest_tile(program)));
   }
   return tile;
 }
@@ -69,7 +69,7 @@ void require_device_budget(const Program& program, const Target& target) {
           "by '{}' at {} with a tile of {}",
           format_bytes(target.device_budget),
           target.budget_is_all_there_is ? ", which is all that is free," : "",
-          format_bytes(floor.bytes), floor.bytes, floor.node->name, floor.node->layer, tile),
+          format_bytes(floor.bytes), floor.bytes, floor.node->op, floor.node->layer, tile),
       BudgetError::Memory::device, floor.bytes);
 }
 
@@ -95,7 +95,7 @@ Arrangement best_order(const Program& program, Index tile, const Machine& machin
   if (matters || wanted) best.seconds = scheduler::estimate_seconds(best.tiled.graph, request);
   if (!matters) return best;
   const std::vector<scheduler::TaskId> mixed = best.tiled.graph.barriers;
-  for (const graph::Order order : {graph::Order::by_tile, graph::Order::by_layer}) {
+  for (const passes::Order order : {passes::Order::by_tile, passes::Order::by_layer}) {
     TiledProgram other = tile_with_costs(program, tile, machine, order);
     if (other.graph.barriers == mixed) continue;
     const double seconds = scheduler::estimate_seconds(other.graph, request);
@@ -111,7 +111,7 @@ Index choose_tile(const Program& program, const Target& target) {
   const Machine& machine = target.reference;
   const scheduler::Request request{.device_bytes = target.device_budget, .link = machine.link};
   Index tile = program.group;
-  while (tile > least && tile > graph::largest_tile(program)) tile = smaller_tile(program, tile);
+  while (tile > least && tile > passes::largest_tile(program)) tile = smaller_tile(program, tile);
   if (scheduler::fits_in_core(tile_with_costs(program, tile, machine).graph, request)) return tile;
 
   // A task that fills most of the budget leaves no room for copies to overlap it. But where

@@ -8,14 +8,26 @@
 
 namespace overspill::execution {
 
-using graph::Index;
+using ir::Index;
 
 /// Everything needed to replay one kind of step.
 struct CompiledStep {
-  graph::Program program;
-  graph::TiledProgram tiled;
+  passes::Program program;
+  passes::TiledProgram tiled;
   Index tile = 0;
   scheduler::Plan plan;
+
+  [[nodiscard]] const ir::Node& node_of(std::size_t task) const {
+    return tiled.instances[task].in(program).node;
+  }
+  /// `addresses` are those of the task's operands.
+  void launch(std::size_t task, kernels::Launcher& launcher, const ops::StepInputs& inputs,
+              std::span<std::byte* const> addresses, kernels::Workspace workspace) const {
+    const passes::Instance& own = tiled.instances[task];
+    ops::operator_of(node_of(task))
+        .run({own.in(program), launcher, inputs, addresses, workspace, own.first_sample,
+              own.samples, own.group});
+  }
 };
 
 struct Target {
@@ -34,12 +46,12 @@ struct Target {
 
 /// Tiles, plans and verifies a program. Throws BudgetError if the device budget is too small.
 /// The plan exceeds the host budget if none was found that keeps to it.
-CompiledStep compile(graph::Program program, const Target& target);
+CompiledStep compile(passes::Program program, const Target& target);
 
 /// The next smaller tile worth trying, or `tile` itself if there is none.
-Index smaller_tile(const graph::Program& program, Index tile);
+Index smaller_tile(const passes::Program& program, Index tile);
 
 /// The least device budget, at the target's tile or else at any.
-std::size_t least_device_bytes(const graph::Program& program, const Target& target);
+std::size_t least_device_bytes(const passes::Program& program, const Target& target);
 
 }  // namespace overspill::execution

@@ -5,45 +5,58 @@
 #include <algorithm>
 
 namespace overspill::execution {
+namespace {
 
-double task_flops(const graph::Program& program, const graph::Instance& instance) {
-  return program.nodes[instance.node].flops_per_sample * static_cast<double>(instance.samples);
+ops::Cost cost_of(const ops::NodeView& n) {
+  const auto cost = ops::operator_of(n.node).cost;
+  return cost != nullptr ? cost(n) : ops::Cost();
 }
 
-std::string signature(const graph::Program& program, const graph::Instance& instance) {
-  const graph::Node& node = program.nodes[instance.node];
-  std::string text = fmt::format("{} {}", node.name, task_flops(program, instance));
-  for (const auto* slots : {&node.reads, &node.writes, &node.updates}) {
-    for (const graph::SlotId id : *slots) {
-      const graph::Slot& slot = program.slots[id];
-      text += fmt::format(" {}x{}", slot.tiled ? instance.samples : 1, slot.bytes());
-    }
+}  // namespace
+
+double task_flops(const passes::Program& program, const passes::Instance& instance) {
+  return cost_of(instance.in(program)).flops * static_cast<double>(instance.samples);
+}
+
+std::string signature(const passes::Program& program, const passes::Instance& instance) {
+  const ir::Node& node = instance.in(program).node;
+  std::string text = fmt::format("{} {}", node.op, task_flops(program, instance));
+  for (const auto& [key, attribute] : node.attributes) {
+    if (const auto* choice = std::get_if<std::string>(&attribute)) text += " " + *choice;
+  }
+  for (const ir::ValueId id : node.operands()) {
+    const ir::Type& type = program.graph->type(id);
+    text += fmt::format(" {}x{}", type.is_per_sample() ? instance.samples : 1, type.bytes());
   }
   return text;
 }
 
-bool assign_costs(graph::TiledProgram& tiled, const graph::Program& program,
+bool assign_costs(passes::TiledProgram& tiled, const passes::Program& program,
                   const Machine& machine) {
-  constexpr graph::Index kCacheSpeedUp = 3;  // Gathered rows mostly come from a cache.
+  constexpr ir::Index kCacheSpeedUp = 3;  // Gathered rows mostly come from a cache.
+  std::vector<ops::Cost> costs;
+  for (const ir::Node& node : program.graph->nodes)
+    costs.push_back(cost_of({*program.graph, node}));
   bool all_measured = true;
   for (std::size_t id = 0; id < tiled.instances.size(); ++id) {
     scheduler::Task& task = tiled.graph.tasks[id];
+    const passes::Instance& instance = tiled.instances[id];
     if (!machine.measured.empty()) {
-      const auto found = machine.measured.find(signature(program, tiled.instances[id]));
+      const auto found = machine.measured.find(signature(program, instance));
       if (found != machine.measured.end()) {
         task.seconds = found->second;
         continue;
       }
     }
     all_measured = false;
-    const graph::Instance& instance = tiled.instances[id];
-    std::size_t bytes =
-        program.nodes[instance.node].gathered_bytes_per_sample * instance.samples / kCacheSpeedUp;
+    const ops::Cost& cost = costs[instance.node];
+    std::size_t bytes = cost.gathered_bytes * instance.samples / kCacheSpeedUp;
     for (const auto value : task.operands()) bytes += tiled.graph.values[value].bytes;
     for (const auto value : task.updates) bytes += tiled.graph.values[value].bytes;
     task.seconds =
-        machine.launch_seconds + std::max(task_flops(program, instance) / machine.flops_per_second,
-                                          static_cast<double>(bytes) / machine.bytes_per_second);
+        machine.launch_seconds +
+        std::max(cost.flops * static_cast<double>(instance.samples) / machine.flops_per_second,
+                 static_cast<double>(bytes) / machine.bytes_per_second);
   }
   return all_measured;
 }

@@ -3,17 +3,17 @@
 #include <string>
 
 #include "execution/machines.hpp"
-#include "graph/tiling.hpp"
+#include "passes/tiling.hpp"
 
 namespace overspill::execution {
 
-double task_flops(const graph::Program& program, const graph::Instance& instance);
+double task_flops(const passes::Program& program, const passes::Instance& instance);
 
 /// Equal for tasks that do the same work, in this model or another.
-std::string signature(const graph::Program& program, const graph::Instance& instance);
+std::string signature(const passes::Program& program, const passes::Instance& instance);
 
 /// Returns whether every task's cost was a measured one.
-bool assign_costs(graph::TiledProgram& tiled, const graph::Program& program,
+bool assign_costs(passes::TiledProgram& tiled, const passes::Program& program,
                   const Machine& machine);
 
 }  // namespace overspill::execution

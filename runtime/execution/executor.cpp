@@ -62,7 +62,7 @@ void Executor::issue(const Happening& happening, const Issue& work) {
   recorder_->time(stream_of(happening.queue), happening, work);
 }
 
-void Executor::run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed,
+void Executor::run(const CompiledStep& step, const ops::StepInputs& inputs, const Feed& feed,
                    Recorder* recorder) {
   require_whole_state();
   if (recorder != nullptr) recorder->begin_step(step, inputs.number);
@@ -134,7 +134,7 @@ void Executor::move_residents(Queue direction) {
 }
 
 void Executor::launch(const CompiledStep& step, const scheduler::Instruction& instruction,
-                      const graph::StepInputs& inputs) {
+                      const ops::StepInputs& inputs) {
   addresses_.clear();
   for (std::size_t offset : instruction.device_offsets) {
     for (const scheduler::Carried& carried : step.plan.carried) {
@@ -144,16 +144,8 @@ void Executor::launch(const CompiledStep& step, const scheduler::Instruction& in
   }
   const auto scratch =
       static_cast<Index>(step.tiled.graph.tasks[instruction.subject].workspace_bytes);
-  const graph::Instance& instance = step.tiled.instances[instruction.subject];
-  const graph::Node& node = step.program.nodes[instance.node];
-  node.run({device_,
-            inputs,
-            node,
-            addresses_,
-            {scratch > 0 ? addresses_.back() : nullptr, scratch},
-            instance.first_sample,
-            instance.samples,
-            instance.group});
+  step.launch(instruction.subject, device_, inputs, addresses_,
+              {scratch > 0 ? addresses_.back() : nullptr, scratch});
 }
 
 }  // namespace overspill::execution

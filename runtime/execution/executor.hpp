@@ -30,7 +30,7 @@ class Executor {
   };
 
   /// Runs one step to its end. `step` must outlive the next call of `run` or `bring_state_home`.
-  void run(const CompiledStep& step, const graph::StepInputs& inputs, const Feed& feed,
+  void run(const CompiledStep& step, const ops::StepInputs& inputs, const Feed& feed,
            Recorder* recorder = nullptr);
 
   /// Makes the host slots the only home of all state, so that it can be read or changed there.
@@ -46,7 +46,7 @@ class Executor {
   void upload_carried(std::size_t shift, bool into_spare);
   void move_residents(scheduler::Queue direction);
   void launch(const CompiledStep& step, const scheduler::Instruction& instruction,
-              const graph::StepInputs& inputs);
+              const ops::StepInputs& inputs);
 
   devices::Device& device_;
   devices::Arenas arenas_;

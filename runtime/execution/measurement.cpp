@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <set>
 
 namespace overspill::execution {
@@ -51,7 +52,7 @@ void fill_floats(devices::Device& device, std::size_t offset, std::size_t bytes)
 
 /// Spread evenly, since a point that every edge led to would take far longer than a real graph.
 void fill_indices(devices::Device& device, std::byte* host, std::size_t offset, std::size_t bytes,
-                  const graph::IndexRange& range) {
+                  const ir::IndexRange& range) {
   auto* words = reinterpret_cast<std::int32_t*>(host + kPatternBytes);
   for (std::size_t done = 0; done < bytes; done += kPatternBytes) {
     const std::size_t chunk = std::min(kPatternBytes, bytes - done);
@@ -68,8 +69,7 @@ void fill_indices(devices::Device& device, std::byte* host, std::size_t offset, 
 /// Fills a task's operands from `offset` on, and returns what launches it there.
 auto stage(devices::Device& device, const CompiledStep& step, std::size_t id,
            const devices::Arenas& arenas, std::size_t offset) {
-  const graph::Instance& instance = step.tiled.instances[id];
-  const graph::Node& node = step.program.nodes[instance.node];
+  const ops::Values operands = step.node_of(id).operands();
   const scheduler::Task& task = step.tiled.graph.tasks[id];
   std::map<scheduler::ValueId, std::size_t> offsets;
   std::vector<std::byte*> addresses;
@@ -79,10 +79,10 @@ auto stage(devices::Device& device, const CompiledStep& step, std::size_t id,
     addresses.push_back(arenas.device + at->second);
     if (!first) continue;
     const std::size_t bytes = step.tiled.graph.values[value].bytes;
-    const bool is_read = place < node.reads.size();
-    if (is_read && step.program.slots[node.reads[place]].indices) {
-      fill_indices(device, arenas.host, offset, bytes,
-                   *step.program.slots[node.reads[place]].indices);
+    const bool is_read = place < task.reads.size();
+    const ir::Type& type = step.program.graph->type(operands[place]);
+    if (is_read && type.element != ir::Element::f32) {
+      fill_indices(device, arenas.host, offset, bytes, type.indices.value_or(ir::IndexRange()));
     } else if (is_read || place >= task.reads.size() + task.writes.size()) {
       fill_floats(device, offset, bytes);
     }
@@ -90,15 +90,8 @@ auto stage(devices::Device& device, const CompiledStep& step, std::size_t id,
   }
   const kernels::Workspace workspace{arenas.device + offset,
                                      static_cast<Index>(task.workspace_bytes)};
-  return [&device, &node, instance, addresses, workspace] {
-    node.run({device,
-              {},
-              node,
-              addresses,
-              workspace,
-              instance.first_sample,
-              instance.samples,
-              instance.group});
+  return [&device, &step, id, addresses, workspace] {
+    step.launch(id, device, {}, addresses, workspace);
   };
 }
 

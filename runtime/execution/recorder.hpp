@@ -70,9 +70,8 @@ class Recorder {
   [[nodiscard]] std::string label(const Happening& happening) const {
     if (happening.queue == scheduler::Queue::upload) return "upload";
     if (happening.queue == scheduler::Queue::download) return "download";
-    const graph::Node& node =
-        current_.step->program.nodes[current_.step->tiled.instances[happening.subject].node];
-    return node.layer + ": " + node.name;
+    const ir::Node& node = current_.step->node_of(happening.subject);
+    return node.layer + ": " + node.op;
   }
 
   devices::Device& device_;

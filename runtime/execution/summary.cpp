@@ -39,6 +39,7 @@ struct Fate {
 
 std::vector<Fate> fates_of(const CompiledStep& step) {
   const scheduler::TaskGraph& graph = step.tiled.graph;
+  const std::vector<ir::Node>& nodes = step.program.graph->nodes;
   std::vector<Fate> fates(graph.values.size());
   scheduler::TaskId next_task = 0;
   for (const scheduler::Instruction& instruction : step.plan.instructions) {
@@ -58,7 +59,7 @@ std::vector<Fate> fates_of(const CompiledStep& step) {
       Fate& fate = fates[value];
       if (!std::exchange(fate.known, true)) fate.maker = node;
       fate.saved |= graph.values[value].role == scheduler::Role::transient &&
-                    fate.maker < step.program.forward_nodes && node >= step.program.forward_nodes;
+                    nodes[fate.maker].is_forward && !nodes[node].is_forward;
     }
   }
   return fates;
@@ -67,13 +68,13 @@ std::vector<Fate> fates_of(const CompiledStep& step) {
 std::vector<LayerPlan> layers_of(const CompiledStep& step) {
   std::vector<LayerPlan> layers;
   std::map<std::string, std::size_t> place;
-  for (const graph::Node& node : step.program.nodes) {
+  for (const ir::Node& node : step.program.graph->nodes) {
     if (place.emplace(node.layer, layers.size()).second) layers.push_back({node.layer});
   }
   const std::vector<Fate> fates = fates_of(step);
   for (std::size_t value = 0; value < fates.size(); ++value) {
     const Fate& fate = fates[value];
-    LayerPlan& layer = layers[place[step.program.nodes[fate.maker].layer]];
+    LayerPlan& layer = layers[place[step.program.graph->nodes[fate.maker].layer]];
     const std::size_t bytes = step.tiled.graph.values[value].bytes;
     if (fate.streamed) layer.streamed_state_bytes += bytes;
     if (!fate.saved) continue;
@@ -86,12 +87,12 @@ std::vector<LayerPlan> layers_of(const CompiledStep& step) {
 
 /// The untiled step has other task sizes, which may not have been measured. So its time is the
 /// tiled tasks' time, in the ratio that the roofline gives the two.
-double in_core_seconds(const CompiledStep& step, graph::TiledProgram& whole,
+double in_core_seconds(const CompiledStep& step, passes::TiledProgram& whole,
                        const scheduler::Plan& in_core, const Machine& machine) {
   if (!assign_costs(whole, step.program, machine) && !machine.measured.empty()) {
     Machine roofline = machine;
     roofline.measured.clear();
-    graph::TiledProgram tiled = step.tiled;
+    passes::TiledProgram tiled = step.tiled;
     assign_costs(tiled, step.program, roofline);
     assign_costs(whole, step.program, roofline);
     const double scale =
@@ -107,8 +108,8 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
   const Machine& machine = target.machine;
   const scheduler::TaskGraph& tasks = step.tiled.graph;
   const scheduler::Prediction prediction = scheduler::simulate(tasks, step.plan, machine.link);
-  graph::TiledProgram whole = graph::cut_into_tiles(step.program, step.program.batch,
-                                                    target.tile ? step.tile : step.program.batch);
+  passes::TiledProgram whole = passes::cut_into_tiles(step.program, step.program.batch,
+                                                      target.tile ? step.tile : step.program.batch);
   assign_costs(whole, step.program, machine);
   const scheduler::Plan in_core = scheduler::plan_in_core(whole.graph, machine.link);
   double flops = 0;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "importing/step.hpp"
+#include "importing/read_graph.hpp"
 #include "io/safetensors.hpp"
 #include "overspill/import.hpp"
 
@@ -11,8 +11,8 @@ namespace overspill {
 namespace {
 
 Shape first_input(const Model& model) {
-  const graph::Graph& graph = graph::Access::graph(model);
-  const Shape& shape = graph.tensors[graph.inputs.front()].type.shape;
+  const ir::Graph& graph = ir::Access::graph(model);
+  const Shape& shape = graph.type(graph.inputs.front()).shape;
   return {shape.begin() + 1, shape.end()};
 }
 
@@ -28,26 +28,24 @@ Shape order_with_channels_last(const Shape& own, const Shape& stored) {
   }
   throw std::invalid_argument(
       fmt::format("it was exported for samples of {}, but these are {}, with the channels last",
-                  graph::describe(own), graph::describe(stored)));
+                  ir::describe(own), ir::describe(stored)));
 }
 
 ModelFile describe_file(const std::string& description, const Shape& sample_shape) {
   ModelFile file{parse_model(description)};
   const Shape own = first_input(file.model);
   if (!sample_shape.empty() && sample_shape != own)
-    file.model = importing::assemble(description, order_with_channels_last(own, sample_shape));
-  const graph::Graph& graph = graph::Access::graph(file.model);
-  const graph::TensorType& output = graph.tensors[graph.result(true)].type;
-  if (graph.output_is_loss || graph.tensors[graph.result(false)].type.shape != output.shape)
+    file.model = importing::read_graph(description, order_with_channels_last(own, sample_shape));
+  const ir::Graph& graph = ir::Access::graph(file.model);
+  const ir::Type& output = graph.type(graph.output);
+  if (graph.output_is_loss || graph.type(graph.evaluation_output).shape != output.shape)
     throw std::invalid_argument("its outputs in training and evaluation are not the same logits");
   file.sample_shape = first_input(file.model);
   file.classes = output.channels();
   file.labels_per_sample = output.rows();
-  file.has_batch_norm = !graph.counters.empty();
-  const importing::Json steps = importing::Json::parse(description)["steps"];
-  file.has_dropout = std::any_of(steps.begin(), steps.end(), [](const importing::Json& step) {
-    return step["op"] == "dropout";
-  });
+  file.has_batch_norm = !ops::measured_norms(graph).empty();
+  file.has_dropout = std::any_of(graph.nodes.begin(), graph.nodes.end(),
+                                 [](const ir::Node& node) { return node.op == "dropout"; });
   std::uint64_t key = 0;
   for (const unsigned char letter : description) key = kernels::derive_key(key, letter);
   file.fingerprint = static_cast<std::uint32_t>(key);
@@ -59,7 +57,7 @@ ModelFile describe_file(const std::string& description, const Shape& sample_shap
 ModelFile read_model(const std::filesystem::path& path, const Shape& sample_shape) {
   const io::Metadata metadata = io::SafetensorsReader(path).metadata();
   try {
-    const auto description = metadata.find(graph::kDescriptionKey);
+    const auto description = metadata.find(ir::kGraphKey);
     if (description == metadata.end())
       throw std::invalid_argument("it holds weights, but no model; overspill.export writes both");
     return describe_file(description->second, sample_shape);

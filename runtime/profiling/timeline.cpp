@@ -55,24 +55,24 @@ class Builder {
     tensors_.assign(graph.values.size(), {});
     unread_.clear();
     for (std::size_t id = 0; id < graph.tasks.size(); ++id) {
-      const graph::Instance& instance = step_->tiled.instances[id];
-      const graph::Node& node = step_->program.nodes[instance.node];
+      const passes::Instance& instance = step_->tiled.instances[id];
+      const ir::Node& node = instance.in(step_->program).node;
       for (const scheduler::ValueId value : graph.tasks[id].operands()) {
         if (tensors_[value].label) continue;
         const Role role = graph.values[value].role;
-        std::string name = "result of " + node.name;
+        std::string name = "result of " + node.op;
         if (role == Role::input) name = "batch";
         if (role == Role::output) name = "loss";
-        if (role == Role::state) name = node.name == "update" ? "optimiser state" : "weights";
+        if (role == Role::state) name = node.op == "update" ? "optimiser state" : "weights";
         tensors_[value] = {label(name, node.layer), instance.first_sample};
       }
     }
   }
 
   Slice task(const Happening& happening) {
-    const graph::Instance& instance = step_->tiled.instances[happening.subject];
-    const graph::Node& node = step_->program.nodes[instance.node];
-    Slice slice{.label = label(node.name, node.layer),
+    const passes::Instance& instance = step_->tiled.instances[happening.subject];
+    const ir::Node& node = instance.in(step_->program).node;
+    Slice slice{.label = label(node.op, node.layer),
                 .recomputed = happening.subject != next_task_,
                 .first_sample = instance.first_sample};
     if (!slice.recomputed) ++next_task_;

@@ -31,7 +31,7 @@ double at_same_tile(const CompiledStep& step, Target target) {
 /// A roofline that is as fast as the device was measured to be on this step, for any tile.
 execution::Machine fitted_roofline(const CompiledStep& step, execution::Machine machine) {
   machine.measured.clear();
-  graph::TiledProgram estimated = step.tiled;
+  passes::TiledProgram estimated = step.tiled;
   execution::assign_costs(estimated, step.program, machine);
   const double speed =
       scheduler::total_seconds(estimated.graph) / scheduler::total_seconds(step.tiled.graph);

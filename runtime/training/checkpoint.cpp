@@ -92,7 +92,7 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
     const auto stored = shapes.extract(name);
     if (!stored || stored.mapped() != shape) {
       saved.refuse(fmt::format("it has no '{}' of {}, so it is of another model or recipe", name,
-                               graph::describe(shape)));
+                               ir::describe(shape)));
     }
   };
   for (const auto& [name, entry] : entries) take(name, entry.parameter->shape);

@@ -27,11 +27,11 @@ execution::Executor allocate(devices::Device& device, const PlanSummary& plan) {
   return {device, plan.device_bytes, plan.host_bytes};
 }
 
-void require_same_state(const graph::Graph& first, const graph::Graph& other) {
-  const auto state_of = [](const graph::Graph& graph) {
-    std::vector<std::tuple<std::string, Shape, graph::Layout, bool>> state;
-    for (const graph::Parameter& p : graph.parameters) {
-      if (p.values.empty()) state.emplace_back(p.name, p.shape, p.layout, p.trainable);
+void require_same_state(const ir::Graph& first, const ir::Graph& other) {
+  const auto state_of = [](const ir::Graph& graph) {
+    std::vector<std::tuple<std::string, Shape, bool, bool>> state;
+    for (const ir::Parameter& p : graph.parameters) {
+      if (p.constant.empty()) state.emplace_back(p.name, p.shape, p.is_channels_last, p.trainable);
     }
     return state;
   };
@@ -61,7 +61,7 @@ Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selec
       selection_(std::move(selection)),
       first_plans_(plan_beside_kernels(model, options, selection_)),
       plans_(first_plans_),
-      variants_{{graph::Access::share(model), options.batch_size, plans_}},
+      variants_{{ir::Access::share(model), options.batch_size, plans_}},
       executor_(allocate(*selection_.device, plans_->summary())),
       state_(plans_->graph(), plans_->layout(), executor_.host()),
       summary_(plans_->summary()) {
@@ -71,17 +71,17 @@ Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selec
 }
 
 void Engine::write_constants() {
-  const auto write = [&](const std::vector<float>& values, std::size_t offset) {
-    std::copy(values.begin(), values.end(), reinterpret_cast<float*>(executor_.host() + offset));
+  const auto write = [&](std::span<const std::byte> bytes, std::size_t offset) {
+    std::copy(bytes.begin(), bytes.end(), executor_.host() + offset);
   };
-  write(options_.class_weights, plans_->layout().class_weights);
+  write(std::as_bytes(std::span(options_.class_weights)), plans_->layout().class_weights);
   for (std::size_t id = 0; id < graph().parameters.size(); ++id)
-    write(graph().parameters[id].values, plans_->layout().parameters[id][0]);
+    write(graph().parameters[id].constant, plans_->layout().parameters[id][0]);
 }
 
 void Engine::switch_model(const Model& model, Index batch_size) {
   const auto known = std::find_if(variants_.begin(), variants_.end(), [&](const Variant& variant) {
-    return variant.batch_size == batch_size && variant.model.lock() == graph::Access::share(model);
+    return variant.batch_size == batch_size && variant.model.lock() == ir::Access::share(model);
   });
   std::shared_ptr<StepPlans> plans = known != variants_.end() ? known->plans : nullptr;
   if (plans == plans_) return;
@@ -94,7 +94,7 @@ void Engine::switch_model(const Model& model, Index batch_size) {
     plans = std::make_shared<StepPlans>(model, options, selection_, devices::Purpose::train);
     require_same_state(first_plans_->graph(), plans->graph());
     std::erase_if(variants_, [](const Variant& variant) { return variant.model.expired(); });
-    variants_.push_back({graph::Access::share(model), batch_size, plans});
+    variants_.push_back({ir::Access::share(model), batch_size, plans});
   }
   claim_banks();
   executor_.bring_state_home();
@@ -131,20 +131,17 @@ void Engine::claim_banks(std::function<void()> give_up) {
   if (const auto earlier = std::exchange(give_up_banks_, std::move(give_up))) earlier();
 }
 
-const graph::TensorType& Engine::output() const {
-  return graph().tensors[graph().output.value()].type;
-}
+const ir::Type& Engine::output() const { return graph().type(graph().output); }
 
 std::span<std::byte> Engine::input_slot(int bank, std::size_t input) const {
-  const graph::HostLayout& layout = plans_->layout();
-  const Index elements =
-      options_.batch_size * graph().tensors[graph().inputs[input]].type.elements();
-  return {executor_.host() + layout.inputs[input] + bank * layout.bank_bytes,
-          static_cast<std::size_t>(elements * kernels::kFloatBytes)};
+  const passes::HostLayout& layout = plans_->layout();
+  return {
+      executor_.host() + layout.inputs[input] + bank * layout.bank_bytes,
+      static_cast<std::size_t>(options_.batch_size * graph().type(graph().inputs[input]).bytes())};
 }
 
 std::span<std::int32_t> Engine::label_slot(int bank) const {
-  const graph::HostLayout& layout = plans_->layout();
+  const passes::HostLayout& layout = plans_->layout();
   return {
       reinterpret_cast<std::int32_t*>(executor_.host() + layout.labels + bank * layout.bank_bytes),
       static_cast<std::size_t>(options_.batch_size * output().rows())};
@@ -159,7 +156,7 @@ void Engine::check_labels(int bank, Index samples, std::span<const std::int64_t>
 }
 
 /// Where PyTorch's loss would be 0 / 0, ours is 0, so that one unlabelled batch does not end a run.
-double Engine::loss_scale(const Batch& batch) const {
+double Engine::inverse_label_weight(const Batch& batch) const {
   const std::vector<float>& weights = options_.class_weights;
   if (graph().output_is_loss) return 1;
   double total = 0;
@@ -180,13 +177,14 @@ double Engine::train(const Batch& batch, const std::vector<ParameterGroup>& grou
     return following->bank * bank_bytes;
   };
   const bool recorded = recorder_ && steps_done_ >= recorded_after_ && !recorder_->is_full();
-  executor_.run(
-      plans_->training(batch.samples),
-      {steps_done_ + 1, options_.seed, groups, options_.label_smoothing, loss_scale(batch)},
-      {batch.bank * bank_bytes, batch.announced, next_shift}, recorded ? &*recorder_ : nullptr);
+  executor_.run(plans_->training(batch.samples),
+                {steps_done_ + 1, options_.seed, groups, options_.label_smoothing,
+                 inverse_label_weight(batch)},
+                {batch.bank * bank_bytes, batch.announced, next_shift},
+                recorded ? &*recorder_ : nullptr);
   if (recorder_ && !recorded) recorder_->skip();
   ++steps_done_;
-  state_.count_step(graph());
+  state_.count_calls(plans_->measured_norms());
   return *reinterpret_cast<const float*>(executor_.host() + plans_->layout().loss);
 }
 
@@ -198,9 +196,8 @@ std::span<const float> Engine::infer(int bank, Index samples) {
   }
   executor_.run(plans_->evaluation(), {}, {bank * plans_->layout().bank_bytes});
   if (recorder_) recorder_->skip();
-  return {
-      reinterpret_cast<const float*>(executor_.host() + plans_->layout().logits),
-      static_cast<std::size_t>(samples * graph().tensors[graph().result(false)].type.elements())};
+  return {reinterpret_cast<const float*>(executor_.host() + plans_->layout().logits),
+          static_cast<std::size_t>(samples * graph().type(graph().evaluation_output).elements())};
 }
 
 StateDict& Engine::state() {

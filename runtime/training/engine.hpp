@@ -20,8 +20,8 @@ class Engine {
   [[nodiscard]] const devices::Description& device() const {
     return selection_.device->description();
   }
-  [[nodiscard]] const graph::Graph& graph() const { return plans_->graph(); }
-  [[nodiscard]] const graph::TensorType& output() const;
+  [[nodiscard]] const ir::Graph& graph() const { return plans_->graph(); }
+  [[nodiscard]] const ir::Type& output() const;
   [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
   void set_steps_done(std::int64_t steps) { steps_done_ = steps; }
 
@@ -63,13 +63,13 @@ class Engine {
   Profile finish_profile();
 
  private:
-  [[nodiscard]] double loss_scale(const Batch& batch) const;
+  [[nodiscard]] double inverse_label_weight(const Batch& batch) const;
   /// Replaces the arenas by ones that also hold `needed`, or else leaves them as they were.
   void grow_arenas(const PlanSummary& needed);
   void write_constants();
 
   struct Variant {
-    std::weak_ptr<graph::Graph> model;
+    std::weak_ptr<ir::Graph> model;
     Index batch_size;
     std::shared_ptr<StepPlans> plans;
   };

@@ -12,7 +12,7 @@
 namespace overspill {
 namespace {
 
-using graph::Index;
+using ir::Index;
 
 struct ClassCounts {
   double labelled = 0;
@@ -55,7 +55,7 @@ Index infer_all(training::Engine& engine, Samples& samples, bool labelled,
                 const std::function<bool(std::int64_t)>& on_batch, const Use& use) {
   training::Feeder feeder(engine, samples, Augmentation::none, labelled);
   io::BatchOrder order(samples.size(), engine.options().batch_size, false, std::nullopt);
-  const graph::TensorType& output = engine.output();
+  const ir::Type& output = engine.output();
   Index done = 0;
   feeder.request(order.batch(0));
   for (Index step = 0; step < order.steps_per_epoch(); ++step) {
@@ -104,7 +104,7 @@ Metrics Trainer::evaluate(Samples& samples, const std::function<bool(std::int64_
 
 void Trainer::predict(Samples& samples, const PredictionPaths& paths,
                       const std::function<bool(std::int64_t)>& on_batch) {
-  const graph::TensorType& output = engine_->output();
+  const ir::Type& output = engine_->output();
   const Shape sample = samples.sample_shape();
   const Index points = output.rows();
   std::optional<io::CloudFiles> clouds;

@@ -14,14 +14,14 @@ Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation, bool
       augmentation_(augmentation),
       labelled_(labelled),
       shape_(samples.sample_shape()) {
-  const graph::Graph& graph = engine.graph();
-  const graph::TensorType& input = graph.tensors[graph.inputs.front()].type;
-  if (graph.inputs.size() != 1 || input.data_type != DataType::float32) {
+  const ir::Graph& graph = engine.graph();
+  const ir::Type& input = graph.type(graph.inputs.front());
+  if (graph.inputs.size() != 1 || input.element != ir::Element::f32) {
     throw std::invalid_argument("a data set can feed only a model with one input, of floats");
   }
   if (shape_ != Shape(input.shape.begin() + 1, input.shape.end())) {
     throw std::invalid_argument(fmt::format("the model takes {}, but a sample is {}",
-                                            input.describe(), graph::describe(shape_)));
+                                            input.describe(), ir::describe(shape_)));
   }
   const Index labels = samples.labels_per_sample();
   if (labelled && labels != engine.output().rows()) {
@@ -31,12 +31,11 @@ Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation, bool
   if (augmentation == Augmentation::crop_and_flip) {
     if (shape_.size() < 3 || labels != 1) {
       throw std::invalid_argument("only images with one label can be cropped, not " +
-                                  graph::describe(shape_));
+                                  ir::describe(shape_));
     }
   } else if (augmentation != Augmentation::none &&
              (shape_.size() != 2 || (labels != 1 && labels != shape_[0]))) {
-    throw std::invalid_argument("only point clouds can be augmented, not " +
-                                graph::describe(shape_));
+    throw std::invalid_argument("only point clouds can be augmented, not " + ir::describe(shape_));
   }
   if (samples.size() < 1) throw std::invalid_argument("there are no samples");
 }
@@ -78,8 +77,8 @@ std::optional<Feeder::Batch> Feeder::peek() {
 }
 
 void Feeder::fill(int bank) {
-  const std::size_t floats = graph::element_count(shape_);
-  const graph::TensorType& output = engine_.output();
+  const std::size_t floats = ir::element_count(shape_);
+  const ir::Type& output = engine_.output();
   const std::span data(reinterpret_cast<float*>(engine_.input_slot(bank, 0).data()),
                        indices_.size() * floats);
   if (!labelled_) {

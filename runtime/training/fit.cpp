@@ -11,7 +11,7 @@
 namespace overspill {
 namespace {
 
-using graph::Index;
+using ir::Index;
 
 // Dropout's keys derive from the seed and a step number, so these stay far from any step.
 constexpr std::uint64_t kShuffleStream = 1ULL << 62U;

@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "io/names.hpp"
+#include "ops/shared.hpp"
 
 namespace overspill::training {
 
-graph::Graph freeze(graph::Graph graph, const TrainerOptions& options) {
+ir::Graph freeze(ir::Graph graph, const TrainerOptions& options) {
   std::vector<std::string> tensors;
   std::vector<std::string> trainable;
   bool any_left = false;
-  for (graph::Parameter& parameter : graph.parameters) {
+  for (ir::Parameter& parameter : graph.parameters) {
     tensors.push_back(parameter.name);
     if (!parameter.trainable) continue;
     trainable.push_back(parameter.name);
@@ -26,11 +27,12 @@ graph::Graph freeze(graph::Graph graph, const TrainerOptions& options) {
   }
 
   std::vector<std::string> norms;
-  std::erase_if(graph.counters, [&](const std::string& counter) {
-    const std::string& norm = norms.emplace_back(counter.substr(0, counter.rfind('.')));
-    if (io::selects(options.frozen_statistics, norm)) graph.frozen_norms.insert(norm);
-    return graph.frozen_norms.contains(norm);
-  });
+  for (ir::Node& node : graph.nodes) {
+    const ops::NodeView n(graph, node);
+    if (node.op == "batch_norm" && n.flag("measured"))
+      node.attributes["measured"] =
+          !io::selects(options.frozen_statistics, norms.emplace_back(ops::norm_name(n)));
+  }
   io::require_matches(options.frozen_statistics, norms, "BatchNorm layer");
   return graph;
 }

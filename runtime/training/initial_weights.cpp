@@ -16,11 +16,10 @@ std::string layer_of(const std::string& tensor) { return tensor.substr(0, tensor
 /// A file's name for a tensor, without what DataParallel, torch.compile and Lightning put before
 /// it, and under the model's own name for the layer.
 template <class IsKnown>
-std::string own_name(const std::string& stored, const graph::Graph& graph,
-                     const IsKnown& is_known) {
+std::string own_name(const std::string& stored, const ir::Graph& graph, const IsKnown& is_known) {
   for (std::string name = stored;;) {
     if (is_known(name)) return name;
-    if (graph.twins.contains(name)) return graph.twins.at(name);
+    if (graph.tied_names.contains(name)) return graph.tied_names.at(name);
     const auto alias = graph.aliases.find(layer_of(name));
     if (alias != graph.aliases.end()) return alias->second + name.substr(alias->first.size());
     if (!name.starts_with("module.") && !name.starts_with("_orig_mod.") &&
@@ -37,10 +36,10 @@ bool is_same_weight(Shape stored, Shape wanted) {
   }
   return stored == wanted ||
          (wanted.size() == 2 && stored.size() > 2 &&
-          wanted == Shape{stored[0], graph::element_count({stored.begin() + 1, stored.end()})});
+          wanted == Shape{stored[0], ir::element_count({stored.begin() + 1, stored.end()})});
 }
 
-void read_weights(StateDict& state, const graph::Graph& graph, const TrainerOptions& options) {
+void read_weights(StateDict& state, const ir::Graph& graph, const TrainerOptions& options) {
   io::SafetensorsReader file(options.initial_weights);
   const auto refuse = [&](const std::string& problem) {
     throw std::invalid_argument(fmt::format("{}: {}", file.path().string(), problem));
@@ -65,7 +64,7 @@ void read_weights(StateDict& state, const graph::Graph& graph, const TrainerOpti
   std::erase_if(entries, is_redrawn);
 
   const char* remedy = options.evaluation_only ? "" : "; to start that layer afresh, add --reinit ";
-  for (const graph::Parameter& parameter : graph.parameters) {
+  for (const ir::Parameter& parameter : graph.parameters) {
     const std::string& name = parameter.name;
     if (!entries.contains(name)) continue;
     const std::string advice = *remedy != 0 ? remedy + layer_of(name) : "";
@@ -80,8 +79,7 @@ void read_weights(StateDict& state, const graph::Graph& graph, const TrainerOpti
     for (const std::string& stored : stored_as[name]) {
       if (is_same_weight(shapes.at(stored), parameter.shape)) continue;
       refuse(fmt::format("'{}' is {} in the file, but {} in the model{}", name,
-                         graph::describe(shapes.at(stored)), graph::describe(parameter.shape),
-                         advice));
+                         ir::describe(shapes.at(stored)), ir::describe(parameter.shape), advice));
     }
   }
   for (const auto& [name, stored] : stored_as) {
@@ -95,9 +93,9 @@ void read_weights(StateDict& state, const graph::Graph& graph, const TrainerOpti
     const StateDict::Entry& entry = entries[name];
     read_entry(file, stored.front(), entry);
     for (std::size_t i = 1; i < stored.size(); ++i) {
-      std::vector<float> twin(entry.values.size());
-      read_entry(file, stored[i], {entry.parameter, twin});
-      if (!std::equal(twin.begin(), twin.end(), entry.values.begin()))
+      std::vector<float> tied(entry.values.size());
+      read_entry(file, stored[i], {entry.parameter, tied});
+      if (!std::equal(tied.begin(), tied.end(), entry.values.begin()))
         refuse(fmt::format("'{}' and '{}' name one tensor, but their values differ", stored.front(),
                            stored[i]));
     }
@@ -106,8 +104,7 @@ void read_weights(StateDict& state, const graph::Graph& graph, const TrainerOpti
 
 }  // namespace
 
-void set_initial_weights(StateDict& state, const graph::Graph& graph,
-                         const TrainerOptions& options) {
+void set_initial_weights(StateDict& state, const ir::Graph& graph, const TrainerOptions& options) {
   const bool has_file = !options.initial_weights.empty();
   if (has_file) read_weights(state, graph, options);
   state.draw(options.seed, [&](const std::string& name) {

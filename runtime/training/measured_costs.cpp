@@ -34,7 +34,7 @@ std::optional<execution::Machine> measured_machine(const TrainerOptions& options
   const bool complete =
       cache.links.contains(staged_eighths) &&
       std::all_of(step.tiled.instances.begin(), step.tiled.instances.end(),
-                  [&](const graph::Instance& task) {
+                  [&](const passes::Instance& task) {
                     return cache.task_seconds.contains(execution::signature(step.program, task));
                   });
   if (!complete) {

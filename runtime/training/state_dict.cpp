@@ -12,13 +12,15 @@
 namespace overspill::training {
 namespace {
 
-using graph::Index;
-using graph::Parameter;
+using ir::Index;
+using ir::Parameter;
+
+constexpr const char* kCounter = ".num_batches_tracked";
 
 /// The positions of a filter, if they come before its channels in memory. Otherwise 1.
 Index reordered_taps(const Parameter& parameter) {
-  if (parameter.layout != graph::Layout::channels_last) return 1;
-  return graph::element_count(parameter.shape) / parameter.shape[0] / parameter.shape[1];
+  if (!parameter.is_channels_last) return 1;
+  return ir::element_count(parameter.shape) / parameter.shape[0] / parameter.shape[1];
 }
 
 /// Transposes, in place, each [height, width] matrix of `values`.
@@ -51,26 +53,26 @@ bool is_sound(const StateDict::Entry& entry) {
                      [](float value) { return std::isfinite(value); });
 }
 
-float draw_one(const graph::Distribution& from, std::uint64_t bits) {
+float draw_one(const ir::Distribution& from, std::uint64_t bits) {
   const auto unit = [](std::uint64_t word) {  // In (0, 1).
     return (static_cast<float>(word & 0x7fffffU) + 0.5F) / 0x800000;
   };
-  if (from.kind == graph::Distribution::Kind::constant) return from.scale;
-  if (from.kind == graph::Distribution::Kind::uniform) return from.scale * (2 * unit(bits) - 1);
+  if (from.kind == ir::Distribution::Kind::constant) return from.scale;
+  if (from.kind == ir::Distribution::Kind::uniform) return from.scale * (2 * unit(bits) - 1);
   return from.scale * std::sqrt(-2 * std::log(unit(bits))) *
          std::cos(2 * std::numbers::pi_v<float> * unit(bits >> 32U));
 }
 
 }  // namespace
 
-StateDict::StateDict(const graph::Graph& graph, const graph::HostLayout& layout, std::byte* host)
+StateDict::StateDict(const ir::Graph& graph, const passes::HostLayout& layout, std::byte* host)
     : graph_(graph) {
   for (std::size_t id = 0; id < graph.parameters.size(); ++id) {
     const Parameter& parameter = graph.parameters[id];
-    if (!parameter.values.empty()) continue;
+    if (!parameter.constant.empty()) continue;
     const auto slot = [&](std::size_t which) {
       return std::span(reinterpret_cast<float*>(host + layout.parameters[id][which]),
-                       graph::element_count(parameter.shape));
+                       ir::element_count(parameter.shape));
     };
     entries_[parameter.name] = {&parameter, slot(0)};
     for (std::size_t moment = 1; moment < layout.parameters[id].size(); ++moment) {
@@ -79,8 +81,7 @@ StateDict::StateDict(const graph::Graph& graph, const graph::HostLayout& layout,
           &parameter, slot(moment)};
     }
   }
-  for (const std::string& name : graph.counters) counters_[name] = 0;
-  for (const std::string& norm : graph.frozen_norms) counters_[norm + ".num_batches_tracked"] = 0;
+  for (const std::string& norm : graph.norms) counters_[norm + kCounter] = 0;
 }
 
 void StateDict::draw(std::uint64_t seed, const std::function<bool(const std::string&)>& chosen) {
@@ -116,11 +117,11 @@ void StateDict::save(const std::filesystem::path& path, io::Metadata metadata,
   std::vector<io::TensorSource> tensors;
   std::map<std::string, std::int64_t> counts = counters_;
   std::map<std::string, Entry> saved = entries(is_checkpoint);
-  for (const auto& [twin, name] : graph_.twins) {
-    if (!is_checkpoint && counters_.contains(name)) counts[twin] = counters_.at(name);
-    if (!is_checkpoint && entries_.contains(name)) saved[twin] = entries_.at(name);
+  for (const auto& [tied, name] : graph_.tied_names) {
+    if (!is_checkpoint && counters_.contains(name)) counts[tied] = counters_.at(name);
+    if (!is_checkpoint && entries_.contains(name)) saved[tied] = entries_.at(name);
   }
-  if (!graph_.description.empty()) metadata[graph::kDescriptionKey] = graph_.description;
+  if (!graph_.source.empty()) metadata[ir::kGraphKey] = graph_.source;
   tensors.reserve(counts.size() + saved.size());
   for (const auto& named : counts) {
     tensors.push_back({named.first, {}, io::StoredType::int64, [&] {
@@ -170,15 +171,14 @@ void StateDict::set(const std::string& name, std::span<const float> values) {
   const Entry& entry = find(name);
   if (values.size() != entry.values.size()) {
     throw std::invalid_argument(fmt::format("'{}' is {}, so it cannot take {} values", name,
-                                            graph::describe(entry.parameter->shape),
-                                            values.size()));
+                                            ir::describe(entry.parameter->shape), values.size()));
   }
   std::copy(values.begin(), values.end(), entry.values.begin());
   to_our_order(*entry.parameter, entry.values);
 }
 
-void StateDict::count_step(const graph::Graph& graph) {
-  for (const std::string& name : graph.counters) ++counters_[name];
+void StateDict::count_calls(const std::vector<std::string>& norms) {
+  for (const std::string& norm : norms) ++counters_[norm + kCounter];
 }
 
 void StateDict::move(const std::byte* old_host, std::byte* host) {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/host_layout.hpp"
 #include "io/safetensors.hpp"
+#include "passes/host_layout.hpp"
 
 namespace overspill::training {
 
@@ -16,7 +16,7 @@ namespace overspill::training {
 class StateDict {
  public:
   /// Clears the optimiser's state. The tensors are undefined until they are drawn or read.
-  StateDict(const graph::Graph& graph, const graph::HostLayout& layout, std::byte* host);
+  StateDict(const ir::Graph& graph, const passes::HostLayout& layout, std::byte* host);
 
   /// Each tensor's start depends only on the seed and its name.
   void draw(std::uint64_t seed, const std::function<bool(const std::string&)>& chosen);
@@ -25,7 +25,7 @@ class StateDict {
   void set(const std::string& name, std::span<const float> values);
 
   struct Entry {
-    const graph::Parameter* parameter;
+    const ir::Parameter* parameter;
     std::span<float> values;  ///< In the parameter's layout.
   };
   /// The state_dict's floats. With the optimiser's, those are under io::kOwnPrefix.
@@ -35,15 +35,15 @@ class StateDict {
   /// Writes the state_dict, and for a checkpoint also the optimiser's state.
   void save(const std::filesystem::path& path, io::Metadata metadata, bool is_checkpoint) const;
 
-  /// `graph` is the one that ran, which has the same state_dict as the first.
-  void count_step(const graph::Graph& graph);
+  /// Adds one to the `num_batches_tracked` of each of these layers.
+  void count_calls(const std::vector<std::string>& norms);
   /// Follows the slots into another arena.
   void move(const std::byte* old_host, std::byte* host);
 
  private:
   [[nodiscard]] const Entry& find(const std::string& name) const;
 
-  const graph::Graph& graph_;
+  const ir::Graph& graph_;
   std::map<std::string, Entry> entries_;
   std::map<std::string, Entry> moments_;
   std::map<std::string, std::int64_t> counters_;

@@ -1,6 +1,7 @@
 #include "training/step_plans.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>
@@ -9,7 +10,6 @@
 #include <utility>
 
 #include "execution/summary.hpp"
-#include "operators/fusion.hpp"
 #include "scheduler/simulator.hpp"
 #include "training/freezing.hpp"
 #include "training/measured_costs.hpp"
@@ -21,15 +21,15 @@ namespace {
 constexpr int kMostRetilings = 3;
 constexpr Index kLargestBatch = Index{1} << 20U;
 
-const graph::Graph& checked(const Model& model, const TrainerOptions& options) {
+const ir::Graph& checked(const Model& model, const TrainerOptions& options) {
   const auto require = [](bool holds, const char* message) {
     if (!holds) throw std::invalid_argument(message);
   };
   const auto within = [](double value, double low, double high) {
     return value >= low && value <= high;
   };
-  const graph::Graph& graph = graph::Access::graph(model);
-  require(graph.output.has_value(), "the model has no output; call set_output");
+  const ir::Graph& graph = ir::Access::graph(model);
+  require(graph.output != ir::kAbsent, "the model has no output; call set_output");
   require(options.batch_size >= 1 && options.batch_size <= kLargestBatch,
           "the batch size must be from 1 to 1048576");
   const Index last = options.last_batch_size.value_or(1);
@@ -48,7 +48,7 @@ const graph::Graph& checked(const Model& model, const TrainerOptions& options) {
   const std::vector<float>& weights = options.class_weights;
   require(weights.empty() || !graph.output_is_loss,
           "a model with its own loss takes no class weights");
-  const Index classes = graph.tensors[*graph.output].type.channels();
+  const Index classes = graph.type(graph.output).channels();
   if (!weights.empty() && std::ssize(weights) != classes) {
     throw std::invalid_argument(
         fmt::format("there are {} class weights, but {} classes", weights.size(), classes));
@@ -59,12 +59,6 @@ const graph::Graph& checked(const Model& model, const TrainerOptions& options) {
   require(weights.empty() || *std::max_element(weights.begin(), weights.end()) > 0,
           "every class weight is 0");
   return graph;
-}
-
-int moment_count(const TrainerOptions& options) {
-  if (options.evaluation_only) return 0;
-  if (options.optimizer != Optimizer::sgd) return 2;
-  return options.momentum > 0 ? 1 : 0;
 }
 
 execution::Target make_target(const TrainerOptions& options, const devices::Selection& selection) {
@@ -90,15 +84,18 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
 
 StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
                      const devices::Selection& selection, devices::Purpose purpose)
-    : graph_(operators::fuse(freeze(checked(model, options), options))),
-      recipe_{options.optimizer, options.batch_norm_group, options.clip_gradient_norm,
-              !options.class_weights.empty()},
-      layout_(graph_, options.batch_size, moment_count(options)),
+    : graph_(freeze(checked(model, options), options)),
+      measured_norms_(ops::measured_norms(graph_)),
+      norm_group_(measured_norms_.empty() ? std::nullopt : options.batch_norm_group),
+      layout_(graph_, options.batch_size, passes::moment_count(options)),
       target_(make_target(options, selection)) {
   if (purpose == devices::Purpose::train && !options.machine.empty()) {
     throw std::invalid_argument("a machine can be named for a plan, but not for training");
   }
   const auto start = std::chrono::steady_clock::now();
+  if (!options.evaluation_only)
+    training_graph_ = std::make_shared<ir::Graph>(passes::training_graph(graph_, options));
+  evaluation_graph_ = std::make_shared<ir::Graph>(passes::evaluation_graph(graph_));
   fit_host_budget(options);
   if (!options.cost_cache.empty() && selection.device && !options.evaluation_only) {
     use_measured_costs(options, selection, purpose);
@@ -123,19 +120,32 @@ std::vector<const execution::CompiledStep*> StepPlans::all_steps() const {
   return steps;
 }
 
+passes::Program StepPlans::training_program(Index samples) const {
+  const Index group = std::min(norm_group_.value_or(samples), samples);
+  for (const ir::Node& node : graph_.nodes) {
+    const ops::NodeView n(graph_, node);
+    if ((samples - 1) % group == 0 && node.op == "batch_norm" && n.flag("measured") &&
+        n.type(0).elements() == n.size("channels")) {
+      throw std::invalid_argument(
+          fmt::format("batch_norm {} would see one value a channel: it cannot train on a {} of 1",
+                      ops::norm_name(n), samples == 1 ? "batch" : "group"));
+    }
+  }
+  return {training_graph_, layout_, samples, group};
+}
+
 void StepPlans::compile_announced(const TrainerOptions& options) {
   training_.clear();
   if (!options.evaluation_only) {
     for (const Index samples :
          {options.batch_size, options.last_batch_size.value_or(options.batch_size)}) {
       if (training_.contains(samples)) continue;
-      training_[samples] =
-          execution::compile(graph::Tape::training(graph_, layout_, samples, recipe_), target_);
+      training_[samples] = execution::compile(training_program(samples), target_);
       target_.tile = full().tile;
     }
   }
-  evaluation_ =
-      execution::compile(graph::Tape::evaluation(graph_, layout_, options.batch_size), target_);
+  evaluation_ = execution::compile(
+      {evaluation_graph_, layout_, options.batch_size, options.batch_size}, target_);
 }
 
 void StepPlans::fit_host_budget(const TrainerOptions& options) {
@@ -195,8 +205,7 @@ const execution::CompiledStep& StepPlans::training(Index samples) {
   if (training_.empty()) throw std::invalid_argument("this trainer is for evaluation only");
   auto found = training_.find(samples);
   if (found == training_.end()) {
-    execution::CompiledStep step =
-        execution::compile(graph::Tape::training(graph_, layout_, samples, recipe_), target_);
+    execution::CompiledStep step = execution::compile(training_program(samples), target_);
     if (step.plan.host_bytes > target_.host_budget) refuse_host(step.plan.host_bytes);
     found = training_.emplace(samples, std::move(step)).first;
   }
@@ -210,6 +219,24 @@ StepPlans plans_without_training(const Model& model, const TrainerOptions& optio
           : devices::select_absent_card(options,
                                         execution::named_machine(options.machine).memory_bytes);
   return {model, options, selection, devices::Purpose::plan};
+}
+
+std::string print_graph(const Model& model, const TrainerOptions& options,
+                        const std::string& pass) {
+  if (pass == "tiling") {
+    const StepPlans plans = plans_without_training(model, options);
+    return passes::print(plans.full().program, plans.full().tiled);
+  }
+  std::vector<std::string_view> names;
+  std::string text;
+  passes::training_graph(freeze(checked(model, options), options), options,
+                         [&](std::string_view name, const ir::Graph& graph) {
+                           names.push_back(name);
+                           if (name == pass) text = ir::print(graph);
+                         });
+  if (!text.empty()) return text;
+  throw std::invalid_argument(
+      fmt::format("there is no pass '{}'; they are {} and tiling", pass, fmt::join(names, ", ")));
 }
 
 }  // namespace training

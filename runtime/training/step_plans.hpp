@@ -4,11 +4,11 @@
 
 #include "devices/selection.hpp"
 #include "execution/compiler.hpp"
-#include "graph/tape.hpp"
+#include "models/access.hpp"
 
 namespace overspill::training {
 
-using graph::Index;
+using ir::Index;
 
 /// A trainer's plans, one for each mode and batch size. All use one tile and fit the same arenas.
 class StepPlans {
@@ -17,8 +17,11 @@ class StepPlans {
   StepPlans(const Model& model, const TrainerOptions& options, const devices::Selection& selection,
             devices::Purpose purpose);
 
-  [[nodiscard]] const graph::Graph& graph() const { return graph_; }
-  [[nodiscard]] const graph::HostLayout& layout() const { return layout_; }
+  /// The model, before any pass.
+  [[nodiscard]] const ir::Graph& graph() const { return graph_; }
+  /// The BatchNorm layers that a step updates, once for each call.
+  [[nodiscard]] const std::vector<std::string>& measured_norms() const { return measured_norms_; }
+  [[nodiscard]] const passes::HostLayout& layout() const { return layout_; }
   [[nodiscard]] const PlanSummary& summary() const { return summary_; }
 
   /// The user's budgets and tile, with the costs that the full batch was scheduled on.
@@ -35,6 +38,7 @@ class StepPlans {
   [[nodiscard]] std::vector<const execution::CompiledStep*> all_steps() const;
 
  private:
+  [[nodiscard]] passes::Program training_program(Index samples) const;
   void compile_announced(const TrainerOptions& options);
   void fit_host_budget(const TrainerOptions& options);
   /// Schedules the full batch again, on what the device was measured to do.
@@ -42,9 +46,12 @@ class StepPlans {
                           devices::Purpose purpose);
   [[noreturn]] void refuse_host(std::size_t least) const;
 
-  graph::Graph graph_;
-  graph::Recipe recipe_;
-  graph::HostLayout layout_;
+  ir::Graph graph_;
+  std::vector<std::string> measured_norms_;
+  std::optional<Index> norm_group_;
+  std::shared_ptr<const ir::Graph> training_graph_;  ///< Null if this is for evaluation only.
+  std::shared_ptr<const ir::Graph> evaluation_graph_;
+  passes::HostLayout layout_;
   execution::Target target_;
   execution::Target asked_;
   std::map<Index, execution::CompiledStep> training_;
@@ -54,5 +61,8 @@ class StepPlans {
 
 /// For the device that the options select, or the machine that they name.
 StepPlans plans_without_training(const Model& model, const TrainerOptions& options);
+
+/// The graph of a training step as it is after a pass. Throws if there is none of that name.
+std::string print_graph(const Model& model, const TrainerOptions& options, const std::string& pass);
 
 }  // namespace overspill::training

@@ -7,11 +7,11 @@
 namespace overspill {
 namespace {
 
-using graph::Index;
+using ir::Index;
 
 /// Checks a batch's inputs and copies them into bank 0. Returns the number of samples.
 Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool training) {
-  const graph::Graph& graph = engine.graph();
+  const ir::Graph& graph = engine.graph();
   const std::size_t wanted = graph.inputs.size() - (training ? 0 : graph.target_inputs);
   if (inputs.size() != wanted) {
     throw std::invalid_argument(
@@ -20,25 +20,26 @@ Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool tra
   engine.claim_banks();
   Index samples = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const graph::TensorNode& input = graph.tensors[graph.inputs[i]];
-    const auto* integers = std::get_if<std::span<const std::int32_t>>(&inputs[i]);
-    if ((integers != nullptr) != (input.type.data_type == DataType::int32)) {
-      throw std::invalid_argument(fmt::format("the input {} takes {}", input.layer,
-                                              integers != nullptr ? "floats" : "integers"));
-    }
+    constexpr std::array kKinds{"floats", "integers", "64-bit integers"};  // As in `Input`.
+    const ir::Type& type = graph.type(graph.inputs[i]);
+    const std::string& name = graph.input_names[i];
+    const std::size_t kind = type.element == ir::Element::i32   ? 1
+                             : type.element == ir::Element::i64 ? 2
+                                                                : 0;
+    if (inputs[i].index() != kind)
+      throw std::invalid_argument(fmt::format("the input {} takes {}", name, kKinds.at(kind)));
     const auto bytes = std::visit([](auto values) { return std::as_bytes(values); }, inputs[i]);
-    const auto count = static_cast<Index>(bytes.size()) / kernels::kFloatBytes;
-    const Index each = input.type.elements();
+    const Index count = std::ssize(bytes) / type.element_bytes();
+    const Index each = type.elements();
     if (i == 0) samples = count / each;
     if (count != samples * each || samples < 1 || samples > engine.options().batch_size) {
       throw std::invalid_argument(fmt::format(
           "the input {} is {}, with the same B of 1 to {} as the others, but was given {} values",
-          input.layer, input.type.describe(), engine.options().batch_size, count));
+          name, type.describe(), engine.options().batch_size, count));
     }
-    if (integers != nullptr && input.index_limit) {
-      training::check_range("in " + input.layer + " the index", *integers, each,
-                            *input.index_limit);
-    }
+    if (type.indices)
+      training::check_range("in " + name + " the index", std::get<1>(inputs[i]), each,
+                            type.indices->count);
     std::copy(bytes.begin(), bytes.end(), engine.input_slot(0, i).begin());
   }
   return samples;

@@ -17,58 +17,58 @@ RealFunction definition_of(const Function& f) {
   const double a = f.a;
   const double b = f.b;
   const double steepness = std::sqrt(2 / std::numbers::pi);
-  switch (f.curve) {
-    case Curve::affine:
+  switch (f.op) {
+    case UnaryOp::affine:
       return [=](double x) { return a * x + b; };
-    case Curve::clamp:
-    case Curve::clip:
+    case UnaryOp::clamp:
+    case UnaryOp::clip:
       return [=](double x) { return std::clamp(x, a, b); };
-    case Curve::power:
+    case UnaryOp::power:
       return [=](double x) { return std::pow(x, a); };
-    case Curve::exp:
+    case UnaryOp::exp:
       return [](double x) { return std::exp(x); };
-    case Curve::log:
+    case UnaryOp::log:
       return [](double x) { return std::log(x); };
-    case Curve::tanh:
+    case UnaryOp::tanh:
       return [](double x) { return std::tanh(x); };
-    case Curve::sigmoid:
+    case UnaryOp::sigmoid:
       return [](double x) { return 1 / (1 + std::exp(-x)); };
-    case Curve::softplus:
+    case UnaryOp::softplus:
       return [](double x) { return std::log(1 + std::exp(x)); };
-    case Curve::silu:
+    case UnaryOp::silu:
       return [](double x) { return x / (1 + std::exp(-x)); };
-    case Curve::gelu:
+    case UnaryOp::gelu:
       return [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; };
-    case Curve::gelu_tanh:
+    case UnaryOp::gelu_tanh:
       return
           [=](double x) { return x * (1 + std::tanh(steepness * (x + 0.044715 * x * x * x))) / 2; };
-    case Curve::erf:
+    case UnaryOp::erf:
       return [](double x) { return std::erf(x); };
-    case Curve::abs:
+    case UnaryOp::abs:
       return [](double x) { return std::abs(x); };
-    case Curve::sin:
+    case UnaryOp::sin:
       return [](double x) { return std::sin(x); };
-    case Curve::cos:
+    case UnaryOp::cos:
       return [](double x) { return std::cos(x); };
-    case Curve::floor:
+    case UnaryOp::floor:
       break;
   }
   return [](double x) { return std::floor(x); };
 }
 
-double paired(Pairing function, double a, double b) {
+double paired(BinaryOp function, double a, double b) {
   switch (function) {
-    case Pairing::add:
+    case BinaryOp::add:
       return a + b;
-    case Pairing::subtract:
+    case BinaryOp::subtract:
       return a - b;
-    case Pairing::multiply:
+    case BinaryOp::multiply:
       return a * b;
-    case Pairing::greater:
+    case BinaryOp::greater:
       return a > b ? 1 : 0;
-    case Pairing::equal:
+    case BinaryOp::equal:
       return a == b ? 1 : 0;
-    case Pairing::keep:
+    case BinaryOp::keep:
       break;
   }
   return b == 0 ? 0 : a;
@@ -141,8 +141,8 @@ void conform<Combine>(Rig& rig) {
   for (Floats* values : {&x, &y}) {
     for (float& value : *values) value = std::round(value);  // So that some are equal, or zero.
   }
-  for (const Pairing function : {Pairing::add, Pairing::subtract, Pairing::multiply,
-                                 Pairing::greater, Pairing::equal, Pairing::keep}) {
+  for (const BinaryOp function : {BinaryOp::add, BinaryOp::subtract, BinaryOp::multiply,
+                                  BinaryOp::greater, BinaryOp::equal, BinaryOp::keep}) {
     for (const auto& by : {std::array<Index, 2>{c, 1}, {0, 1}, {1, 0}}) {
       float* z = rig.result(rig.cells);
       rig.run(
@@ -153,7 +153,7 @@ void conform<Combine>(Rig& rig) {
     }
   }
   float* kept = rig.result(c);
-  rig.run(Combine{Pairing::keep, rig.put(Floats(c, INFINITY)), rig.put(Floats(c)), kept,
+  rig.run(Combine{BinaryOp::keep, rig.put(Floats(c, INFINITY)), rig.put(Floats(c)), kept,
                   Walk({{c, 1, 1}})});
   CHECK(rig.get(kept) == Floats(c));
 }
@@ -169,15 +169,15 @@ template <>
 void conform<Apply>(Rig& rig) {
   const Index count = 7 * rig.columns;
   std::vector<Function> functions;
-  for (int curve = 0; curve <= static_cast<int>(Curve::floor); ++curve)
-    functions.push_back({static_cast<Curve>(curve), -0.7F, 0.4F});
+  for (int op = 0; op <= static_cast<int>(UnaryOp::floor); ++op)
+    functions.push_back({static_cast<UnaryOp>(op), -0.7F, 0.4F});
   for (const float exponent : {0.0F, 1.0F, 2.0F, -1.0F, 0.5F})
-    functions.push_back({Curve::power, exponent});
+    functions.push_back({UnaryOp::power, exponent});
   const Floats dy = random_floats(count, 2);
   for (const Function& function : functions) {
-    INFO("curve ", static_cast<int>(function.curve), " with ", function.a);
+    INFO("op ", static_cast<int>(function.op), " with ", function.a);
     Floats x = random_floats(count, 1);
-    const bool positive = function.curve == Curve::power || function.curve == Curve::log;
+    const bool positive = function.op == UnaryOp::power || function.op == UnaryOp::log;
     for (float& value : x) value = positive ? std::exp(value) : 2 * value;
     float* y = rig.result(count);
     float* dx = rig.result(count);
@@ -189,10 +189,10 @@ void conform<Apply>(Rig& rig) {
                  return dy[i] * (f(x[i] + 1e-6) - f(x[i] - 1e-6)) / 2e-6;
                }));
   }
-  for (const Curve curve : {Curve::clamp, Curve::clip}) {
+  for (const UnaryOp op : {UnaryOp::clamp, UnaryOp::clip}) {
     float* dx = rig.result(2);
-    rig.run(Apply{{curve, 0, 6}, rig.put(Floats{0, 6}), rig.put(Floats{1, 1}), dx, 2});
-    CHECK(rig.get(dx) == Floats(2, curve == Curve::clamp ? 1 : 0));
+    rig.run(Apply{{op, 0, 6}, rig.put(Floats{0, 6}), rig.put(Floats{1, 1}), dx, 2});
+    CHECK(rig.get(dx) == Floats(2, op == UnaryOp::clamp ? 1 : 0));
   }
 }
 
@@ -240,17 +240,64 @@ void conform<NormalizeRowsGradient>(Rig& rig) {
   }
 }
 
+using Longs = std::vector<Index>;
+
 template <>
-void conform<ToFloats>(Rig& rig) {
+void conform<Convert>(Rig& rig) {
   float* y = rig.result(3);
-  rig.run(ToFloats{rig.put(Ints{-100, 0, (1 << 24) - 1}), y, 3});
+  rig.run(Convert{{rig.put(Ints{-100, 0, (1 << 24) - 1}), Number::int32}, y, Number::float32, 3});
   CHECK(rig.get(y) == Floats{-100, 0, 16777215});
+  auto* whole = rig.result<Index>(3);
+  rig.run(
+      Convert{{rig.put(Ints{INT32_MIN, 0, INT32_MAX}), Number::int32}, whole, Number::int64, 3});
+  CHECK(rig.get(whole) == Longs{INT32_MIN, 0, INT32_MAX});
+  rig.run(
+      Convert{{rig.put(Floats{-2.7F, 0x1p40F, NAN}), Number::float32}, whole, Number::int64, 3});
+  CHECK(rig.get(whole) == Longs{-2, Index{1} << 40U, INT64_MIN});
+}
+
+template <>
+void conform<CombineIntegers>(Rig& rig) {
+  const Index* rows = rig.put(Longs{INT64_MAX, 3});
+  const Index* columns = rig.put(Longs{INT64_MAX - 1, 0});
+  const Walk table({{2, 1, 0}, {2, 0, 1}});
+  for (const auto& [function, expected] : std::vector<std::pair<BinaryOp, Longs>>{
+           {BinaryOp::add, {-3, INT64_MAX, INT64_MIN + 1, 3}},
+           {BinaryOp::subtract, {1, INT64_MAX, 4 - INT64_MAX, 3}},
+           {BinaryOp::multiply, {INT64_MIN + 2, 0, INT64_MAX - 5, 0}},
+           {BinaryOp::keep, {INT64_MAX, 0, 3, 0}}}) {
+    auto* y = rig.result<Index>(4);
+    rig.run(CombineIntegers{function, rows, columns, y, table});
+    CHECK(rig.get(y) == expected);
+  }
+  float* truths = rig.result(4);
+  rig.run(CombineIntegers{BinaryOp::greater, rows, columns, truths, table});
+  CHECK(rig.get(truths) == Floats{1, 1, 0, 1});
+  rig.run(CombineIntegers{BinaryOp::equal, rows, rows, truths, table});
+  CHECK(rig.get(truths) == Floats{1, 0, 0, 1});
+}
+
+template <>
+void conform<ReduceIntegers>(Rig& rig) {
+  constexpr Index kLarge = Index{1} << 60U;
+  const Index* x = rig.put(Longs{kLarge, -5, kLarge + 1, -7, 1, 2, 3, 4});
+  auto* y = rig.result<Index>(4);
+  rig.run(ReduceIntegers{x, y, 2, 2, 2, false});
+  CHECK(rig.get(y) == Longs{2 * kLarge + 1, -12, 4, 6});
+  rig.run(ReduceIntegers{x, y, 2, 2, 2, true});
+  CHECK(rig.get(y) == Longs{kLarge + 1, -5, 3, 4});
 }
 
 template <>
 void conform<ToIndices>(Rig& rig) {
   auto* y = rig.result<std::int32_t>(7);
-  rig.run(ToIndices{rig.put(Floats{9, 10, 14, 15, -3, NAN, INFINITY}), y, 7, 10, 5, -1});
+  rig.run(ToIndices{
+      {rig.put(Floats{9, 10, 14, 15, -3, NAN, INFINITY}), Number::float32}, y, 7, 10, 5, -1});
+  CHECK(rig.get(y) == Ints{-1, 0, 4, -1, -1, -1, -1});
+  constexpr Index kFirst = (1 << 30) + 1;
+  const Longs numbers{kFirst - 1, kFirst,   kFirst + 4, kFirst + 5, kFirst + (Index{1} << 32U),
+                      INT64_MIN,  INT64_MAX};
+  rig.run(ToIndices{{rig.put(numbers), Number::int64}, y, 7, kFirst, 5, -1});
   CHECK(rig.get(y) == Ints{-1, 0, 4, -1, -1, -1, -1});
 }
 

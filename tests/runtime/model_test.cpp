@@ -1,4 +1,4 @@
-#include "graph/graph.hpp"
+#include "models/access.hpp"
 #include "support/models.hpp"
 
 using namespace overspill;
@@ -22,8 +22,8 @@ TEST_CASE("the built-in models have PyTorch's parameters") {
     const Model model = builtin_model(expected.model, expected.options);
     std::int64_t parameters = 0;
     bool named = false;
-    for (const auto& parameter : graph::Access::graph(model).parameters) {
-      parameters += parameter.trainable ? graph::element_count(parameter.shape) : 0;
+    for (const auto& parameter : ir::Access::graph(model).parameters) {
+      parameters += parameter.trainable ? ir::element_count(parameter.shape) : 0;
       named = named || parameter.name == expected.a_name;
     }
     INFO(std::string(expected.model));

@@ -1,10 +1,10 @@
 #include "support/models.hpp"
 
-#include "graph/graph.hpp"
+#include "models/access.hpp"
 
 namespace overspill::test {
 
-using graph::Access;
+using ir::Access;
 
 Subject small_cnn(double dropout_chance, std::int64_t stretch) {
   Model model;
@@ -52,9 +52,9 @@ std::vector<Subject> small_models(double dropout_chance, std::int64_t stretch) {
 }
 
 Batch random_batch(const Model& model, std::int64_t samples, unsigned seed) {
-  const graph::Graph& graph = Access::graph(model);
-  const auto& output = graph.tensors[graph.output.value()].type;
-  const std::size_t each = graph.tensors[graph.inputs.front()].type.elements();
+  const ir::Graph& graph = Access::graph(model);
+  const auto& output = graph.type(graph.output);
+  const std::size_t each = graph.type(graph.inputs.front()).elements();
   Batch batch{random_floats(samples * each, seed), {}};
   for (std::size_t i = 0; i < batch.data.size(); ++i) {
     const auto place = static_cast<float>(i / each % 3);

@@ -5,7 +5,7 @@
 
 namespace overspill::kernels {
 
-enum class Curve : std::uint8_t {
+enum class UnaryOp : std::uint8_t {
   affine,  ///< a x + b
   clamp,   ///< To [a, b]. The slope is 1 at both ends.
   clip,    ///< The same with a slope of 0 there, as in hardtanh.
@@ -26,86 +26,86 @@ enum class Curve : std::uint8_t {
 };
 
 struct Function {
-  Curve curve;
+  UnaryOp op;
   float a = 0;
   float b = 0;
 
   OVERSPILL_SHARED static float logistic(float x) { return 1 / (1 + expf(-x)); }
 
   [[nodiscard]] OVERSPILL_SHARED float value(float x) const {
-    switch (curve) {
-      case Curve::affine:
+    switch (op) {
+      case UnaryOp::affine:
         return a * x + b;
-      case Curve::clamp:
-      case Curve::clip:
+      case UnaryOp::clamp:
+      case UnaryOp::clip:
         return x < a ? a : x > b ? b : x;
-      case Curve::power:
+      case UnaryOp::power:
         return raised(x, a);
-      case Curve::exp:
+      case UnaryOp::exp:
         return expf(x);
-      case Curve::log:
+      case UnaryOp::log:
         return logf(x);
-      case Curve::tanh:
+      case UnaryOp::tanh:
         return tanhf(x);
-      case Curve::sigmoid:
+      case UnaryOp::sigmoid:
         return logistic(x);
-      case Curve::softplus:
+      case UnaryOp::softplus:
         return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x)));
-      case Curve::silu:
+      case UnaryOp::silu:
         return x * logistic(x);
-      case Curve::gelu:
+      case UnaryOp::gelu:
         return x * normal_below(x);
-      case Curve::gelu_tanh:
+      case UnaryOp::gelu_tanh:
         return x * logistic(cubic(x));
-      case Curve::erf:
+      case UnaryOp::erf:
         return erff(x);
-      case Curve::abs:
+      case UnaryOp::abs:
         return fabsf(x);
-      case Curve::sin:
+      case UnaryOp::sin:
         return cosine_of_turns(x * kTurnsPerRadian - 0.25);
-      case Curve::cos:
+      case UnaryOp::cos:
         return cosine_of_turns(x * kTurnsPerRadian);
-      case Curve::floor:
+      case UnaryOp::floor:
         return floorf(x);
     }
     return x;
   }
 
   [[nodiscard]] OVERSPILL_SHARED float slope(float x) const {
-    switch (curve) {
-      case Curve::affine:
+    switch (op) {
+      case UnaryOp::affine:
         return a;
-      case Curve::clamp:
+      case UnaryOp::clamp:
         return x >= a && x <= b ? 1 : 0;
-      case Curve::clip:
+      case UnaryOp::clip:
         return x > a && x < b ? 1 : 0;
-      case Curve::power:
+      case UnaryOp::power:
         return a == 0 ? 0 : a * raised(x, a - 1);
-      case Curve::exp:
+      case UnaryOp::exp:
         return expf(x);
-      case Curve::log:
+      case UnaryOp::log:
         return 1 / x;
-      case Curve::tanh:
+      case UnaryOp::tanh:
         return 4 * logistic(2 * x) * logistic(-2 * x);
-      case Curve::sigmoid:
+      case UnaryOp::sigmoid:
         return logistic(x) * logistic(-x);
-      case Curve::softplus:
+      case UnaryOp::softplus:
         return logistic(x);
-      case Curve::silu:
+      case UnaryOp::silu:
         return gated_slope(x, x, 1);
-      case Curve::gelu:
+      case UnaryOp::gelu:
         return normal_below(x) + x * 0.39894228F * expf(-0.5F * x * x);
-      case Curve::gelu_tanh:
+      case UnaryOp::gelu_tanh:
         return gated_slope(x, cubic(x), kLinear + 3 * kCubic * x * x);
-      case Curve::erf:
+      case UnaryOp::erf:
         return 1.12837917F * expf(-x * x);
-      case Curve::abs:
+      case UnaryOp::abs:
         return x > 0 ? 1 : x < 0 ? -1 : 0;
-      case Curve::sin:
+      case UnaryOp::sin:
         return cosine_of_turns(x * kTurnsPerRadian);
-      case Curve::cos:
+      case UnaryOp::cos:
         return cosine_of_turns(x * kTurnsPerRadian + 0.25);
-      case Curve::floor:
+      case UnaryOp::floor:
         return 0;
     }
     return 1;

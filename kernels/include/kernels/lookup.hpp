@@ -1,7 +1,7 @@
 // Rows chosen by number. Whole numbers travel as floats, which hold them exactly up to 2^24.
 #pragma once
 
-#include "kernels/lanes.hpp"
+#include "kernels/integers.hpp"
 
 namespace overspill::kernels {
 
@@ -10,22 +10,9 @@ OVERSPILL_SHARED Index index_within(float number, Index count, Index beyond) {
   return number >= 0 && number < static_cast<float>(count) ? static_cast<Index>(number) : beyond;
 }
 
-struct ToFloats {
-  const std::int32_t* x;
-  float* y;
-  Index count;
-
-  static constexpr bool kOneLane = true;
-  [[nodiscard]] Grid grid() const { return {1, count}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
-    y[i] = static_cast<float>(x[i]);
-  }
-};
-
 /// Counts from `first`, and gives `beyond` for what is not among the next `rows` numbers.
 struct ToIndices {
-  const float* x;
+  Numbers x;
   std::int32_t* y;
   Index count;
   Index first;
@@ -36,7 +23,9 @@ struct ToIndices {
   [[nodiscard]] Grid grid() const { return {1, count}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
-    y[i] = static_cast<std::int32_t>(index_within(x[i] - static_cast<float>(first), rows, beyond));
+    const Index number = x.real(i) >= 0 ? x.whole(i) : -1;
+    y[i] = static_cast<std::int32_t>(number >= first && number - first < rows ? number - first
+                                                                              : beyond);
   }
 };
 

@@ -88,7 +88,7 @@ struct Rearrange {
   }
 };
 
-enum class Pairing : std::uint8_t {
+enum class BinaryOp : std::uint8_t {
   add,
   subtract,
   multiply,
@@ -99,7 +99,7 @@ enum class Pairing : std::uint8_t {
 
 /// A function of two tensors, stored densely in the order of the walk.
 struct Combine {
-  Pairing function;
+  BinaryOp function;
   const float* first;
   const float* second;
   float* y;
@@ -114,17 +114,17 @@ struct Combine {
     const typename L::Float zero{};
     float* cell = y + row * walk.inner().size + column;
     switch (function) {
-      case Pairing::add:
+      case BinaryOp::add:
         return L::store(cell, a + b);
-      case Pairing::subtract:
+      case BinaryOp::subtract:
         return L::store(cell, a - b);
-      case Pairing::multiply:
+      case BinaryOp::multiply:
         return L::store(cell, a * b);
-      case Pairing::greater:
+      case BinaryOp::greater:
         return L::store(cell, where(a > b, zero + 1.0F, zero));
-      case Pairing::equal:
+      case BinaryOp::equal:
         return L::store(cell, where(a == b, zero + 1.0F, zero));
-      case Pairing::keep:
+      case BinaryOp::keep:
         return L::store(cell, where(b == 0.0F, zero, a));
     }
   }

@@ -7,10 +7,10 @@
 
 namespace overspill {
 
-namespace graph {
+namespace ir {
 struct Graph;
 struct Access;
-}  // namespace graph
+}  // namespace ir
 
 using Shape = std::vector<std::int64_t>;
 
@@ -24,10 +24,10 @@ class Tensor {
   [[nodiscard]] Shape shape() const;
 
  private:
-  friend graph::Access;
-  Tensor(std::shared_ptr<graph::Graph> graph, std::size_t id) : graph_(std::move(graph)), id_(id) {}
+  friend ir::Access;
+  Tensor(std::shared_ptr<ir::Graph> graph, std::size_t id) : graph_(std::move(graph)), id_(id) {}
 
-  std::shared_ptr<graph::Graph> graph_;
+  std::shared_ptr<ir::Graph> graph_;
   std::size_t id_;
 };
 
@@ -48,8 +48,8 @@ class Model {
   void add_alias(const std::string& alias, const std::string& layer);
 
  private:
-  friend graph::Access;
-  std::shared_ptr<graph::Graph> graph_;
+  friend ir::Access;
+  std::shared_ptr<ir::Graph> graph_;
 };
 
 }  // namespace overspill

@@ -21,7 +21,8 @@ class Engine;
 }
 
 /// The values of one of a model's inputs, for a whole batch.
-using Input = std::variant<std::span<const float>, std::span<const std::int32_t>>;
+using Input = std::variant<std::span<const float>, std::span<const std::int32_t>,
+                           std::span<const std::int64_t>>;
 
 enum class Schedule : std::uint8_t { constant, cosine, step };
 

@@ -1,0 +1,26 @@
+// The sum of two tensors of one size.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_add(const NodeView& n) {
+  const Index count = n.units(0, kAnyFloats);
+  n.expect(1, n.type(0).is_per_sample() ? kSampleFloats : kWeights, {count});
+  return {{n.type(0).shape, Element::f32, n.type(0).scope, n.type(0).layout}};
+}
+
+void add_gradients(const NodeView& n, Backward& back) {
+  const ValueId dy = back.gradient(n.out());
+  for (const ValueId input : n.node.inputs) back.add_gradient(input, dy);
+}
+
+void run_add(const Launch& k) { k(kernels::Add{k.x(0), k.x(1), k.y(), k.count(k.result())}); }
+
+}  // namespace
+
+Operators add_operators() {
+  return {{.name = "add", .infer = infer_add, .gradient = add_gradients, .run = run_add}};
+}
+
+}  // namespace overspill::ops

@@ -1,0 +1,55 @@
+// Tensors side by side, each seen as a matrix of `rows`.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_concat(const NodeView& n) {
+  const Index rows = n.size("rows");
+  Type joined{{rows, 0}, n.type(0).element};
+  for (std::size_t i = 0; i < n.node.inputs.size(); ++i) {
+    joined.shape[1] +=
+        n.units(i, kPerSample | (joined.element == Element::i64 ? kInt64 : kFloats), rows);
+    if (n.type(i).element != joined.element) joined.element = Element::f32;
+  }
+  return {joined};
+}
+
+/// In words of four bytes, which the kernel copies whatever they hold.
+Index row_words(const NodeView& n, const Type& type) {
+  return type.bytes() / kFloatBytes / n.size("rows");
+}
+
+void run_concat(const Launch& k) {
+  float* to = k.y();
+  for (std::size_t i = 0; i < k.node.inputs.size(); ++i) {
+    const Index columns = row_words(k, k.type(i));
+    k(kernels::CopyColumns{k.x(i), columns, to, row_words(k, k.result()),
+                           k.samples * k.size("rows"), columns});
+    to += columns;
+  }
+}
+
+void concat_gradient(const NodeView& n, Backward& back) {
+  const ValueId dy = back.gradient(n.out());
+  Index first = 0;
+  for (const ValueId part : n.node.inputs) {
+    back.emit(part, "concat_gradient", {dy}, {{"rows", n.size("rows")}, {"first", first}});
+    first += row_words(n, back.type(part));
+  }
+}
+
+void run_concat_gradient(const Launch& k) {
+  const Index columns = row_words(k, k.result());
+  k(kernels::CopyColumns{k.x(0) + k.size("first", 0), row_words(k, k.type(0)), k.y(), columns,
+                         k.samples * k.size("rows"), columns});
+}
+
+}  // namespace
+
+Operators concat_operators() {
+  return {{.name = "concat", .infer = infer_concat, .gradient = concat_gradient, .run = run_concat},
+          {.name = "concat_gradient", .run = run_concat_gradient}};
+}
+
+}  // namespace overspill::ops

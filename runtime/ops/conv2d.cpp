@@ -1,0 +1,103 @@
+// The convolution that the back ends have: channels-last, on two axes, with even padding. If it is
+// `transposed`, its input is on the side of `outputs`. convolution.cpp reduces all others to it.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+using kernels::ConvPass;
+
+kernels::ConvShape conv_shape(const NodeView& n, Index images) {
+  return {images, read_slide(n, "down"), read_slide(n, "across"), n.size("inputs"),
+          n.size("outputs")};
+}
+
+Index conv_channels(const NodeView& n) {
+  return n.size(n.flag("transposed") ? "inputs" : "outputs");
+}
+
+/// Of a node whose first input is the forward pass's input, unless it is the input's gradient.
+kernels::ConvShape conv_tile(const NodeView& n, Index samples) {
+  kernels::ConvShape s = conv_shape(n, 0);
+  const bool is_narrow = n.flag("transposed") != (n.node.op == "conv2d_input_gradient");
+  s.images = samples * n.type(0).elements() / (is_narrow ? s.output_image() : s.input_image());
+  return s;
+}
+
+Types infer_conv2d(const NodeView& n) {
+  const kernels::ConvShape s = conv_shape(n, 0);
+  Shape from{s.down.input, s.across.input, s.inputs};
+  Shape to{s.down.output, s.across.output, s.outputs};
+  if (n.flag("transposed")) std::swap(from, to);
+  to.insert(to.begin(), n.units(0, kSampleFloats, n.product(from)));
+  n.expect(1, kWeights, {s.outputs, n.product({s.down.size, s.across.size, s.inputs})});
+  if (n.has(2)) n.expect(2, kWeights, {to.back()});
+  return with_mask(n, {{n.product(to) / to.back(), to.back()}}, to.back());
+}
+
+void convolve(const Launch& k, ConvPass pass, const float* first, const float* second) {
+  k(kernels::Convolve{pass, conv_tile(k, k.samples), first, second, k.y(),
+                      pass == ConvPass::weight_gradient && k.accumulate(), k.workspace});
+}
+
+void run_conv2d(const Launch& k) {
+  convolve(k, k.flag("transposed") ? ConvPass::input_gradient : ConvPass::forward, k.x(0), k.x(1));
+  run_epilogue(k, conv_channels(k));
+}
+
+void conv2d_gradient(const NodeView& n, Backward& back) {
+  const ValueId dy = epilogue_gradient(n, back, conv_channels(n));
+  back.emit(n.in(1), "conv2d_weight_gradient", {n.in(0), dy}, n.node.attributes);
+  back.emit(n.in(0), "conv2d_input_gradient", {dy, n.in(1)}, n.node.attributes);
+}
+
+void run_conv2d_weight_gradient(const Launch& k) {
+  const std::size_t wide = k.flag("transposed") ? 1 : 0;
+  convolve(k, ConvPass::weight_gradient, k.x(wide), k.x(1 - wide));
+}
+
+void run_conv2d_input_gradient(const Launch& k) {
+  convolve(k, k.flag("transposed") ? ConvPass::forward : ConvPass::input_gradient, k.x(0), k.x(1));
+}
+
+Index conv_workspace(const NodeView& n, Index samples) {
+  return conv_tile(n, samples).workspace_bytes();
+}
+
+Cost conv_cost(const NodeView& n) {
+  const kernels::ConvShape s = conv_tile(n, 1);
+  return {2.0 * static_cast<double>(s.images * s.output_image()) * static_cast<double>(s.filter())};
+}
+
+}  // namespace
+
+kernels::Slide read_slide(const NodeView& n, const char* key, bool pools) {
+  const Shape& v = n.sizes(key, 0);
+  n.require(v.size() == 5 && v[0] > 0 && v[1] > 0 && v[2] > 0 && v[3] > 0, "has a bad window");
+  const kernels::Slide slide{v[0], v[1], v[2], v[3], v[4]};
+  const Index room = slide.input + 2 * slide.padding - slide.size;
+  n.require(pools ? slide.padding < slide.size && slide.origin(slide.output - 1) < slide.input
+                  : room >= 0 && slide.output == room / slide.stride + 1,
+            "has a window that does not fit its input");
+  return slide;
+}
+
+kernels::DepthwiseShape read_windows(const NodeView& n, bool pools) {
+  return {n.size("images"), read_slide(n, "down", pools), read_slide(n, "across", pools),
+          n.size("channels")};
+}
+
+Operators conv2d_operators() {
+  return {{"conv2d", infer_conv2d, nullptr, conv2d_gradient, run_conv2d, conv_workspace, conv_cost,
+           true},
+          {.name = "conv2d_weight_gradient",
+           .run = run_conv2d_weight_gradient,
+           .workspace = conv_workspace,
+           .cost = conv_cost},
+          {.name = "conv2d_input_gradient",
+           .run = run_conv2d_input_gradient,
+           .workspace = conv_workspace,
+           .cost = conv_cost}};
+}
+
+}  // namespace overspill::ops

@@ -1,0 +1,46 @@
+// From one element type to another.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+kernels::Number number_of(const Type& type) {
+  return type.element == Element::i64   ? kernels::Number::int64
+         : type.element == Element::i32 ? kernels::Number::int32
+                                        : kernels::Number::float32;
+}
+
+Types infer_convert(const NodeView& n) {
+  static_cast<void>(n.units(0, kAnyNumbers | kInt32));
+  return {{n.type(0).shape, n.choice("to", {"f32", "i64"}) == 0 ? Element::f32 : Element::i64,
+           n.type(0).scope, n.type(0).layout}};
+}
+
+void run_convert(const Launch& k) {
+  k(kernels::Convert{
+      {k.x(0), number_of(k.type(0))}, k.y(), number_of(k.result()), k.count(k.result())});
+}
+
+/// Row numbers that a kernel can trust, as kernels::ToIndices makes them.
+void run_to_indices(const Launch& k) {
+  k(kernels::ToIndices{{k.x(0), number_of(k.type(0))},
+                       k.y<std::int32_t>(),
+                       k.count(k.result()),
+                       k.integer("first"),
+                       k.size("rows"),
+                       k.size("beyond", 0)});
+}
+
+}  // namespace
+
+ValueId add_indices(Builder& b, ValueId numbers, Index first, Index rows, Index beyond) {
+  return b.add("to_indices", {numbers}, {{"first", first}, {"rows", rows}, {"beyond", beyond}},
+               {{b.type(numbers).shape, Element::i32, Scope::sample, {}, ir::IndexRange{rows}}});
+}
+
+Operators convert_operators() {
+  return {{.name = "convert", .infer = infer_convert, .run = run_convert},
+          {.name = "to_indices", .run = run_to_indices}};
+}
+
+}  // namespace overspill::ops

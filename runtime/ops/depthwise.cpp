@@ -1,0 +1,58 @@
+// A convolution that keeps its channels apart. Its weight is [taps, channels].
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+kernels::DepthwiseShape depthwise_tile(const NodeView& n, Index samples) {
+  kernels::DepthwiseShape s = read_windows(n, false);
+  s.images *= samples;
+  return s;
+}
+
+Types infer_depthwise(const NodeView& n) {
+  const kernels::DepthwiseShape s = depthwise_tile(n, 1);
+  n.expect(0, kSampleFloats, {s.images, s.down.input, s.across.input, s.channels});
+  n.expect(1, kWeights, {s.taps(), s.channels});
+  return {{{s.images, s.down.output, s.across.output, s.channels}}};
+}
+
+Cost depthwise_cost(const NodeView& n) {
+  const kernels::DepthwiseShape s = depthwise_tile(n, 1);
+  return {2.0 * static_cast<double>(s.images * s.down.output * s.across.output * s.channels * s.taps())};
+}
+
+void run_depthwise(const Launch& k) { k(kernels::Depthwise{k.x(0), k.x(1), k.y(), depthwise_tile(k, k.samples)}); }
+
+void depthwise_gradient(const NodeView& n, Backward& back) {
+  const ValueId dy = back.gradient(n.out());
+  back.emit(n.in(1), "depthwise_weight_gradient", {n.in(0), dy}, n.node.attributes);
+  back.emit(n.in(0), "depthwise_input_gradient", {dy, n.in(1)}, n.node.attributes);
+}
+
+Index depthwise_workspace(const NodeView& n, Index samples) {
+  const kernels::DepthwiseShape s = depthwise_tile(n, samples);
+  return kernels::parts_floats(s.images * s.down.output, n.result().elements()) * kFloatBytes;
+}
+
+void run_depthwise_weight_gradient(const Launch& k) {
+  const kernels::DepthwiseShape s = depthwise_tile(k, k.samples);
+  const Index parts = s.images * s.down.output;
+  const Index weights = k.result().elements();
+  k(kernels::DepthwiseWeightParts{k.x(0), k.x(1), k.scratch(), s});
+  kernels::sum_all_rows(k.launcher, {k.scratch(), k.y(), parts, parts, weights, 1.0F, k.accumulate()}, k.scratch() + parts * weights);
+}
+
+void run_depthwise_input_gradient(const Launch& k) {
+  k(kernels::DepthwiseInputGradient{k.x(0), k.x(1), k.y(), depthwise_tile(k, k.samples)});
+}
+
+}  // namespace
+
+Operators depthwise_operators() {
+  return {{.name = "depthwise", .infer = infer_depthwise, .gradient = depthwise_gradient, .run = run_depthwise, .cost = depthwise_cost},
+          {.name = "depthwise_weight_gradient", .run = run_depthwise_weight_gradient, .workspace = depthwise_workspace, .cost = depthwise_cost},
+          {.name = "depthwise_input_gradient", .run = run_depthwise_input_gradient, .cost = depthwise_cost}};
+}
+
+}  // namespace overspill::ops

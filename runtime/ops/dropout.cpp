@@ -1,0 +1,44 @@
+// The mask is a hash of the seed, the step, the node's `key`, the sample and the element's place in
+// [images, channels, positions], so it repeats when it is recomputed. Memory is channels-last.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_dropout(const NodeView& n) {
+  n.require(n.real("probability") >= 0 && n.real("probability") < 1,
+            "needs a probability of at least 0 and below 1");
+  static_cast<void>(
+      n.size("key", 0) +
+      n.units(0, kSampleFloats, n.product({n.size("positions"), n.size("channels")})));
+  return {{n.type(0).shape, Element::f32, Scope::sample, n.type(0).layout}};
+}
+
+ValueId decompose_dropout(const NodeView& n, Builder& /*unused*/) {
+  return n.real("probability") == 0 ? n.in(0) : kAbsent;
+}
+
+void run_dropout(const Launch& k) {
+  const Index columns = k.size("channels");
+  const Index rows = k.result().elements() / columns;
+  const auto key =
+      kernels::derive_key(kernels::derive_key(k.step.seed, k.step.number), k.size("key", 0));
+  k(kernels::Dropout{k.x(0), k.y(), k.samples * rows, columns, rows, k.size("positions"),
+                     k.first_sample, key, k.real("probability")});
+}
+
+void dropout_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), "dropout", {back.gradient(n.out())}, n.node.attributes);
+}
+
+}  // namespace
+
+Operators dropout_operators() {
+  return {{.name = "dropout",
+           .infer = infer_dropout,
+           .decompose = decompose_dropout,
+           .gradient = dropout_gradient,
+           .run = run_dropout}};
+}
+
+}  // namespace overspill::ops

@@ -1,0 +1,86 @@
+// From points and their neighbours, [x_j - x_i, x_i] for each edge, or the reverse if
+// `centre_first`.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+using std::int32_t;
+
+Types infer_edge_features(const NodeView& n) {
+  const kernels::EdgeShape s = edge_shape(n);
+  n.expect(0, kSampleFloats, {s.clouds, s.points, s.channels});
+  n.expect(1, kSampleFloats | kInt32 | kInt64, {s.clouds, s.points, s.k});
+  return {{{s.clouds, s.points, s.k, 2 * s.channels}}};
+}
+
+/// Neighbours that are not known to be among the points are made so.
+ValueId decompose_edge_features(const NodeView& n, Builder& b) {
+  const Type& neighbours = n.type(1);
+  if (neighbours.element == Element::i32 && neighbours.indices &&
+      neighbours.indices->count <= n.size("points"))
+    return kAbsent;
+  return b.add(n.node.op, {n.in(0), add_indices(b, n.in(1), 0, n.size("points"), 0)},
+               n.node.attributes, {n.result()});
+}
+
+void run_edge_features(const Launch& k) {
+  const kernels::EdgeShape s = edge_shape(k, k.samples);
+  k(kernels::EdgeFeatures{k.x(0), k.x<int32_t>(1), k.y(), s.clouds, s.points, s.k, s.channels,
+                          k.flag("centre_first")});
+}
+
+void edge_features_gradient(const NodeView& n, Backward& back) {
+  const ValueId dy = back.gradient(n.out());
+  const Values incoming = add_reverse_index(n, back, n.in(1));
+  back.emit(n.in(0), "edge_features_gradient", {dy, incoming[0], incoming[1]}, n.node.attributes);
+}
+
+void run_edge_features_gradient(const Launch& k) {
+  const kernels::EdgeShape s = edge_shape(k, k.samples);
+  k(kernels::EdgeFeaturesGradient{k.x(0), k.x<int32_t>(1), k.x<int32_t>(2), k.y(), s.clouds,
+                                  s.points, s.k, s.channels, k.flag("centre_first")});
+}
+
+Index reverse_workspace(const NodeView& n, Index samples) {
+  const kernels::EdgeShape s = edge_shape(n, samples);
+  return kernels::ReverseNeighbours::workspace_bytes(s.clouds, s.points, s.points * s.k);
+}
+
+void run_reverse_neighbours(const Launch& k) {
+  const kernels::EdgeShape s = edge_shape(k, k.samples);
+  k(kernels::ReverseNeighbours{k.x<int32_t>(0), k.y<int32_t>(0), k.y<int32_t>(1), s.clouds,
+                               s.points, s.points * s.k, k.workspace});
+}
+
+}  // namespace
+
+kernels::EdgeShape edge_shape(const NodeView& n, Index samples) {
+  return {samples * n.size("clouds"), n.size("points"), n.size("k"), n.size("channels")};
+}
+
+Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours) {
+  const kernels::EdgeShape s = edge_shape(n);
+  return b.add_all("reverse_neighbours", {neighbours}, n.node.attributes,
+                   {{{s.clouds, s.points + 1},
+                     Element::i32,
+                     Scope::sample,
+                     {},
+                     ir::IndexRange{s.points + 1, s.k, true}},
+                    {{s.clouds, s.points * s.k},
+                     Element::i32,
+                     Scope::sample,
+                     {},
+                     ir::IndexRange{s.points * s.k}}});
+}
+
+Operators edge_features_operators() {
+  return {{"edge_features", infer_edge_features, decompose_edge_features, edge_features_gradient,
+           run_edge_features},
+          {.name = "edge_features_gradient", .run = run_edge_features_gradient},
+          {.name = "reverse_neighbours",
+           .run = run_reverse_neighbours,
+           .workspace = reverse_workspace}};
+}
+
+}  // namespace overspill::ops

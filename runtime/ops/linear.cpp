@@ -1,0 +1,91 @@
+// [rows, inputs] times the transpose of a weight of [outputs, inputs], with a bias and an activation.
+#include <array>
+
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+using kernels::MatMul;
+
+Types infer_linear(const NodeView& n) {
+  const Index outputs = n.size("outputs");
+  const Index rows = n.units(0, kSampleFloats, n.size("inputs"));
+  n.expect(1, kWeights, {outputs, n.size("inputs")});
+  if (n.has(2) && n.type(2).is_per_sample()) {  // A row for each equal group of rows.
+    n.require(rows % n.units(2, kSampleFloats, outputs) == 0 && n.slope() == kNoActivation, "has a bad bias");
+  } else if (n.has(2)) {
+    n.expect(2, kWeights, {outputs});
+  }
+  return with_mask(n, {{rows, outputs}}, outputs);
+}
+
+/// The product of the node's first two inputs, for the forward pass or either gradient.
+MatMul product_of(const NodeView& n, Index samples) {
+  const Index inputs = n.size("inputs");
+  const Index outputs = n.size("outputs");
+  const Index rows = samples * n.type(0).elements() / (n.node.op == "linear" ? inputs : outputs);
+  if (n.node.op == "linear") return {.transpose_b = true, .m = rows, .n = outputs, .k = inputs};
+  if (n.node.op == "linear_input_gradient") return {.m = rows, .n = inputs, .k = outputs};
+  return {.transpose_a = true, .m = outputs, .n = inputs, .k = rows};
+}
+
+Index linear_workspace(const NodeView& n, Index samples) {
+  const MatMul p = product_of(n, samples);
+  return MatMul::workspace_bytes(p.m, p.n, p.k);
+}
+
+Cost linear_cost(const NodeView& n) {
+  const MatMul p = product_of(n, 1);
+  return {2.0 * static_cast<double>(p.m * p.n) * static_cast<double>(p.k)};
+}
+
+void run_product(const Launch& k) {
+  const MatMul p = product_of(k, k.samples);
+  k(MatMul{k.x(0), p.transpose_a, k.x(1), p.transpose_b, k.y(), p.m, p.n, p.k, p.transpose_a && k.accumulate(), k.workspace});
+}
+
+void run_linear(const Launch& k) {
+  run_product(k);
+  run_epilogue(k, k.size("outputs"));
+}
+
+void linear_gradient(const NodeView& n, Backward& back) {
+  const ValueId dy = epilogue_gradient(n, back, n.size("outputs"));
+  back.emit(n.in(1), "linear_weight_gradient", {dy, n.in(0)}, n.node.attributes);
+  back.emit(n.in(0), "linear_input_gradient", {dy, n.in(1)}, n.node.attributes);
+}
+
+/// Deals bands of a weight's columns out to two weights, as `sides` says, or gathers them again.
+void move_bands(const Launch& k, float* whole, std::array<float*, 2> halves, bool to_whole) {
+  const Shape& widths = k.sizes("widths");
+  const Shape& sides = k.sizes("sides", 0);
+  std::array<Index, 2> strides{};
+  for (std::size_t i = 0; i < widths.size(); ++i) strides.at(sides[i]) += widths[i];
+  const Index stride = strides[0] + strides[1];
+  for (std::size_t i = 0; i < widths.size(); whole += widths[i++]) {
+    float*& half = halves.at(sides[i]);
+    k(to_whole ? kernels::CopyColumns{half, strides[sides[i]], whole, stride, k.size("outputs"), widths[i]}
+               : kernels::CopyColumns{whole, stride, half, strides[sides[i]], k.size("outputs"), widths[i]});
+    half += widths[i];
+  }
+}
+
+void run_split_weight(const Launch& k) { move_bands(k, k.x(0), {k.y(0), k.y(1)}, false); }
+void run_join_weight(const Launch& k) { move_bands(k, k.y(), {k.x(0), k.x(1)}, true); }
+
+void split_weight_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), "join_weight", {back.gradient(n.out(0)), back.gradient(n.out(1))}, n.node.attributes);
+}
+
+}  // namespace
+
+Operators linear_operators() {
+  return {{"linear", infer_linear, nullptr, linear_gradient, run_linear, linear_workspace, linear_cost, true},
+          {.name = "linear_weight_gradient", .run = run_product, .workspace = linear_workspace, .cost = linear_cost},
+          {.name = "linear_input_gradient", .run = run_product, .workspace = linear_workspace, .cost = linear_cost},
+          {.name = "split_weight", .gradient = split_weight_gradient, .run = run_split_weight},
+          {.name = "join_weight", .run = run_join_weight}};
+}
+
+}  // namespace overspill::ops

@@ -1,0 +1,43 @@
+// Each loss gives its gradient by its first input, and then the batch's loss.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+void sum_losses(const Launch& k, float* terms, Index count, float* scratch) {
+  kernels::sum_all_rows(k.launcher, {terms, k.y(1), count, count, 1, 1.0F, k.accumulate()},
+                        scratch);
+}
+
+Index cross_entropy_workspace(const NodeView& n, Index samples) {
+  const Index rows = samples * n.type(1).elements();
+  return (rows + kernels::tree_floats(rows, 1)) * kFloatBytes;
+}
+
+/// From the logits, the labels, and perhaps a weight for each class.
+void run_cross_entropy(const Launch& k) {
+  const Index rows = k.count(k.type(1));
+  k(kernels::CrossEntropy{k.x(0), k.x<std::int32_t>(1), k.scratch(), k.y(0), rows,
+                          k.size("classes"), static_cast<float>(k.step.label_smoothing),
+                          static_cast<float>(k.step.inverse_label_weight), k.x(2)});
+  sum_losses(k, k.scratch(), rows, k.scratch() + rows);
+}
+
+Index total_loss_workspace(const NodeView& n, Index samples) {
+  return kernels::tree_floats(samples * n.type(0).elements(), 1) * kFloatBytes;
+}
+
+/// For a model that computes each sample's loss itself.
+void run_total_loss(const Launch& k) {
+  k(kernels::Fill{k.y(0), k.count(k.type(0)), 1});
+  sum_losses(k, k.x(0), k.count(k.type(0)), k.scratch());
+}
+
+}  // namespace
+
+Operators loss_operators() {
+  return {{.name = "cross_entropy", .run = run_cross_entropy, .workspace = cross_entropy_workspace},
+          {.name = "total_loss", .run = run_total_loss, .workspace = total_loss_workspace}};
+}
+
+}  // namespace overspill::ops

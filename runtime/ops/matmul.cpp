@@ -1,0 +1,58 @@
+// `batch` products of [m, k] and [k, n] for each sample. A transposed operand is stored the other
+// way.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_matmul(const NodeView& n) {
+  n.expect(0, kSampleFloats, {n.size("batch"), n.size("m"), n.size("k")});
+  n.expect(1, kSampleFloats, {n.size("batch"), n.size("k"), n.size("n")});
+  return {{{n.size("batch"), n.size("m"), n.size("n")}}};
+}
+
+Index matmul_workspace(const NodeView& n, Index /*samples*/) {
+  return kernels::MatMul::workspace_bytes(n.size("m"), n.size("n"), n.size("k"));
+}
+
+Cost matmul_cost(const NodeView& n) {
+  return {2.0 * static_cast<double>(n.result().elements()) * static_cast<double>(n.size("k"))};
+}
+
+void run_matmul(const Launch& k) {
+  k(kernels::MatMul{k.x(0), k.flag("transpose_first"), k.x(1), k.flag("transpose_second"), k.y(),
+                    k.size("m"), k.size("n"), k.size("k"), false, k.workspace,
+                    k.samples * k.size("batch")});
+}
+
+/// Each gradient is stored as its operand is.
+void matmul_gradient(const NodeView& node, Backward& back) {
+  const auto hand = [&](ValueId to, Values operands, const char* m, const char* n, const char* k,
+                        bool transpose_first, bool transpose_second) {
+    back.emit(to, "matmul", std::move(operands),
+              {{"batch", node.size("batch")},
+               {"m", node.size(m)},
+               {"n", node.size(n)},
+               {"k", node.size(k)},
+               {"transpose_first", transpose_first},
+               {"transpose_second", transpose_second}});
+  };
+  const ValueId a = node.in(0);
+  const ValueId b = node.in(1);
+  const ValueId dy = back.gradient(node.out());
+  const bool first = node.flag("transpose_first");
+  const bool second = node.flag("transpose_second");
+  first ? hand(a, {b, dy}, "k", "m", "n", second, true)
+        : hand(a, {dy, b}, "m", "k", "n", false, !second);
+  second ? hand(b, {dy, a}, "n", "k", "m", true, first)
+         : hand(b, {a, dy}, "k", "n", "m", !first, false);
+}
+
+}  // namespace
+
+Operators matmul_operators() {
+  return {{"matmul", infer_matmul, nullptr, matmul_gradient, run_matmul, matmul_workspace,
+           matmul_cost}};
+}
+
+}  // namespace overspill::ops

@@ -1,0 +1,79 @@
+// The maximum along the middle axis of [any, group, columns]. With a second input, which is a
+// norm's weight, it is the minimum where that is negative; see kernels::Extreme.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_max(const NodeView& n) {
+  const Index columns = n.size("columns");
+  const Index groups = n.units(0, kSampleFloats | kInt64, n.product({n.size("group"), columns}));
+  if (n.has(1)) n.expect(1, kWeights, {columns});
+  if (n.type(0).element == Element::i64) return {{{groups, columns}, Element::i64}};
+  return maximum_types(groups, n.size("group"), columns);
+}
+
+Index max_workspace(const NodeView& n, Index samples) {
+  return kernels::groups_workspace_bytes(samples * n.type(0).elements(), n.size("group"));
+}
+
+void run_max(const Launch& k) {
+  const Index groups = k.count(k.result()) / k.size("columns");
+  if (k.result().element == Element::i64)
+    return k(kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), groups, k.size("group"),
+                                     k.size("columns"), true});
+  kernels::max_groups(k.launcher,
+                      {{k.x(0)},
+                       k.x(1),
+                       k.y(),
+                       winners_at(k, k.out(1)),
+                       groups,
+                       k.size("group"),
+                       k.size("columns")},
+                      k.scratch());
+}
+
+void max_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), "max_gradient", {back.gradient(n.out()), n.out(1)}, n.node.attributes);
+}
+
+/// The winners are the input after `dy`.
+kernels::MaxRowsGradient to_winners(const Launch& k, std::size_t dy) {
+  return {k.x(dy),         winners_at(k, k.in(dy + 1)),
+          k.y(),           k.count(k.type(dy)) / k.size("columns"),
+          k.size("group"), k.size("columns")};
+}
+
+void run_max_gradient(const Launch& k) { k(to_winners(k, 0)); }
+
+void run_max_norm_gradient(const Launch& k) {
+  k(kernels::PooledNormGradient<kernels::MaxRowsGradient>{to_winners(k, 1), k.x(0),
+                                                          norm_totals(k, 3, 4)});
+}
+
+}  // namespace
+
+Types maximum_types(Index groups, Index group, Index columns) {
+  return {{{groups, columns}},
+          {{groups, columns},
+           group > kernels::Winners::kMostInByte ? Element::i32 : Element::u8,
+           Scope::sample,
+           {},
+           ir::IndexRange{}}};
+}
+
+kernels::Winners winners_at(const Launch& k, ValueId id) {
+  return {k.address(id), k.graph.type(id).element == Element::i32};
+}
+
+Operators max_operators() {
+  return {{.name = "max",
+           .infer = infer_max,
+           .gradient = max_gradient,
+           .run = run_max,
+           .workspace = max_workspace},
+          {.name = "max_gradient", .run = run_max_gradient},
+          {.name = "max_norm_gradient", .run = run_max_norm_gradient}};
+}
+
+}  // namespace overspill::ops

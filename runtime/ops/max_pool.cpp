@@ -1,0 +1,50 @@
+// Max pooling on two axes, channels-last. A second input is as for `max`.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_max_pool(const NodeView& n) {
+  const kernels::DepthwiseShape s = read_windows(n, true);
+  n.require(s.taps() <= kernels::Winners::kMostInByte, "has a window of over 256 elements");
+  n.expect(0, kSampleFloats, {s.images, s.down.input, s.across.input, s.channels});
+  if (n.has(1)) n.expect(1, kWeights, {s.channels});
+  return maximum_types(n.product({s.images, s.down.output, s.across.output}), s.taps(), s.channels);
+}
+
+void run_max_pool(const Launch& k) {
+  const kernels::DepthwiseShape s = read_windows(k, true);
+  k(kernels::MaxPool{k.x(0), k.x(1), k.y(), k.y<std::uint8_t>(1), k.samples * s.images, s.down,
+                     s.across, s.channels});
+}
+
+void max_pool_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), "max_pool_gradient", {back.gradient(n.out()), n.out(1)}, n.node.attributes);
+}
+
+/// The winners are the input after `dy`.
+kernels::MaxPoolGradient to_winning_taps(const Launch& k, std::size_t dy) {
+  const kernels::DepthwiseShape s = read_windows(k, true);
+  return {k.x(dy),   k.x<std::uint8_t>(dy + 1), k.y(), k.samples * s.images, s.down, s.across,
+          s.channels};
+}
+
+void run_max_pool_gradient(const Launch& k) { k(to_winning_taps(k, 0)); }
+
+void run_max_pool_norm_gradient(const Launch& k) {
+  k(kernels::PooledNormGradient<kernels::MaxPoolGradient>{to_winning_taps(k, 1), k.x(0),
+                                                          norm_totals(k, 3, 4)});
+}
+
+}  // namespace
+
+Operators max_pool_operators() {
+  return {{.name = "max_pool",
+           .infer = infer_max_pool,
+           .gradient = max_pool_gradient,
+           .run = run_max_pool},
+          {.name = "max_pool_gradient", .run = run_max_pool_gradient},
+          {.name = "max_pool_norm_gradient", .run = run_max_pool_norm_gradient}};
+}
+
+}  // namespace overspill::ops

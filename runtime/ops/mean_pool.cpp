@@ -1,0 +1,37 @@
+// Adaptive average pooling. The attributes `from` and `to` are [images, height, width, channels].
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_mean_pool(const NodeView& n) {
+  const Shape& from = n.sizes("from");
+  const Shape& to = n.sizes("to");
+  n.require(from.size() == 4 && to.size() == 4 && from[0] == to[0] && from[3] == to[3],
+            "can change only the height and the width");
+  n.expect(0, kSampleFloats, from);
+  return {{to}};
+}
+
+template <class Kernel>
+void run_bins(const Launch& k) {
+  const Shape& from = k.sizes("from");
+  const Shape& to = k.sizes("to");
+  k(Kernel{k.x(0), k.y(), k.samples * from[0], {from[1], to[1]}, {from[2], to[2]}, from[3]});
+}
+
+void mean_pool_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), "mean_pool_gradient", {back.gradient(n.out())}, n.node.attributes);
+}
+
+}  // namespace
+
+Operators mean_pool_operators() {
+  return {{.name = "mean_pool",
+           .infer = infer_mean_pool,
+           .gradient = mean_pool_gradient,
+           .run = run_bins<kernels::AdaptiveMeanPool>},
+          {.name = "mean_pool_gradient", .run = run_bins<kernels::AdaptiveMeanPoolGradient>}};
+}
+
+}  // namespace overspill::ops

@@ -1,0 +1,45 @@
+// Each point's k nearest points, by `compared` of its channels from `first_channel` on.
+#include <algorithm>
+
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_neighbours(const NodeView& n) {
+  const kernels::EdgeShape s = edge_shape(n);
+  n.expect(0, kSampleFloats, {s.clouds, s.points, s.channels});
+  n.require(s.k <= std::min(s.points, kernels::kMostNeighbours),
+            "needs a k of at most 128, and at most the points");
+  n.require(n.size("first_channel", 0) + n.size("compared") <= s.channels,
+            "does not have the channels that it is to compare");
+  return {{{s.clouds, s.points, s.k}, Element::i32, Scope::sample, {}, ir::IndexRange{s.points}}};
+}
+
+Index neighbours_workspace(const NodeView& n, Index samples) {
+  return kernels::NearestNeighbours::workspace_bytes(samples * n.size("clouds"), n.size("points"),
+                                                     n.size("compared"));
+}
+
+Cost neighbours_cost(const NodeView& n) {
+  return {3.0 * static_cast<double>(n.size("clouds") * n.size("points") * n.size("compared")) *
+          static_cast<double>(n.size("points"))};
+}
+
+void run_neighbours(const Launch& k) {
+  const kernels::EdgeShape s = edge_shape(k, k.samples);
+  k(kernels::NearestNeighbours{k.x(0) + k.size("first_channel", 0), s.channels, k.y<std::int32_t>(),
+                               s.clouds, s.points, k.size("compared"), s.k, k.workspace});
+}
+
+}  // namespace
+
+Operators neighbours_operators() {
+  return {{.name = "neighbours",
+           .infer = infer_neighbours,
+           .run = run_neighbours,
+           .workspace = neighbours_workspace,
+           .cost = neighbours_cost}};
+}
+
+}  // namespace overspill::ops

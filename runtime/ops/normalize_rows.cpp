@@ -1,0 +1,47 @@
+// Softmax, its logarithm, or the standardisation of a layer norm, over each row of `columns`.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+kernels::RowNorm row_norm(const NodeView& n) {
+  return static_cast<kernels::RowNorm>(
+      n.choice("function", {"softmax", "log_softmax", "standardize"}));
+}
+
+Types infer_normalize_rows(const NodeView& n) {
+  const Index rows = n.units(0, kAnyFloats, n.size("columns"));
+  n.require(n.real("epsilon") >= 0, "needs no negative epsilon");
+  Types types{{{rows, n.size("columns")}, Element::f32, n.type(0).scope}};
+  if (row_norm(n) == kernels::RowNorm::standardize)
+    types.push_back(types[0].reshaped({rows}));  // Each row's scale.
+  return types;
+}
+
+void run_normalize_rows(const Launch& k) {
+  k(kernels::NormalizeRows{row_norm(k), k.x(0), k.y(), k.y(1),
+                           k.count(k.result()) / k.size("columns"), k.size("columns"),
+                           k.real("epsilon")});
+}
+
+void normalize_rows_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), "normalize_rows_gradient", {back.gradient(n.out()), n.out(0), n.out(1)},
+            n.node.attributes);
+}
+
+void run_normalize_rows_gradient(const Launch& k) {
+  k(kernels::NormalizeRowsGradient{row_norm(k), k.x(1), k.x(2), k.x(0), k.y(),
+                                   k.count(k.result()) / k.size("columns"), k.size("columns")});
+}
+
+}  // namespace
+
+Operators normalize_rows_operators() {
+  return {{.name = "normalize_rows",
+           .infer = infer_normalize_rows,
+           .gradient = normalize_rows_gradient,
+           .run = run_normalize_rows},
+          {.name = "normalize_rows_gradient", .run = run_normalize_rows_gradient}};
+}
+
+}  // namespace overspill::ops

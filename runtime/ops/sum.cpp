@@ -1,0 +1,91 @@
+// `sum` removes the middle axis of [any, group, columns], and `repeat` adds it. Both then multiply
+// by `scale`, so each is the other's gradient.
+#include "ops/shared.hpp"
+
+namespace overspill::ops {
+namespace {
+
+Types infer_sum(const NodeView& n) {
+  const Index groups = n.units(0, n.real("scale") == 1 ? kAnyNumbers : kAnyFloats,
+                               n.product({n.size("group"), n.size("columns")}));
+  return {{{groups, n.size("columns")},
+           n.type(0).element == Element::i64 ? Element::i64 : Element::f32,
+           n.type(0).scope}};
+}
+
+Index sum_workspace(const NodeView& n, Index samples) {
+  return kernels::groups_workspace_bytes(
+      (n.type(0).is_per_sample() ? samples : 1) * n.type(0).elements(), n.size("group"));
+}
+
+void run_sum(const Launch& k) {
+  const Index group = k.size("group");
+  const Index columns = k.size("columns");
+  const Index rows = k.count(k.type(0)) / columns;
+  if (k.result().element == Element::i64)
+    return k(
+        kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), rows / group, group, columns, false});
+  kernels::sum_groups(k.launcher, {k.x(0), k.y(), rows, group, columns, k.real("scale"), false},
+                      k.scratch());
+}
+
+Types infer_repeat(const NodeView& n) {
+  static_cast<void>(n.real("scale"));
+  return {{{n.units(0, kAnyFloats, n.size("columns")), n.size("group"), n.size("columns")},
+           Element::f32,
+           n.type(0).scope}};
+}
+
+void run_repeat(const Launch& k) {
+  k(kernels::RepeatRows{k.x(0), k.y(), k.count(k.result()) / k.size("columns"), k.size("group"),
+                        k.size("columns"), k.real("scale")});
+}
+
+void sum_or_repeat_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), n.node.op == "sum" ? "repeat" : "sum", {back.gradient(n.out())},
+            n.node.attributes);
+}
+
+Index sum_samples_workspace(const NodeView& n, Index samples) {
+  return kernels::tree_floats(samples, n.result().elements()) * kFloatBytes;
+}
+
+void run_sum_samples(const Launch& k) {
+  kernels::sum_all_rows(
+      k.launcher,
+      {k.x(0), k.y(), k.samples, k.samples, k.result().elements(), 1.0F, k.accumulate()},
+      k.scratch());
+}
+
+}  // namespace
+
+ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& strides,
+                        Scope scope) {
+  Index kept = 1;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (strides[i] != 0) {
+      kept *= sizes[i];
+    } else if (sizes[i] > 1) {
+      x = b.add(
+          "sum", {x},
+          {{"group", sizes[i]}, {"columns", b.type(x).elements() / kept / sizes[i]}, {"scale", 1}});
+    }
+  }
+  return b.type(x).scope == scope ? x
+                                  : b.add("sum_samples", {x}, {}, {{{kept}, Element::f32, scope}});
+}
+
+Operators sum_operators() {
+  return {{.name = "sum",
+           .infer = infer_sum,
+           .gradient = sum_or_repeat_gradient,
+           .run = run_sum,
+           .workspace = sum_workspace},
+          {.name = "repeat",
+           .infer = infer_repeat,
+           .gradient = sum_or_repeat_gradient,
+           .run = run_repeat},
+          {.name = "sum_samples", .run = run_sum_samples, .workspace = sum_samples_workspace}};
+}
+
+}  // namespace overspill::ops

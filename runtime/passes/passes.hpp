@@ -1,0 +1,60 @@
+// A pass is a function from a graph to a graph, in the file of its name. They are listed in the
+// order in which they run. docs/architecture.md follows a model through them.
+#pragma once
+
+#include <functional>
+
+#include "ops/shared.hpp"
+
+namespace overspill::passes {
+
+using ir::Graph;
+using ir::Index;
+using ir::kAbsent;
+using ir::ValueId;
+using ops::Builder;
+using ops::NodeView;
+using ops::Values;
+
+/// Removes the nodes that only rename memory, and adds a copy where a reshape has to move it.
+Graph resolve_layout(Graph graph);
+/// Replaces nodes by simpler ones, until each has a kernel.
+Graph decompose(Graph graph);
+/// Cuts weights of over 32 MiB into slices of rows, so that no task needs all of one.
+Graph slice_weights(Graph graph);
+/// It does not depend on the budget, so that the budget fixes the order of no sum.
+Index slice_count(Index rows, Index columns);
+/// Joins nodes so that fewer tensors are stored. Some results have gradient rules of their own.
+Graph fuse(Graph graph);
+/// Adds the loss, and lists its gradient by the output. `logits` is the output as the model typed
+/// it.
+Graph add_loss(Graph graph, const ir::Type& logits, bool weighs_classes);
+/// Goes back from the gradients that the graph lists, and lists those of `wanted` in their place,
+/// in the order in which they become whole. A value that they do not depend on is left out.
+Graph differentiate(Graph graph, const Values& wanted);
+/// Updates each listed parameter after its last use or, if gradients are clipped, once all are
+/// whole.
+Graph add_optimiser(Graph graph, const TrainerOptions& options);
+/// How many tensors the optimiser keeps for each trainable one.
+int moment_count(const TrainerOptions& options);
+
+// pipeline.cpp
+
+/// Is shown the graph after each pass.
+using Observer = std::function<void(std::string_view pass, const Graph&)>;
+/// Runs every pass, and checks the graph after each.
+Graph training_graph(const Graph& model, const TrainerOptions& options,
+                     const Observer& observer = {});
+/// The forward pass, with running statistics and no dropout. Its output is the prediction.
+Graph evaluation_graph(const Graph& model);
+
+// rewriting.cpp
+
+/// May add nodes. Returns the value that replaces the node's output, or kAbsent to keep the node.
+using Rule = std::function<ValueId(const NodeView&, Builder&)>;
+/// Applies the rule to each node in turn. Returns whether it replaced any.
+bool rewrite(Graph& graph, const Rule& rule);
+/// Drops the nodes that nothing needs, and if the graph `is_final` the masks too.
+Graph prune(Graph graph, bool is_final = false);
+
+}  // namespace overspill::passes

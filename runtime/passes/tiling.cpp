@@ -1,0 +1,243 @@
+#include "passes/tiling.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+namespace overspill::passes {
+namespace {
+
+/// The nodes [begin, end), which no barrier interrupts.
+struct Segment {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+};
+
+/// Which of a segment's tiles, or of the batch's groups, a node runs with.
+enum class Turn : std::uint8_t { each, first, last };
+
+struct Sequence {
+  std::vector<Segment> segments;
+  std::vector<Turn> turns;  ///< By node.
+};
+
+/// The inputs and outputs that are present.
+Values reads_and_writes(const ir::Node& node) {
+  Values all = node.operands();
+  all.resize(all.size() - node.updates.size());
+  return all;
+}
+
+/// A node is heavy, and runs by layer, if its weights outweigh the activations of `samples`.
+Sequence order_nodes(const Graph& graph, Index samples, bool allow_heavy) {
+  Sequence order{.segments = {{}}};
+  std::set<ValueId> unfinished;  // Shared values that are whole only after the segment's last tile.
+  bool after_heavy = false;
+  for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
+    const ir::Node& node = graph.nodes[id];
+    Index shared_bytes = 0;
+    Index batch_bytes = 0;
+    for (const ValueId operand : reads_and_writes(node)) {
+      const ir::Type& type = graph.type(operand);
+      type.is_per_sample() ? batch_bytes += type.bytes()* samples : shared_bytes += type.bytes();
+    }
+    const bool blocked = std::any_of(node.inputs.begin(), node.inputs.end(),
+                                     [&](ValueId input) { return unfinished.contains(input); });
+    Turn turn = blocked || !node.updates.empty() ? Turn::last : Turn::first;
+    if (batch_bytes > 0) {
+      turn = Turn::each;
+      const bool heavy = allow_heavy && shared_bytes > batch_bytes;
+      if (blocked || heavy || after_heavy) {
+        order.segments.push_back({id, id});
+        unfinished.clear();
+      }
+      after_heavy = heavy;
+    }
+    for (const ValueId output : node.outputs) {
+      if (turn != Turn::first && !graph.type(output).is_per_sample()) unfinished.insert(output);
+    }
+    unfinished.insert(node.updates.begin(), node.updates.end());
+    order.turns.push_back(turn);
+    order.segments.back().end = id + 1;
+  }
+  return order;
+}
+
+/// Which groups a node runs with.
+std::vector<Turn> turns_of_groups(const Graph& graph) {
+  std::vector<Turn> turns;
+  std::set<ValueId> unfinished;  // Values of the batch that are whole only after the last group.
+  for (const ir::Node& node : graph.nodes) {
+    bool own = false;
+    bool blocked = false;
+    for (const ValueId id : reads_and_writes(node)) {
+      own = own || graph.type(id).scope != ir::Scope::batch;
+      blocked = blocked || unfinished.contains(id);
+    }
+    // Running statistics follow the first group, as under PyTorch's DataParallel.
+    turns.push_back(blocked ? Turn::last : own && node.updates.empty() ? Turn::each : Turn::first);
+    for (const ValueId id : node.outputs) {
+      if (turns.back() != Turn::first && graph.type(id).scope == ir::Scope::batch)
+        unfinished.insert(id);
+    }
+  }
+  return turns;
+}
+
+scheduler::Role scheduler_role(ir::Role role) {
+  if (role == ir::Role::temporary) return scheduler::Role::transient;
+  if (role == ir::Role::input || role == ir::Role::labels) return scheduler::Role::input;
+  return role == ir::Role::loss || role == ir::Role::prediction ? scheduler::Role::output
+                                                                : scheduler::Role::state;
+}
+
+bool has_turn(Turn turn, kernels::Range part, kernels::Range whole) {
+  return turn == Turn::each ||
+         (turn == Turn::first ? part.begin == whole.begin : part.end == whole.end);
+}
+
+/// `whole` in parts of `size`, the last perhaps shorter.
+std::vector<kernels::Range> cut(kernels::Range whole, Index size) {
+  std::vector<kernels::Range> parts;
+  for (Index first = whole.begin; first < whole.end; first += size)
+    parts.push_back({first, std::min(first + size, whole.end)});
+  return parts;
+}
+
+class Instantiator {
+ public:
+  Instantiator(const Program& program, Index samples, Index tile)
+      : program_(program),
+        graph_(*program.graph),
+        all_{0, samples},
+        tile_(std::min(tile, program.group)),
+        first_value_(graph_.values.size(), kAbsent),
+        workspaces_(graph_.nodes.size()) {
+    result_.graph.slot_bytes = program.layout.bytes;
+    for (const ir::Node& node : graph_.nodes) {
+      for (const ValueId id : node.operands()) {
+        if (first_value_[id] == kAbsent) add_values(id);
+      }
+    }
+  }
+
+  TiledProgram run(Order kind) && {
+    const Sequence order =
+        order_nodes(graph_, kind == Order::by_layer ? tile_ : std::min(all_.end, program_.group),
+                    kind != Order::by_tile);
+    const std::vector<Turn> group_turns = turns_of_groups(graph_);
+    for (const kernels::Range group : cut(all_, program_.group)) {
+      for (const Segment& segment : order.segments) {
+        result_.graph.barriers.push_back(result_.graph.tasks.size());
+        for (const kernels::Range tile : cut(group, tile_)) {
+          for (std::size_t node = segment.begin; node < segment.end; ++node) {
+            const Turn turn = order.turns[node];
+            if (!has_turn(turn, tile, group) || !has_turn(group_turns[node], group, all_)) continue;
+            const kernels::Range own = turn == Turn::each                ? tile
+                                       : group_turns[node] == Turn::each ? group
+                                                                         : all_;
+            add_task(
+                {node, own.begin, own.end - own.begin,
+                 own.begin == 0 ? kernels::Range{0, std::min(all_.end, program_.group)} : group});
+          }
+        }
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void add_values(ValueId id) {
+    const ir::Value& value = graph_.values[id];
+    const ir::Type& type = value.type;
+    first_value_[id] = result_.graph.values.size();
+    for (const kernels::Range group :
+         cut(all_, type.scope != ir::Scope::batch ? program_.group : all_.end)) {
+      for (const kernels::Range tile : cut(group, type.is_per_sample() ? tile_ : all_.end)) {
+        const Index count = type.is_per_sample() ? tile.end - tile.begin : 1;
+        result_.graph.values.push_back(
+            {static_cast<std::size_t>(type.bytes() * count), scheduler_role(value.role),
+             program_.layout.offset_of(value) + type.bytes() * tile.begin});
+      }
+    }
+  }
+
+  void add_task(const Instance& instance) {
+    const ir::Node& node = graph_.nodes[instance.node];
+    const Index group = instance.first_sample / program_.group;
+    const Index earlier = instance.first_sample % program_.group;
+    const Index tile = group * kernels::ceil_div(program_.group, tile_) + earlier / tile_;
+    const auto by_scope = [&](ValueId id, std::array<Index, 3> choices) {
+      return choices.at(static_cast<int>(graph_.type(id).scope));
+    };
+    const auto value_of = [&](ValueId id) {
+      return static_cast<scheduler::ValueId>(first_value_[id] + by_scope(id, {tile, group, 0}));
+    };
+    scheduler::Task task{.recomputable = true};
+    for (const ValueId id : node.inputs) {
+      if (id != kAbsent) task.reads.push_back(value_of(id));
+    }
+    // Once one write becomes an update the rest must too, to keep the operands in the node's order.
+    for (const ValueId id : node.outputs) {
+      const bool adds = by_scope(id, {0, earlier, instance.first_sample}) > 0;
+      if (!adds && !task.updates.empty())
+        throw std::logic_error(node.op + " must list its outputs for each sample first");
+      (adds ? task.updates : task.writes).push_back(value_of(id));
+    }
+    for (const ValueId id : node.updates) task.updates.push_back(value_of(id));
+    auto& [samples, bytes] = workspaces_[instance.node];
+    if (std::exchange(samples, instance.samples) != instance.samples) {
+      const auto workspace = ops::operator_of(node).workspace;
+      bytes = workspace != nullptr ? workspace(instance.in(program_), samples) : 0;
+    }
+    task.workspace_bytes = bytes;
+    result_.graph.tasks.push_back(std::move(task));
+    result_.instances.push_back(instance);
+  }
+
+  const Program& program_;
+  const Graph& graph_;
+  kernels::Range all_;
+  Index tile_;
+  std::vector<std::size_t> first_value_;  ///< By value. Those of its other tiles or groups follow.
+  std::vector<std::pair<Index, Index>>
+      workspaces_;  ///< By node: its latest samples, and their bytes.
+  TiledProgram result_;
+};
+
+}  // namespace
+
+TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile, Order order) {
+  return Instantiator(program, samples, tile).run(order);
+}
+
+Index largest_tile(const Program& program) {
+  Index most = 1;  // Words of a sample, since integers are copied as pairs of those.
+  for (const ir::Node& node : program.graph->nodes) {
+    for (const ValueId id : node.operands()) {
+      const ir::Type& type = program.graph->type(id);
+      if (type.is_per_sample())
+        most = std::max({most, type.elements(), type.bytes() / kernels::kFloatBytes});
+    }
+  }
+  return std::max<Index>(ir::kMostElements / most, 1);
+}
+
+std::string print(const Program& program, const TiledProgram& tiled) {
+  const std::vector<scheduler::TaskId>& barriers = tiled.graph.barriers;
+  std::string text;
+  for (std::size_t id = 0; id < tiled.instances.size(); ++id) {
+    const Instance& task = tiled.instances[id];
+    const ir::Node& node = task.in(program).node;
+    if (id > 0 && std::binary_search(barriers.begin(), barriers.end(), id)) text += "barrier\n";
+    text += fmt::format("{} on samples {} to {}  # {}\n", node.op, task.first_sample,
+                        task.first_sample + task.samples - 1, node.layer);
+  }
+  return text;
+}
+
+}  // namespace overspill::passes
