@@ -28,7 +28,8 @@ endif()
 
 # With links to the sources, build/python is a folder for PYTHONPATH.
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS overspill/*.py overspill/*.pyi overspill/_losses overspill/_operators)
+file(GLOB sources CONFIGURE_DEPENDS overspill/_*)
+list(FILTER sources EXCLUDE REGEX __pycache__)
 foreach(source ${sources} ${PROJECT_BINARY_DIR}/bin)
   get_filename_component(name ${source} NAME)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)

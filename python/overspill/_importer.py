@@ -7,19 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from . import _checks
 from ._batches import Inputs, Place, Signature, as_tensor, first_marked, flatten
-from ._changes import changed, hidden_state_of, parts_of, settings_of
+from ._capture.subject import Modes, Subject
+from ._capture.trace import Trace
+from ._checking import comparisons
+from ._checking.tokens import check_tokens
+from ._checking.trials import small_batch, trial
 from ._errors import UnsupportedModelError
 from ._frames import warn
-from ._lowered import Lowered, stays_fixed
-from ._stale import warn_if_stale
-from ._state import State
-from ._subject import Modes, Subject
+from ._lowering.lowered import Lowered, stays_fixed
+from ._syncing.changes import changed, hidden_state_of, parts_of, settings_of
+from ._syncing.stale import warn_if_stale
+from ._syncing.weights import State
 from ._threads import IMPORTING, without_warnings
-from ._tokens import check_tokens
-from ._tracing import Trace
-from ._trials import small_batch, trial
 
 _MOST_SHAPES = 256
 _SEQUENCE_LAYERS = (nn.Embedding, nn.MultiheadAttention, nn.RNNBase)
@@ -167,7 +167,7 @@ class Importer:
                     one[rows].float() if one.is_floating_point() else one[rows] for one in inputs
                 ]
                 with _importing():
-                    _checks.check_samples_apart(
+                    comparisons.check_samples_apart(
                         self._subject, lowered.traces[0], sample, lowered.output
                     )
                 self._bland.remove(place)
@@ -221,7 +221,7 @@ class Importer:
                 f"{self.describe(self._sample_shapes(inputs))}: {self._subject.blame(failure)}"
             ) from failure
         for trace in self._traces[modes]:
-            if _checks.follows(self._subject, trace, sample, expected):
+            if comparisons.follows(self._subject, trace, sample, expected):
                 return trace
         return self._trace(modes, sample)
 
@@ -238,13 +238,13 @@ class Importer:
         ]
         steady = Lowered(traces, self.state, self.names, sample, self._skipped_norms, steady=True)
         subject.set_modes(modes)
-        functions, unused = _checks.check_trace(subject, traces[0], self.state, sample)
+        functions, unused = comparisons.check_trace(subject, traces[0], self.state, sample)
         if functions:
             self._caution(
                 f"export replaces the backward of {', '.join(functions)} by the gradient of its "
                 "forward; the two agree on the example, and must do so everywhere"
             )
-        _checks.check_samples_apart(subject, traces[0], sample, steady.output)
+        comparisons.check_samples_apart(subject, traces[0], sample, steady.output)
         self._check_lowered(steady, modes)
         self._checked[modes] = unused
 
@@ -253,7 +253,7 @@ class Importer:
         subject, state, sample = self._subject, self.state, self._sample
         try:
             faulty = dict.fromkeys(
-                _checks.check_lowered(subject, modes, steady, state, sample),
+                comparisons.check_lowered(subject, modes, steady, state, sample),
                 "running each sample alone gives it other statistics",
             )
         except (ValueError, RuntimeError) as failure:
@@ -262,7 +262,7 @@ class Importer:
             faulty = dict.fromkeys(steady.side_norms, f"with such norms, {failure}")
             skipped = self._skipped_norms | faulty
             bare = Lowered(steady.traces, state, self.names, sample, skipped, steady=True)
-            _checks.check_lowered(subject, modes, bare, state, sample)
+            comparisons.check_lowered(subject, modes, bare, state, sample)
         self._skipped_norms |= faulty
 
 

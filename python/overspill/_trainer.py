@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from . import _core
 from ._batches import Inputs, as_array
 from ._errors import BudgetError, noting_refusal, raise_together
-from ._handover import Handover
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
-from ._lowered import Lowered
-from ._optimizers import Recipe, trained_by
+from ._lowering.lowered import Lowered
+from ._syncing.handover import Handover
+from ._syncing.hyperparameters import Recipe, trained_by
 
 Choice = TypeVar("Choice", bound=Enum)
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from .._batches import Output
+from .._lowering.graph import Json
+from .._lowering.values import Value
 from .._operators.reductions import total
-from .._steps import Json
-from .._values import Value
 
 # Adds an input of floats that only training reads, given one sample's shape.
 NewTarget = Callable[[Sequence[int]], Value]

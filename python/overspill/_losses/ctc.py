@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from .._batches import Output
-from .._steps import Json
-from .._values import Value
+from .._lowering.graph import Json
+from .._lowering.values import Value
 from .base import NewTarget, Targets, summed
 
 

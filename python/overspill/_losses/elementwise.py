@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from .._batches import Output, as_tensor, check_values
+from .._lowering.graph import Json
+from .._lowering.values import Value
 from .._operators.reductions import total
-from .._steps import Json
-from .._values import Value
 from .base import NewTarget, Targets, shape_error, summed
 
 

@@ -1,7 +1,7 @@
 """How each ATen operator becomes steps. Importing a module registers its rules."""
 
 from . import (
-    chance,
+    dropout,
     indexing,
     norms,
     pointwise,
@@ -16,7 +16,7 @@ from .registry import RULES
 
 __all__ = [
     "RULES",
-    "chance",
+    "dropout",
     "indexing",
     "norms",
     "pointwise",

@@ -5,8 +5,8 @@ from math import prod
 import torch
 
 from .._errors import NoRuleError
-from .._steps import Constant
-from .._values import Value
+from .._lowering.graph import Constant
+from .._lowering.values import Value
 from .pointwise import below, where
 from .registry import rule, rules
 

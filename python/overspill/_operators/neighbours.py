@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 
 from .._errors import NoRuleError
-from .._steps import Steps
-from .._values import Value
+from .._lowering.graph import Steps
+from .._lowering.values import Value
 
 _MOST_DISTANCE_NODES = 40
 _MOST_NEIGHBOURS = 128

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import prod
 
 from .._errors import NoRuleError
-from .._steps import Constant
-from .._values import Value
+from .._lowering.graph import Constant
+from .._lowering.values import Value
 from .registry import rule, rules
 
 

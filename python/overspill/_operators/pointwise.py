@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from .._errors import NoRuleError
-from .._values import Operand, Value
+from .._lowering.values import Operand, Value
 from .registry import rule, rules
 from .views import convert
 

@@ -5,8 +5,8 @@ from math import prod
 import torch
 
 from .._errors import NoRuleError
-from .._values import Order, Value
-from .chance import dropout
+from .._lowering.values import Order, Value
+from .dropout import dropout
 from .norms import normalize
 from .registry import rule, rules
 from .views import repeat_each

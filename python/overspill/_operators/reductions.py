@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._errors import NoRuleError
-from .._values import Value
+from .._lowering.values import Value
 from .pointwise import extreme, where
 from .registry import rule, rules
 from .views import convert

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._errors import NoRuleError
-from .._values import Value
+from .._lowering.values import Value
 from . import views
 from .reductions import mean
 from .registry import rule

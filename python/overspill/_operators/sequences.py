@@ -1,8 +1,8 @@
-"""GRU and LSTM. Tracing puts an operator of our own in their place; see _tracing.py."""
+"""GRU and LSTM. Tracing puts an operator of our own in their place; see _capture/trace.py."""
 
 from .._errors import NoRuleError
-from .._values import Value
-from .chance import dropout
+from .._lowering.values import Value
+from .dropout import dropout
 from .products import linear
 from .registry import rule
 from .views import cat, pad

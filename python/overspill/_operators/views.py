@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._errors import NoRuleError
-from .._values import Value, strides_for
+from .._lowering.values import Value, strides_for
 from .neighbours import edge_features
 from .registry import rule, rules
 

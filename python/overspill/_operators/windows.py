@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .._errors import NoRuleError
-from .._values import Value
+from .._lowering.values import Value
 from .products import linear, weights_of
 from .reductions import greatest
 from .registry import rule

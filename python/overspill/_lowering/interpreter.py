@@ -14,13 +14,13 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from ._aliasing import Memory, mutates
-from ._errors import NoRuleError
-from ._operators import RULES
-from ._operators.neighbours import nearest
-from ._steps import Steps
-from ._tracing import Trace, module_of, place_of
-from ._values import Value
+from .._capture.trace import Trace, module_of, place_of
+from .._errors import NoRuleError
+from .._operators import RULES
+from .._operators.neighbours import nearest
+from .aliasing import Memory, mutates
+from .graph import Steps
+from .values import Value
 
 # They read only their first argument's shape and type.
 _SHAPE_READERS = {

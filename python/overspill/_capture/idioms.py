@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
-from ._errors import UnsupportedModelError
-from ._threads import patched
+from .._errors import UnsupportedModelError
+from .._threads import patched
 
 
 class _OnCpu(TorchFunctionMode):

@@ -13,11 +13,11 @@ from torch.fx import Node
 from torch.utils import checkpoint
 from torch.utils._pytree import tree_leaves
 
-from ._errors import UNKNOWN_CAUSE
-from ._subject import Subject, describe_module
-from ._threads import patched
-from ._tracing import Trace, place_of
-from ._trials import Results, distance, trial
+from .._capture.subject import Subject, describe_module
+from .._capture.trace import Trace, place_of
+from .._errors import UNKNOWN_CAUSE
+from .._threads import patched
+from .trials import Results, distance, trial
 
 _ROUNDING = 1e-5
 

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from . import _core
-from ._changes import running_statistics_of, versions_of
-from ._frames import warn
-from ._optimizer_state import OptimizerState
-from ._stale import mark_optimizer, mark_weights, stale_tensors, warn_if_optimizer_stale
-from ._state import State
+from .. import _core
+from .._frames import warn
+from .changes import running_statistics_of, versions_of
+from .optimizer_state import OptimizerState
+from .stale import mark_optimizer, mark_weights, stale_tensors, warn_if_optimizer_stale
+from .weights import State
 
 
 class Handover:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._frames import in_overspill, stack, warn
+from .._frames import in_overspill, stack, warn
 
 _MODULE_HOOKS = ("_forward_pre_hooks", "_state_dict_pre_hooks", "_load_state_dict_post_hooks")
 _OPTIMIZER_HOOKS = "_optimizer_state_dict_pre_hooks"

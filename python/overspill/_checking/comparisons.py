@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _core
-from ._batches import Output, as_array
-from ._causes import where_sample_changes, why_gradients_differ, why_outputs_differ
-from ._draws import foreign_draws
-from ._errors import UNKNOWN_CAUSE, UnsupportedModelError
-from ._losses.elementwise import Elementwise
-from ._lowered import Lowered
-from ._optimizer_state import moment_name
-from ._state import State
-from ._subject import STATISTICS, Modes, Subject, describe_failure
-from ._tracing import Trace
-from ._trials import CustomFunctions, Outcome, RunningStatistics, Steady, distance, noise, trial
-from ._values import Value
+from .. import _core
+from .._batches import Output, as_array
+from .._capture.subject import STATISTICS, Modes, Subject, describe_failure
+from .._capture.trace import Trace
+from .._errors import UNKNOWN_CAUSE, UnsupportedModelError
+from .._losses.elementwise import Elementwise
+from .._lowering.lowered import Lowered
+from .._lowering.values import Value
+from .._syncing.optimizer_state import moment_name
+from .._syncing.weights import State
+from .causes import where_sample_changes, why_gradients_differ, why_outputs_differ
+from .random_draws import foreign_draws
+from .trials import CustomFunctions, Outcome, RunningStatistics, Steady, distance, noise, trial
 
 # PyTorch runs the same kernels on a trace as on its model, so there the results all but match.
 _TRACE_TOLERANCE = 1e-4

@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ._subject import STATISTICS, Subject, describe_module
-from ._threads import patched
+from .._capture.subject import STATISTICS, Subject, describe_module
+from .._threads import patched
 
 
 def distance(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:

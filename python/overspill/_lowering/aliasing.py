@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ._steps import Steps
-from ._values import Value, memory_order, strides_for
+from .graph import Steps
+from .values import Value, memory_order, strides_for
 
 
 def mutates(node: Node) -> bool:

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from ._errors import NoRuleError
-from ._steps import Constant, Step, Steps
+from .._errors import NoRuleError
+from .graph import Constant, Step, Steps
 
 Shape = tuple[int, ...]
 Order = Sequence[int]  # Axes, from the outermost in memory.

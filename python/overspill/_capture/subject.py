@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from ._batches import Place, nest
-from ._errors import UnsupportedModelError
-from ._frames import in_library, outwards, stack
-from ._habits import allowing_habits
+from .._batches import Place, nest
+from .._errors import UnsupportedModelError
+from .._frames import in_library, outwards, stack
+from .idioms import allowing_habits
 
 Modes = tuple[bool, ...]  # Whether each module is in training mode.
 STATISTICS = ("running_mean", "running_var")  # How the names of a norm's buffers end.

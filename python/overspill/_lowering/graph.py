@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ._errors import UnsupportedModelError
+from .._errors import UnsupportedModelError
 
 Json = dict[str, Any]
 

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _core
-from ._batches import Output
-from ._errors import UNKNOWN_CAUSE, NoRuleError, UnsupportedModelError
-from ._frames import warn
-from ._losses.base import Loss
-from ._lowering import Lowering
-from ._state import State
-from ._steps import Steps
-from ._subject import describe_failure
-from ._threads import IMPORTING
-from ._tracing import Trace
-from ._values import Value
+from .. import _core
+from .._batches import Output
+from .._capture.subject import describe_failure
+from .._capture.trace import Trace
+from .._errors import UNKNOWN_CAUSE, NoRuleError, UnsupportedModelError
+from .._frames import warn
+from .._losses.base import Loss
+from .._syncing.weights import State
+from .._threads import IMPORTING
+from .graph import Steps
+from .interpreter import Lowering
+from .values import Value
 
 
 class Lowered:

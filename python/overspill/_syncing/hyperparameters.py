@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import _core
+from .. import _core
 
 _KINDS = {
     torch.optim.SGD: _core.Optimizer.sgd,

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ._frames import following_lines
-from ._subject import Subject
-from ._threads import patched
-from ._trials import trial
+from .._capture.subject import Subject
+from .._frames import following_lines
+from .._threads import patched
+from .trials import trial
 
 _RUNS = 5
 

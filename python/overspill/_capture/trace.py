@@ -14,11 +14,11 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, s
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ._batch_axis import BatchAxis
-from ._errors import UNKNOWN_CAUSE, UnsupportedModelError
-from ._frames import following_lines, stack
-from ._subject import Subject, describe_failure, describe_module, users_line
-from ._threads import patched, quietly, tracing_this_thread
+from .._errors import UNKNOWN_CAUSE, UnsupportedModelError
+from .._frames import following_lines, stack
+from .._threads import patched, quietly, tracing_this_thread
+from .batch_axis import BatchAxis
+from .subject import Subject, describe_failure, describe_module, users_line
 
 _LINE = "overspill_line"  # The key of a node's `meta` that has the user's line.
 

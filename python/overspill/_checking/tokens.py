@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Node, map_arg
 
-from ._batches import first_marked
-from ._tracing import Trace, module_of
+from .._batches import first_marked
+from .._capture.trace import Trace, module_of
 
 
 def _sources(trace: Trace, node: Node) -> set[Node] | None:

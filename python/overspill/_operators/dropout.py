@@ -1,7 +1,7 @@
 """Dropout, and the random masks that stochastic depth draws."""
 
 from .._errors import NoRuleError
-from .._values import Value
+from .._lowering.values import Value
 from .registry import rule
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import _core
-from ._steps import Json, Steps
-from ._subject import STATISTICS, Subject
-from ._tracing import Trace
-from ._values import Value
+from .. import _core
+from .._capture.subject import STATISTICS, Subject
+from .._capture.trace import Trace
+from .._lowering.graph import Json, Steps
+from .._lowering.values import Value
 
 
 def _flat(tensor: Tensor) -> Tensor:

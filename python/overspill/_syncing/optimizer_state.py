@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _core
-from ._batches import as_array
+from .. import _core
+from .._batches import as_array
 
 _ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 

@@ -1,0 +1,1 @@
+"""Copies the user's model and traces it with torch.export."""

@@ -1,0 +1,1 @@
+"""Runs the model in PyTorch, to refuse one that Overspill would train differently."""

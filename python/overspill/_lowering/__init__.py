@@ -1,0 +1,1 @@
+"""Turns a trace into the runtime's graph."""

@@ -1,0 +1,1 @@
+"""Moves weights and optimiser state between the user's objects and the runtime."""
