@@ -19,7 +19,7 @@ using namespace overspill;
 
 template <class Element>
 using Array = nb::ndarray<const Element, nb::c_contig, nb::device::cpu>;
-using Arrays = std::vector<std::variant<Array<float>, Array<std::int32_t>>>;
+using Arrays = std::vector<std::variant<Array<float>, Array<std::int32_t>, Array<std::int64_t>>>;
 using Floats = nb::ndarray<nb::numpy, float, nb::ndim<1>>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 

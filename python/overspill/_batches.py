@@ -11,7 +11,8 @@ from torch import Tensor
 Inputs: TypeAlias = Tensor | Sequence[Any] | Mapping[str, Any]
 Place: TypeAlias = tuple[int | str, ...]  # The keys that lead to one tensor among the inputs.
 
-LARGEST_INTEGER = 1 << 24  # The runtime computes with floats, which are exact this far.
+# How the runtime takes each element type.
+_STORED = {"f32": torch.float32, "bool": torch.float32, "i32": torch.int32, "i64": torch.int64}
 
 
 def as_tensor(value: object, name: str) -> Tensor:
@@ -22,10 +23,15 @@ def as_tensor(value: object, name: str) -> Tensor:
     return value.detach().cpu()
 
 
+def element_of(dtype: torch.dtype) -> str:
+    """An input's element type. Narrow integers, such as pixels, are uploaded in 32 bits."""
+    if dtype.is_floating_point:
+        return "f32"
+    return "bool" if dtype == torch.bool else "i32" if dtype.itemsize < 4 else "i64"
+
+
 def as_array(tensor: Tensor) -> Any:
-    return (
-        tensor.to(torch.float32 if tensor.is_floating_point() else torch.int32).contiguous().numpy()
-    )
+    return tensor.to(_STORED[element_of(tensor.dtype)]).contiguous().numpy()
 
 
 def _holds_tensors(value: object) -> bool:
@@ -70,17 +76,12 @@ def first_marked(marks: Tensor, values: Tensor) -> tuple[int, Any] | None:
 
 
 def check_values(tensor: Tensor, name: str, *, may_be_mask: bool = False) -> None:
-    """Refuses what would ruin the weights, or be misread. A mask may hold infinities."""
-    if tensor.is_floating_point():
-        values = as_array(tensor)
-        if np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
-            return
-        if bad := first_marked(tensor.isnan() if may_be_mask else ~tensor.isfinite(), tensor):
-            raise ValueError(
-                f"sample {bad[0]} has {'NaN' if np.isnan(bad[1]) else bad[1]} in {name}"
-            )
-    elif bad := first_marked(tensor.long().abs() > LARGEST_INTEGER, tensor):
-        raise ValueError(f"sample {bad[0]} has {bad[1]} in {name}; integers can be up to 2^24")
+    """Refuses NaN, and infinities unless the tensor may be a mask."""
+    values = as_array(tensor)
+    if np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+        return
+    if bad := first_marked(tensor.isnan() if may_be_mask else ~tensor.isfinite(), tensor):
+        raise ValueError(f"sample {bad[0]} has {'NaN' if np.isnan(bad[1]) else bad[1]} in {name}")
 
 
 def _kind(tensor: Tensor) -> object:

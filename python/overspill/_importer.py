@@ -83,12 +83,12 @@ class Importer:
         self.names = self._signature.names
         self._sample = small_batch(tensors, min(max(self.batch_size, 2), 4))
         # Inputs to check again once they vary: tokens, and the likes of a mask without padding.
-        self._bland = {
+        self._unvaried = {
             place
             for place, x in enumerate(self._sample)
             if not x.is_floating_point() or (x == x[:1]).all()
         }
-        self._cautions: dict[str, bool] = {}  # With whether the user has had each.
+        self._warnings: dict[str, bool] = {}  # With whether the user has had each.
         self._skipped_norms: dict[str, str] = {}  # As `Lowered` takes them.
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
         self._traces: dict[Modes | None, list[Trace]] = {}
@@ -99,13 +99,13 @@ class Importer:
             self.state = State(model, self._subject, trained)
         self.first = self.lowered(self._sample, modes)
 
-    def _caution(self, caution: str) -> None:
-        self._cautions.setdefault(caution, False)
+    def _note_warning(self, warning: str) -> None:
+        self._warnings.setdefault(warning, False)
 
-    def _warn_of_news(self) -> None:
-        for caution in [caution for caution, given in self._cautions.items() if not given]:
-            self._cautions[caution] = True
-            warn(caution)
+    def _give_new_warnings(self) -> None:
+        for warning in [warning for warning, given in self._warnings.items() if not given]:
+            self._warnings[warning] = True
+            warn(warning)
 
     def unused(self, modes: Modes) -> frozenset[str]:
         """The trained parameters that get no gradient, after `lowered` for these modes."""
@@ -124,8 +124,8 @@ class Importer:
                 f"the model fails on {len(self._sample[0])} samples like those of "
                 f"{self.describe(example)}: {self._subject.blame(failure)}"
             ) from failure
-        if restless := changed(before, hidden_state_of(self._subject.model)):
-            names = ", ".join(".".join(filter(None, key)) for key in restless)
+        if mutated := changed(before, hidden_state_of(self._subject.model)):
+            names = ", ".join(".".join(filter(None, key)) for key in mutated)
             raise UnsupportedModelError(
                 f"each call of the model changes {names}, which export would freeze into a constant"
             )
@@ -158,7 +158,7 @@ class Importer:
 
     def check_samples_apart(self, lowered: Lowered, inputs: Sequence[Tensor], modes: Modes) -> None:
         """Again, on the first real batches, which may show what the example did not."""
-        for place in sorted(self._bland):
+        for place in sorted(self._unvaried):
             x = inputs[place]
             if different := first_marked(x != x[:1], x):
                 self._subject.set_modes(modes)
@@ -170,7 +170,7 @@ class Importer:
                     comparisons.check_samples_apart(
                         self._subject, lowered.traces[0], sample, lowered.output
                     )
-                self._bland.remove(place)
+                self._unvaried.remove(place)
 
     def lowered(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
         key = (modes, *[x.shape[1:] for x in inputs])
@@ -179,10 +179,12 @@ class Importer:
                 self._check_once(modes)
                 self._lowered[key] = self._lower(inputs, modes)
             if max(self._subject.output_counts) > 1:
-                self._caution("the model returns several tensors, and only the first is trained on")
+                self._note_warning(
+                    "the model returns several tensors, and only the first is trained on"
+                )
             for norm, reason in self._lowered[key].skipped.items():
-                self._caution(stays_fixed(norm, reason))
-            self._warn_of_news()
+                self._note_warning(stays_fixed(norm, reason))
+            self._give_new_warnings()
             if len(self._lowered) > _MOST_SHAPES:
                 self._lowered.popitem(last=False)
         self._lowered.move_to_end(key)
@@ -236,32 +238,34 @@ class Importer:
             self._traces[one][0] if one in self._traces else self._trace(one, sample)
             for one in (modes, None)
         ]
-        steady = Lowered(traces, self.state, self.names, sample, self._skipped_norms, steady=True)
+        probe = Lowered(
+            traces, self.state, self.names, sample, self._skipped_norms, without_dropout=True
+        )
         subject.set_modes(modes)
         functions, unused = comparisons.check_trace(subject, traces[0], self.state, sample)
         if functions:
-            self._caution(
+            self._note_warning(
                 f"export replaces the backward of {', '.join(functions)} by the gradient of its "
                 "forward; the two agree on the example, and must do so everywhere"
             )
-        comparisons.check_samples_apart(subject, traces[0], sample, steady.output)
-        self._check_lowered(steady, modes)
+        comparisons.check_samples_apart(subject, traces[0], sample, probe.output)
+        self._check_lowered(probe, modes)
         self._checked[modes] = unused
 
-    def _check_lowered(self, steady: Lowered, modes: Modes) -> None:
+    def _check_lowered(self, probe: Lowered, modes: Modes) -> None:
         """A fault that comes only with the side norms leaves those out, and the model in."""
         subject, state, sample = self._subject, self.state, self._sample
         try:
             faulty = dict.fromkeys(
-                comparisons.check_lowered(subject, modes, steady, state, sample),
+                comparisons.check_lowered(subject, modes, probe, state, sample),
                 "running each sample alone gives it other statistics",
             )
         except (ValueError, RuntimeError) as failure:
-            if not steady.side_norms:
+            if not probe.side_norms:
                 raise
-            faulty = dict.fromkeys(steady.side_norms, f"with such norms, {failure}")
+            faulty = dict.fromkeys(probe.side_norms, f"with such norms, {failure}")
             skipped = self._skipped_norms | faulty
-            bare = Lowered(steady.traces, state, self.names, sample, skipped, steady=True)
+            bare = Lowered(probe.traces, state, self.names, sample, skipped, without_dropout=True)
             comparisons.check_lowered(subject, modes, bare, state, sample)
         self._skipped_norms |= faulty
 

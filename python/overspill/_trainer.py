@@ -20,7 +20,7 @@ from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_m
 from ._losses import Classification, Ctc, adopt_loss
 from ._lowering.lowered import Lowered
 from ._syncing.handover import Handover
-from ._syncing.hyperparameters import Recipe, trained_by
+from ._syncing.hyperparameters import Hyperparameters, trained_by
 
 Choice = TypeVar("Choice", bound=Enum)
 
@@ -121,7 +121,7 @@ class Trainer:
         with noting_refusal(refusals):
             self._loss = adopt_loss(loss)
         with noting_refusal(refusals):
-            self._recipe = Recipe(optimizer, model)
+            self._hyperparameters = Hyperparameters(optimizer, model)
         if any(id(parameter) in trained for parameter in model.parameters()):
             # Each parameter has its own count of steps, so it has its own group in the runtime.
             groups = {parameter: number for number, parameter in enumerate(trained)}
@@ -140,7 +140,7 @@ class Trainer:
             self._loss.check_output(self._importer.example_output)
         if isinstance(self._loss, Classification):
             options.label_smoothing = self._loss.smoothing
-        options.optimizer = self._recipe.kind
+        options.optimizer = self._hyperparameters.kind
         options.batch_size = self._importer.batch_size
         self._form = self._loss.usual_form(self._importer.first.output)
         self._handover = Handover(model, optimizer, self._importer.state)
@@ -148,7 +148,7 @@ class Trainer:
 
     def _start(self, state: Mapping[str, Any] | None) -> None:
         # Its value only reserves memory.
-        self._options.momentum = 0.5 if self._recipe.has_momentum() else 0
+        self._options.momentum = 0.5 if self._hyperparameters.has_momentum() else 0
         model = self._importer.first.model(self._loss, self._form, self._options.batch_size)
         core = _core.Trainer(model, self._options)
         self._importer.state.upload(core, state)
@@ -160,7 +160,7 @@ class Trainer:
 
     def _take_up_momentum(self) -> None:
         """As OneCycleLR does, if it is made after the trainer. The state needs more room then."""
-        if not self._has_moments() and self._recipe.has_momentum():
+        if not self._has_moments() and self._hyperparameters.has_momentum():
             if self._core.steps_done() > 0:
                 raise ValueError("SGD has taken steps without momentum, and cannot take it up now")
             state = self._importer.state.download(self._core)
@@ -212,7 +212,7 @@ class Trainer:
                     f"the input '{self._importer.names[0]}' can have at most the shape "
                     f"{[self._importer.batch_size, *shape[1:]]}, by batch_size, but has {shape}"
                 )
-            self._recipe.check()
+            self._hyperparameters.check()
             modes = modes_of(self._model)
             if modes != self._modes or not self._handover.has_trained:
                 warn_of_evaluation_mode(self._model)
@@ -225,13 +225,14 @@ class Trainer:
             self._take_up_momentum()
             self._switch(lowered, targets.form, tensors, samples)
             self._modes, self._form = modes, targets.form
-            self._recipe.note_step()
-            labels = np.empty(0, np.int32) if targets.labels is None else as_array(targets.labels)
+            self._hyperparameters.note_step()
             arrays = [as_array(x) for x in tensors + targets.inputs]
-            groups = self._recipe.groups(self._handover.missed(), self._core.steps_done() + 1)
+            groups = self._hyperparameters.groups(
+                self._handover.missed(), self._core.steps_done() + 1
+            )
             unused = self._importer.unused(modes)
             with self._handover.stepping(self._core, unused):
-                loss = self._core.step(arrays, labels, groups)
+                loss = self._core.step(arrays, targets.labels.int().contiguous().numpy(), groups)
             if not math.isfinite(loss):
                 raise FloatingPointError(
                     f"the loss of step {self._core.steps_done()} is {loss}, and its update may "

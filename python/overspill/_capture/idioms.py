@@ -64,7 +64,7 @@ def _sources_of(model: nn.Module) -> Iterator[ModuleType]:
 
 
 @contextmanager
-def allowing_habits(model: nn.Module) -> Iterator[None]:
+def allowing_idioms(model: nn.Module) -> Iterator[None]:
     with ExitStack() as patches:
         patches.enter_context(patched(CheckpointFunction, "apply", _run_unwrapped, static=True))
         if torch.compiler.is_exporting():

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from .._batches import Place, nest
 from .._errors import UnsupportedModelError
 from .._frames import in_library, outwards, stack
-from .idioms import allowing_habits
+from .idioms import allowing_idioms
 
 Modes = tuple[bool, ...]  # Whether each module is in training mode.
 STATISTICS = ("running_mean", "running_var")  # How the names of a norm's buffers end.
@@ -118,7 +118,7 @@ class Subject(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         given = nest(dict(zip(self.places, inputs, strict=True)))
-        with allowing_habits(self.model):
+        with allowing_idioms(self.model):
             result = self.model(**given) if isinstance(given, dict) else self.model(*given)
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
         if not tensors:

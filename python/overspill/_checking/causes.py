@@ -106,16 +106,16 @@ def _true_backward(function: Any, note: Callable[[], None] = lambda: None) -> It
         keep(context, inputs)
         setup(context, inputs, output)
 
-    def backward(context: Any, *slopes: Tensor) -> Any:
+    def backward(context: Any, *gradients: Tensor) -> Any:
         given = list(zip(context.kept_inputs, context.needs_input_grad, strict=False))
         wanted = [x.requires_grad_() for x, needed in given if needed]
         with torch.enable_grad():
             inputs = [x.clone() if needed else x for x, needed in given]
             results = tree_leaves(forward(Mock(), *inputs) if takes_context else forward(*inputs))
             total = sum(
-                (x * slope).sum()
-                for x, slope in zip(results, slopes, strict=True)
-                if slope is not None
+                (x * gradient).sum()
+                for x, gradient in zip(results, gradients, strict=True)
+                if gradient is not None
             )
             total = total + sum(0 * x.sum() for x in wanted)
         found = iter(torch.autograd.grad(total, wanted))

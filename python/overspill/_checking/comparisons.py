@@ -20,7 +20,15 @@ from .._syncing.optimizer_state import moment_name
 from .._syncing.weights import State
 from .causes import where_sample_changes, why_gradients_differ, why_outputs_differ
 from .random_draws import foreign_draws
-from .trials import CustomFunctions, Outcome, RunningStatistics, Steady, distance, noise, trial
+from .trials import (
+    CustomFunctions,
+    Outcome,
+    RunningStatistics,
+    WithoutDropout,
+    distance,
+    noise,
+    trial,
+)
 
 # PyTorch runs the same kernels on a trace as on its model, so there the results all but match.
 _TRACE_TOLERANCE = 1e-4
@@ -93,13 +101,13 @@ def check_trace(
 
     compare(eager)
     if functions.uses:
-        with _shaken(state.trainable().values()):
+        with _perturbed(state.trainable().values()):
             compare(run_eager())
     return list(functions.uses), eager.unused
 
 
 @contextmanager
-def _shaken(parameters: Iterable[Tensor]) -> Iterator[None]:
+def _perturbed(parameters: Iterable[Tensor]) -> Iterator[None]:
     """At the start, zeros hide the layers before them, and no clamp is saturated."""
     originals = [(one, one.data) for one in parameters]
     try:
@@ -112,12 +120,12 @@ def _shaken(parameters: Iterable[Tensor]) -> Iterator[None]:
 
 
 def _other_gradients(eager: Outcome, traced: Outcome) -> list[str]:
-    typical = max(float(slope.norm()) for slope in eager.gradients.values())
+    typical = max(float(gradient.norm()) for gradient in eager.gradients.values())
     return [
         name
-        for name, slope in eager.gradients.items()
-        if (traced.gradients[name] - slope).norm()
-        > 10 * _TRACE_TOLERANCE * slope.norm() + 1e-5 * typical
+        for name, gradient in eager.gradients.items()
+        if (traced.gradients[name] - gradient).norm()
+        > 10 * _TRACE_TOLERANCE * gradient.norm() + 1e-5 * typical
     ]
 
 
@@ -126,13 +134,13 @@ def check_samples_apart(
 ) -> None:
     """The first sample's output must not change with the others, if BatchNorm is kept out of it."""
     others = [torch.cat([x[:1], x[:1].expand_as(x[1:])]) for x in sample]
-    with Steady(), RunningStatistics():
+    with WithoutDropout(), RunningStatistics():
         first, second = (
             output.split(trial(subject, subject, inputs).output)[0] for inputs in (sample, others)
         )
     if distance([second], [first]) <= _TRACE_TOLERANCE:
         return
-    with Steady(), RunningStatistics():
+    with WithoutDropout(), RunningStatistics():
         place = where_sample_changes(subject, trace, sample, others)
     raise UnsupportedModelError(
         "a sample's output depends on the other samples of its batch, which only BatchNorm may "
@@ -202,7 +210,7 @@ def check_lowered(
         inputs = [
             x * (1 + 1e-5 * noise(x, 2)) if nudged and x.is_floating_point() else x for x in sample
         ]
-        with Steady() if training else nullcontext():
+        with WithoutDropout() if training else nullcontext():
             return trial(subject, subject, inputs, state.trainable() if training else None)
 
     trained, predicted = eager(True), eager(False)

@@ -85,9 +85,9 @@ class _DrawingFrom(TorchDispatchMode):
         if (
             torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
             and not any(isinstance(one, torch.Generator) for one in (*args, *kwargs.values()))
-            and (twin := _with_generator(op))
+            and (overload := _with_generator(op))
         ):
-            return twin(*args, **kwargs | {"generator": self._generator})
+            return overload(*args, **kwargs | {"generator": self._generator})
         return op(*args, **kwargs)
 
 
@@ -121,21 +121,21 @@ def trial(
             found = torch.autograd.grad(
                 output, list(parameters.values()), noise(output, 1), allow_unused=True
             )
-        slopes = dict(zip(parameters, found, strict=True))
-        unused = frozenset(name for name, slope in slopes.items() if slope is None)
-        slopes |= {name: torch.zeros_like(parameters[name]) for name in unused}
+        gradients = dict(zip(parameters, found, strict=True))
+        unused = frozenset(name for name, gradient in gradients.items() if gradient is None)
+        gradients |= {name: torch.zeros_like(parameters[name]) for name in unused}
         statistics = {
             name: buffer.clone()
             for name, buffer in subject.model.named_buffers(remove_duplicate=False)
             if name.endswith(STATISTICS)
         }
-        return Outcome(output.detach(), slopes, unused, statistics)
+        return Outcome(output.detach(), gradients, unused, statistics)
     finally:
         for buffer, before in saved:
             buffer.data.copy_(before)
 
 
-class Steady(TorchDispatchMode):
+class WithoutDropout(TorchDispatchMode):
     """Replaces each random mask by its mean, so that dropout changes nothing."""
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,9 +1,10 @@
-"""What a loss does: it checks a batch's targets, and adds itself to the model's steps."""
+"""What a loss does: it checks a batch's targets, and adds itself to the model's graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
 from .._batches import Output
@@ -11,17 +12,17 @@ from .._lowering.graph import Json
 from .._lowering.values import Value
 from .._operators.reductions import total
 
-# Adds an input of floats that only training reads, given one sample's shape.
-NewTarget = Callable[[Sequence[int]], Value]
+# Adds an input that only training reads, given one sample's shape and, unless floats, its dtype.
+NewTarget = Callable[..., Value]
 
 
 @dataclass(frozen=True)
 class Targets:
     """One batch's."""
 
-    form: Any = None  # Whatever the loss's steps depend on, besides the model's output.
+    form: Any = None  # Whatever the loss's nodes depend on, besides the model's output.
     inputs: list[Tensor] = field(default_factory=list)  # In the order that `lower` adds them.
-    labels: Tensor | None = None  # For the runtime's own cross-entropy.
+    labels: Tensor = field(default_factory=lambda: torch.empty(0))  # For built-in cross-entropy.
 
 
 class Loss(Protocol):
@@ -35,7 +36,7 @@ class Loss(Protocol):
 
 
 def summed(terms: Value) -> Json:
-    return {"tensor": total(terms).dense(tiled=True)}
+    return {"value": total(terms).dense(tiled=True)}
 
 
 def shape_error(given: Tensor, allowed: list[list[int]], output: list[int]) -> ValueError:

@@ -90,7 +90,7 @@ class Classification:
             return Targets((axis, False), labels=labels.where(counted, -1))
         mass = counted.sum() if self._weights is None else self._weights[labels[counted]].sum()
         scales = counted.float() / (mass if self._mean and mass > 0 else 1)
-        return Targets((axis, False), [labels.float(), scales])
+        return Targets((axis, False), [labels, scales])
 
     def lower(self, y: Value, output: Output, form: tuple[int, bool], target: NewTarget) -> Json:
         axis, soft = form
@@ -98,23 +98,18 @@ class Classification:
         positions = [size for other, size in enumerate(y.shape) if other != axis]
         if self._is_built_in(soft):
             positions = [size for size in positions if size > 1]
-            return {
-                "tensor": y.move(axis, -1).dense(tiled=True),
-                "classes": classes,
-                "positions": positions,
-            }
+            logits = y.move(axis, -1).dense(tiled=True)
+            return {"value": logits, "classes": classes, "positions": positions}
 
         def by_class(values: Tensor) -> Value:
-            return Value.constant(y.steps, values.view([-1] + [1] * (y.rank - 1 - axis)))
+            return Value.constant(y.graph, values.view([-1] + [1] * (y.rank - 1 - axis)))
 
         if soft:
             shares, scales = target(y.shape), target([1])
         else:
             shape = [*positions[:axis], 1, *positions[axis:]]
-            shares, scales = (
-                target(shape).combine("equal", by_class(torch.arange(classes))),
-                target(shape),
-            )
+            shares = target(shape, torch.int64).combine("equal", by_class(torch.arange(classes)))
+            scales = target(shape)
         shares = shares.apply("affine", 1 - self.smoothing, self.smoothing / classes) * -scales
         if self._weights is not None:
             shares *= by_class(self._weights)

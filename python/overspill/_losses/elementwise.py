@@ -50,7 +50,7 @@ def binary_cross_entropy(module: nn.Module) -> Callable[[Value, Value], Value]:
                     f"the loss's {name} is {list(weights.shape)}, but the output at a batch of 1 "
                     f"is {list(logits.shape)}"
                 )
-            return Value.constant(logits.steps, weights.cpu())
+            return Value.constant(logits.graph, weights.cpu())
 
         missed = target * known("pos_weight") * (-logits).apply("softplus")
         return (missed + (1 - target) * logits.apply("softplus")) * known("weight")

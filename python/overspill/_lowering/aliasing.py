@@ -1,7 +1,6 @@
-"""Gives operators that work in place their meaning, among steps that never do."""
+"""Lowers in-place operators and writes through views, which the runtime's graph lacks."""
 
 import operator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .graph import Steps
+from .graph import Graph
 from .values import Value, memory_order, strides_for
 
 
@@ -27,8 +26,8 @@ class Memory:
     is put into the base, from which the others are taken anew when they are next read.
     """
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self._values: dict[Node, Any] = {}
         self._bases: dict[StorageWeakRef, Node] = {}
         self._views: dict[Node, list[Node]] = {}
@@ -99,7 +98,7 @@ class Memory:
         place = tuple(part.shape), part.stride(), part.storage_offset()
         if isinstance(value, Tensor):
             return _laid_out(value, whole).as_strided(*place)
-        return Value(self._steps, value.dense(memory_order(whole.stride())), *place, value.dtype)
+        return Value(self._graph, value.dense(memory_order(whole.stride())), *place, value.dtype)
 
     def _put(self, base: Node, part: Tensor, new: Any) -> Any:
         old, whole = self._values[base], self._geometry(base)
@@ -108,17 +107,18 @@ class Memory:
             result.as_strided(part.shape, part.stride(), part.storage_offset()).copy_(new)
             return result
         old, new = (
-            Value.constant(self._steps, x) if isinstance(x, Tensor) else x for x in (old, new)
+            Value.constant(self._graph, x) if isinstance(x, Tensor) else x for x in (old, new)
         )
 
         def placed(x: Value, elsewhere: float) -> Value:
-            tensor = x.scattered(part.stride(), part.storage_offset(), whole.numel(), elsewhere)
-            return Value(self._steps, tensor, tuple(whole.shape), whole.stride())
+            place = part.stride(), part.storage_offset()
+            return x.scatter(tuple(whole.shape), whole.stride(), *place, elsewhere)
 
         result = placed(new, 0)
         if part.numel() < whole.numel():
-            result += old.combine("keep", placed(new.full(new.shape, 0), 1))
-        return replace(result, dtype=old.dtype)
+            outside = placed(Value.constant(self._graph, torch.zeros(()).expand(new.shape)), 1)
+            result += old.combine("keep", outside)
+        return result.to(old.dtype)
 
 
 def _same_place(part: Tensor, whole: Tensor) -> bool:

@@ -1,15 +1,19 @@
-"""A model's description, as docs/model-files.md specifies it, while it is being written."""
+"""Builds the graph that the runtime reads, in the format of docs/model-files.md."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._errors import UnsupportedModelError
 
 Json = dict[str, Any]
 
 _MOST_NAMED = 8
+_LEAVES = ("parameter", "constant", "input")  # They have a number in the file, but are no nodes.
+_EXACT_ON_INTEGERS = ("combine", "concat", "gather", "lookup", "max", "scatter", "sum")
 _REMEDIES = {
     "_loss": "leave the labels out of the inputs, and pass them as the target",
     "recurrent across": "inputs have the batch first, so check batch_first",
@@ -18,20 +22,23 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Constant:
-    """Stands in a field for a parameter that always holds these values."""
-
-    values: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Step:
+class Node:
     op: str
-    operands: tuple[int, ...]
-    fields: Json
-    elements: int  # For one sample.
+    inputs: tuple[int, ...]
+    attributes: Json
+    shape: tuple[int, ...]  # For one sample.
+    layout: tuple[int, ...]  # The axes in memory, from the outermost. Empty for row-major.
+    element: str
     shared: bool  # The batch has one result, not one for each sample.
     layer: str
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+
+def _finite_or_text(value: object) -> object:
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _refusal(what: str, places: list[str]) -> str:
@@ -40,73 +47,81 @@ def _refusal(what: str, places: list[str]) -> str:
     return f"{what}, in {', '.join(places[:_MOST_NAMED])}{others}{remedy}"
 
 
-class Steps:
-    """Tensors are known by the number of the step that makes them."""
+class Graph:
+    """A list of nodes. A tensor is known by the number of the node that makes it."""
 
-    def __init__(self, *, steady: bool = False) -> None:
-        self.steady = steady  # Every random mask is replaced by its mean.
+    def __init__(self, *, without_dropout: bool = False) -> None:
+        self.without_dropout = without_dropout  # Every random mask is replaced by its mean.
         self.training = True
         self.layer = ""
-        self._steps: list[Step] = []
+        self.nodes: list[Node] = []
         self._known: dict[object, int] = {}
 
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def __getitem__(self, tensor: int) -> Step:
-        return self._steps[tensor]
+    def __getitem__(self, tensor: int) -> Node:
+        return self.nodes[tensor]
 
     def add(
         self,
         op: str,
-        operands: Sequence[int],
-        elements: int,
+        inputs: Sequence[int],
+        shape: Sequence[int],
+        layout: Sequence[int] | None = None,
         /,
         *,
+        element: str = "f32",
         unique: bool = False,
-        **fields: Any,
+        **attributes: Any,
     ) -> int:
-        """Returns an earlier step that does the same, unless this one is `unique`."""
-        key = (
-            self.training,
-            op,
-            *operands,
-            elements,
-            *[
-                tuple(value) if isinstance(value, list) else value
-                for item in fields.items()
-                for value in item
-            ],
-        )
-        if not unique and key in self._known:
-            return self._known[key]
-        shared = (
-            op != "input" and not fields.get("spread") and all(self[one].shared for one in operands)
-        )
-        self._steps.append(Step(op, tuple(operands), fields, elements, shared, self.layer))
-        self._known[key] = len(self._steps) - 1
-        return len(self._steps) - 1
+        """Appends a node, or returns an earlier one that does the same, unless it is `unique`."""
+        if op in _EXACT_ON_INTEGERS:
+            element = "i64" if element == "f32" and self[inputs[0]].element == "i64" else element
+        elif op not in ("convert", "edge_features"):
+            inputs = [self.convert(one, "f32") for one in inputs]
+        key = (self.training, op, *inputs, math.prod(shape), element, repr(attributes))
+        if unique or key not in self._known:
+            per_sample = op == "input" or attributes.get("spread")
+            shared = not per_sample and all(self[one].shared for one in inputs)
+            order = () if not layout or list(layout) == sorted(layout) else tuple(layout)
+            self._known[key] = len(self.nodes)
+            self.nodes.append(
+                Node(
+                    op, tuple(inputs), attributes, tuple(shape), order, element, shared, self.layer
+                )
+            )
+        return self._known[key]
+
+    def convert(self, tensor: int, to: str) -> int:
+        """The tensor as "f32" or "i64". A "bool" is stored as floats already."""
+        node = self[tensor]
+        if node.element == to or (node.element, to) == ("bool", "f32"):
+            return tensor
+        if node.op == "convert" and self[node.inputs[0]].element in ("i32", "bool"):
+            return self.convert(node.inputs[0], to)
+        if node.op == "constant" and to == "f32":
+            values = np.array(node.attributes["values"]).astype(np.float32).tolist()
+            return self.add("constant", [], node.shape, values=values)
+        return self.add("convert", [tensor], node.shape, node.layout, element=to, to=to)
 
     def needed(self, results: Iterable[int]) -> set[int]:
         needed = set(results)
-        for tensor in reversed(range(len(self._steps))):
+        for tensor in reversed(range(len(self.nodes))):
             if tensor in needed:
-                needed.update(self[tensor].operands)
+                needed.update(self[tensor].inputs)
         return needed
 
     def refusals(self, tensors: Iterable[int]) -> list[str]:
-        """A line for each unsupported operator among these steps."""
+        """A line for each unsupported operator among these nodes."""
         places: dict[str, dict[str, None]] = {}
-        for step in map(self.__getitem__, sorted(tensors)):
-            if step.op == "unsupported":
-                places.setdefault(step.fields["what"], {})[step.fields["place"]] = None
+        for node in map(self.__getitem__, sorted(tensors)):
+            if node.op == "unsupported":
+                places.setdefault(node.attributes["what"], {})[node.attributes["place"]] = None
         return [_refusal(what, list(found)) for what, found in places.items()]
 
     def in_order(self, results: Iterable[int]) -> list[int]:
-        """The steps that `results` need. Refuses the model if any of them is unsupported.
+        """The nodes that `results` need. Refuses the model if any of them is unsupported.
 
-        A shared step waits for its first use, since a parameter is updated when the backward pass
-        comes back to there, and its gradient takes memory until then.
+        A node that reads only weights is placed just before its first use. A parameter is updated
+        when the backward pass returns to that node, and its gradient takes memory until then.
         """
         needed = self.needed(results)
         if lines := self.refusals(needed):
@@ -115,7 +130,7 @@ class Steps:
 
         def place(tensor: int) -> None:
             if tensor not in order and self[tensor].op != "input":
-                for operand in self[tensor].operands:
+                for operand in self[tensor].inputs:
                     place(operand)
                 order[tensor] = None
 
@@ -132,30 +147,75 @@ class Steps:
         results: dict[str, Json],
         side_norms: Iterable[int],
     ) -> Json:
-        """`state` has the parameters and their twins, and each result has its "tensor"."""
-        order = self.in_order([*(result["tensor"] for result in results.values()), *side_norms])
-        numbers = {tensor: number for number, tensor in enumerate([*inputs, *targets, *order])}
-        constants: dict[Constant, int] = {}
+        """The model file's JSON. `state` has its parameters, and each result has its "value"."""
+        order = self.in_order([*(result["value"] for result in results.values()), *side_norms])
+        constants = [one for one in order if self[one].op == "constant"]
+        nodes = [one for one in order if self[one].op not in _LEAVES]
+        listed = [*constants, *inputs, *targets, *nodes]
+        numbers = {one: self[one].attributes.get("number") for one in order}
+        numbers |= {one: number for number, one in enumerate(listed, len(state["parameters"]))}
+        keys = self._dropout_keys(nodes, len(inputs) + len(targets))
 
-        def encode(value: object) -> object:
-            if isinstance(value, Constant):
-                return len(state["parameters"]) + constants.setdefault(value, len(constants))
-            return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        def constant(node: Node) -> Json:
+            values = map(_finite_or_text, node.attributes["values"])
+            return {"element": node.element, "values": list(values)}
 
-        steps = [
-            {"op": step.op, "layer": step.layer, "in": [numbers[one] for one in step.operands]}
-            | {key: encode(value) for key, value in step.fields.items()}
-            for step in map(self.__getitem__, order)
-        ]
+        def given(node: Node) -> Json:
+            return {**node.attributes, "element": node.element, "shape": node.shape or [1]}
+
+        def computed(tensor: int) -> Json:
+            node = self[tensor]
+            attributes = node.attributes | ({"key": keys[tensor]} if tensor in keys else {})
+            return {
+                "op": node.op,
+                "layer": node.layer,
+                "inputs": [numbers[one] for one in node.inputs],
+                "attributes": {name: _finite_or_text(one) for name, one in attributes.items()},
+                "shape": node.shape or [1],
+            } | ({"layout": node.layout} if node.layout else {})
+
         return {
-            "version": 1,
+            "version": 2,
             **state,
-            "constants": [[encode(value) for value in one.values] for one in constants],
-            "inputs": [self[tensor].fields for tensor in inputs],
-            "targets": [self[tensor].fields for tensor in targets],
-            "steps": steps,
-            **{
-                mode: result | {"tensor": numbers[result["tensor"]]}
-                for mode, result in results.items()
-            },
+            "constants": [constant(self[one]) for one in constants],
+            "inputs": [given(self[one]) for one in inputs],
+            "targets": [given(self[one]) for one in targets],
+            "nodes": [computed(one) for one in nodes],
+            **{mode: one | {"value": numbers[one["value"]]} for mode, one in results.items()},
         }
+
+    def _dropout_keys(self, nodes: list[int], inputs: int) -> dict[int, int]:
+        """Each dropout's key is the count of tensors that release 1 made before it.
+
+        Any distinct keys would do, but with these a seed draws the masks that it drew then.
+        """
+        read = {operand for one in nodes for operand in self[one].inputs}
+        count = inputs + sum(self[one].op == "input" and self[one].element != "f32" for one in read)
+        stored: set[object] = set()  # A parameter or a constant counted once.
+        keys = {}
+        for tensor in nodes:
+            made, operands = _in_release1(self[tensor], [self[one] for one in self[tensor].inputs])
+            stored |= {one.attributes["number"] for one in operands if one.op == "parameter"}
+            stored |= {tuple(one.attributes["values"]) for one in operands if one.op == "constant"}
+            if self[tensor].op == "dropout":
+                keys[tensor] = count + len(stored) + 1
+            count += made
+        return keys
+
+
+def _in_release1(node: Node, inputs: list[Node]) -> tuple[int, list[Node]]:
+    """How many tensors release 1 made for a node, and the inputs that were tensors there."""
+    op, sizes = node.op, node.attributes
+    if op == "convolution" and (sizes["transposed"] or sizes["groups"] > 1):
+        return (1 if sizes["transposed"] else len(inputs)), inputs
+    if op == "combine" and sizes["function"] in ("add", "multiply"):
+        return 1, [one for one in inputs if one.op != "constant" or one.elements > 1]
+    weights = inputs[:1] if op == "lookup" else inputs[1:]
+    is_layer = op in ("linear", "lookup", "convolution")
+    if op != "batch_norm" and not (is_layer and all(one.op == "parameter" for one in weights)):
+        return {"convert": 0, "dropout": 2, "edge_features": 2, "neighbours": 3}.get(op, 1), inputs
+    if op not in ("linear", "lookup"):
+        return 1, []
+    columns = sizes["columns" if op == "lookup" else "inputs"]
+    slices = math.ceil(weights[0].elements // columns / max((8 << 20) // columns, 1))
+    return (2 * slices - 1 if op == "lookup" else slices + (slices > 1)), []

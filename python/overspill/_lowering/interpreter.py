@@ -1,10 +1,8 @@
-"""Runs a traced graph on one sample, and writes down the steps that it takes.
+"""Runs a traced graph on one sample, and adds its operators to the runtime's graph.
 
 What does not depend on the inputs or the weights is computed on the spot, by PyTorch.
 """
 
-from dataclasses import replace
-from math import prod
 from typing import Any
 
 import torch
@@ -19,8 +17,8 @@ from .._errors import NoRuleError
 from .._operators import RULES
 from .._operators.neighbours import nearest
 from .aliasing import Memory, mutates
-from .graph import Steps
-from .values import Value
+from .graph import Graph
+from .values import Value, is_integer
 
 # They read only their first argument's shape and type.
 _SHAPE_READERS = {
@@ -39,7 +37,7 @@ _DEEPEST_DECOMPOSITION = 6
 
 
 def _functional(op: Any) -> Any:
-    """The twin of an operator that works in place."""
+    """The out-of-place form of an in-place operator."""
     name = op.overloadpacket.__name__
     name = "__" + name[3:] if name.startswith("__i") else name.removesuffix("_")
     packet = getattr(torch.ops.aten, name, None)
@@ -72,22 +70,27 @@ def _without_data(tree: Any) -> Any:
 
 
 def _typed(result: Any, example: Any) -> Any:
-    if isinstance(result, list | tuple):
-        return [_typed(*pair) for pair in zip(result, example, strict=False)]
-    return replace(result, dtype=example.dtype) if isinstance(result, Value) else result
+    """Gives each result PyTorch's type. Refuses integers that were computed as floats."""
+    if isinstance(result, list | tuple) and len(result) == len(example):
+        return [_typed(*pair) for pair in zip(result, example, strict=True)]
+    if not isinstance(result, Value):
+        return result
+    if is_integer(example.dtype) and result.dtype.is_floating_point:
+        raise NoRuleError("on integers, which it would round to 32-bit floats")
+    return result.to(example.dtype)
 
 
 class Lowering:
-    """An operator without a rule leaves an "unsupported" step, which matters only if it is used."""
+    """An operator without a rule leaves an "unsupported" node, which matters only if it is used."""
 
-    def __init__(self, trace: Trace, steps: Steps) -> None:
+    def __init__(self, trace: Trace, graph: Graph) -> None:
         self._trace = trace
-        self._steps = steps
-        self._memory = Memory(steps)
+        self._graph = graph
+        self._memory = Memory(graph)
         self.place = ""  # The module and the user's line that are being lowered.
         self._depth = 0
-        self.side_effects: list[int] = []  # Unsupported steps that matter even if unused.
-        self.norms: dict[int, str] = {}  # The calls that update running statistics, by their steps.
+        self.side_effects: list[int] = []  # Unsupported nodes that matter even if unused.
+        self.norms: dict[int, str] = {}  # The calls that update running statistics, by their nodes.
 
     def run(self, state: dict[str, Value], inputs: list[Value]) -> Any:
         """`state` has the floats of the state_dict, by the names that the trace uses."""
@@ -103,7 +106,7 @@ class Lowering:
                 self._memory.define(node, getattr(module, node.target))
             elif node.op == "call_function":
                 if self._depth == 0:
-                    self._steps.layer, self.place = module_of(node)[0], place_of(node)
+                    self._graph.layer, self.place = module_of(node)[0], place_of(node)
                 self._memory.define(node, self._run_node(node))
         results = map_arg(module.graph.output_node().args[0], self._memory.read)
         return results if differentiable else tree_map_only(Value, Value.detach, results)
@@ -169,29 +172,24 @@ class Lowering:
             objection = self._depth == 0 and self._trace.batch.objection(
                 node, pure.overloadpacket.__name__, named
             )
-            if name == "topk" or not objection:
-                result = self._lower(node, op, pure, args, kwargs)
-            else:
+            if objection and name != "topk":
                 raise NoRuleError(objection)
+            result = _typed(self._lower(node, op, pure, args, kwargs), node.meta["val"])
         except NoRuleError as refusal:
             return self._placeholders(node, title, refusal, args, kwargs)
-        if isinstance(result, tuple):
-            result = [
-                self._placeholders(node, title, one, args, kwargs)[place]
-                if isinstance(one, NoRuleError)
-                else one
-                for place, one in enumerate(result)
-            ]
-        return (
-            _typed(result, node.meta["val"])
-            if not isinstance(result, list) or len(result) == len(node.meta["val"])
-            else result
-        )
+        if not isinstance(result, list):
+            return result
+        return [
+            self._placeholders(node, title, one, args, kwargs)[place]
+            if isinstance(one, NoRuleError)
+            else one
+            for place, one in enumerate(result)
+        ]
 
     def _lower(self, node: Node, op: Any, pure: Any, args: Any, kwargs: Any) -> Any:
         name = pure.overloadpacket.__name__
         named, keywords = _bind(
-            op, *tree_map_only(Tensor, lambda x: Value.constant(self._steps, x), (args, kwargs))
+            op, *tree_map_only(Tensor, lambda x: Value.constant(self._graph, x), (args, kwargs))
         )
         if "out" in keywords:
             raise NoRuleError("with out=")
@@ -225,11 +223,11 @@ class Lowering:
             raise NoRuleError
         for node, tensor in zip(module.graph.find_nodes(op="placeholder"), tensors, strict=True):
             self._memory.define(node, tensor)
-        first = len(self._steps)
+        first = len(self._graph.nodes)
         self._depth += 1
         result = self._run_graph(module)
         self._depth -= 1
-        if any(self._steps[new].op == "unsupported" for new in range(first, len(self._steps))):
+        if any(new.op == "unsupported" for new in self._graph.nodes[first:]):
             raise NoRuleError
         return result
 
@@ -249,16 +247,12 @@ class Lowering:
                 self.side_effects.append(self._unsupported(what, operands, ()).tensor)
                 return 1
             shape = tuple(size if isinstance(size, int) else 1 for size in example.shape)
-            return replace(self._unsupported(what, operands, shape), dtype=example.dtype)
+            return self._unsupported(what, operands, shape).to(example.dtype)
 
         return tree_map(stand_in, examples)
 
     def _unsupported(self, what: str, operands: list[int], shape: tuple[int, ...]) -> Value:
-        tensor = self._steps.add(
-            "unsupported", operands, prod(shape), unique=True, what=what, place=self.place
+        tensor = self._graph.add(
+            "unsupported", operands, shape, unique=True, what=what, place=self.place
         )
-        return Value.of(self._steps, tensor, shape)
-
-    def refusals(self) -> list[int]:
-        """Every unsupported step so far."""
-        return [one for one in range(len(self._steps)) if self._steps[one].op == "unsupported"]
+        return Value.of(self._graph, tensor, shape)

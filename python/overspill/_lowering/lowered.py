@@ -1,14 +1,12 @@
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _core
-from .._batches import Output
+from .._batches import Output, element_of
 from .._capture.subject import describe_failure
 from .._capture.trace import Trace
 from .._errors import UNKNOWN_CAUSE, NoRuleError, UnsupportedModelError
@@ -16,13 +14,13 @@ from .._frames import warn
 from .._losses.base import Loss
 from .._syncing.weights import State
 from .._threads import IMPORTING
-from .graph import Steps
+from .graph import Graph
 from .interpreter import Lowering
 from .values import Value
 
 
 class Lowered:
-    """A model's steps in training and in evaluation, for one shape of its inputs.
+    """A model's graph in training and in evaluation, for one shape of its inputs.
 
     A side norm is a BatchNorm call that the output does not need, which is run for its statistics.
     `skipped` has the norms for which that is not done, each with the reason.
@@ -36,28 +34,28 @@ class Lowered:
         sample: Sequence[Tensor],
         skipped: Mapping[str, str],
         *,
-        steady: bool = False,
+        without_dropout: bool = False,
     ) -> None:
         self.traces = traces
         self._state = state
-        self._steps = Steps(steady=steady)
+        self._graph = Graph(without_dropout=without_dropout)
         self._inputs = [
-            self._input(name, x.shape[1:], integers=not x.is_floating_point())
-            for name, x in zip(names, sample, strict=True)
+            self._input(name, x.shape[1:], x.dtype) for name, x in zip(names, sample, strict=True)
         ]
         self._models: dict[Any, _core.Model] = {}
         side_effects: list[int] = []
         results, norms = [], {}
         for training, trace in zip((True, False), traces, strict=True):
-            self._steps.training = training
-            lowering = Lowering(trace, self._steps)
+            self._graph.training = training
+            lowering = Lowering(trace, self._graph)
             inputs = [
-                self._as_floats(tensor, x) for tensor, x in zip(self._inputs, sample, strict=True)
+                self._value(tensor, x) for tensor, x in zip(self._inputs, sample, strict=True)
             ]
             try:
-                results.append(lowering.run(state.values(self._steps, trace), inputs))
+                results.append(lowering.run(state.values(self._graph, trace), inputs))
             except (NoRuleError, RuntimeError, ValueError, IndexError, TypeError) as failure:
-                self._steps.in_order(lowering.refusals())  # A stand-in's shape may be the cause.
+                # The shape guessed for an unsupported operator's result may be the cause.
+                self._graph.in_order(range(len(self._graph.nodes)))
                 raise UnsupportedModelError(
                     f"{lowering.place} cannot be imported: running it on one sample raises "
                     f"{describe_failure(failure)}. Beyond that {UNKNOWN_CAUSE}"
@@ -65,7 +63,7 @@ class Lowered:
             side_effects += lowering.side_effects
             if training:
                 norms = lowering.norms
-        self._steps.in_order(side_effects + [y.tensor for y in results if isinstance(y, Value)])
+        self._graph.in_order(side_effects + [y.tensor for y in results if isinstance(y, Value)])
         self.output, self.prediction = map(_output_of, traces, results)
         self._trained, self._predicted = results
         # The classes lie innermost, as the command's evaluation needs.
@@ -75,14 +73,14 @@ class Lowered:
         self._side_norms = self._runnable(norms, skipped)
 
     def _runnable(self, norms: Mapping[int, str], skipped: Mapping[str, str]) -> dict[int, str]:
-        needed = self._steps.needed([self._trained.tensor])
+        needed = self._graph.needed([self._trained.tensor])
         side = {
             tensor: self._state.first_name_of_norm(name)
             for tensor, name in norms.items()
             if tensor not in needed
         }
         for tensor, name in side.items():
-            if lines := self._steps.refusals(self._steps.needed([tensor])):
+            if lines := self._graph.refusals(self._graph.needed([tensor])):
                 self.skipped[name] = f"Overspill does not support {'; '.join(lines)}"
             elif name in skipped:
                 self.skipped[name] = skipped[name]
@@ -93,23 +91,15 @@ class Lowered:
         """The names of those that are run."""
         return list(dict.fromkeys(self._side_norms.values()))
 
-    def _input(self, name: str, shape: Sequence[int], *, integers: bool = False) -> int:
-        return self._steps.add(
-            "input",
-            [],
-            prod(shape),
-            unique=True,
-            name=name,
-            shape=list(shape) or [1],
-            integers=integers,
+    def _input(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> int:
+        return self._graph.add(
+            "input", [], shape, element=element_of(dtype), unique=True, name=name
         )
 
-    def _as_floats(self, tensor: int, example: Tensor) -> Value:
-        self._steps.layer = self._steps[tensor].fields["name"]
-        if not example.is_floating_point():
-            tensor = self._steps.add("floats", [tensor], self._steps[tensor].elements)
+    def _value(self, tensor: int, example: Tensor) -> Value:
+        self._graph.layer = self._graph[tensor].attributes["name"]
         dtype = torch.float32 if example.is_floating_point() else example.dtype
-        return replace(Value.of(self._steps, tensor, [1, *example.shape[1:]]), dtype=dtype)
+        return Value.of(self._graph, tensor, [1, *example.shape[1:]]).to(dtype)
 
     def model(self, loss: Loss, form: Any, samples: int | None = None) -> _core.Model:
         """The same object for the same form of one loss, so that the runtime keeps its plans."""
@@ -128,29 +118,29 @@ class Lowered:
         return self._models[form, side_norms]
 
     def _needs_several_samples(self, tensor: int) -> bool:
-        steps = map(self._steps.__getitem__, self._steps.needed([tensor]))
+        nodes = map(self._graph.__getitem__, self._graph.needed([tensor]))
         return any(
-            step.fields.get("mode") == "measured" and step.elements == step.fields["channels"]
-            for step in steps
+            node.attributes.get("measured") and node.elements == node.attributes["channels"]
+            for node in nodes
         )
 
     def _describe(self, loss: Loss, form: Any, side_norms: Sequence[int]) -> str:
-        steps = self._steps
+        graph = self._graph
         targets: list[int] = []
 
-        def target(shape: Sequence[int]) -> Value:
-            targets.append(self._input(f"target {len(targets)}", shape))
-            return Value.of(steps, targets[-1], shape)
+        def target(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Value:
+            targets.append(self._input(f"target {len(targets)}", shape, dtype))
+            return Value.of(graph, targets[-1], shape)
 
-        steps.layer, steps.training = "loss", True
+        graph.layer, graph.training = "loss", True
         training = loss.lower(self._trained, self.output, form, target)
-        steps.layer, steps.training = "output", False
-        y = self._predicted if self._predicted.step.op != "input" else self._predicted.detach()
-        evaluation = {"tensor": y.dense(self.prediction_order, tiled=True)}
+        graph.layer, graph.training = "output", False
+        y = self._predicted if self._predicted.node.op != "input" else self._predicted.detach()
+        evaluation = {"value": y.dense(self.prediction_order, tiled=True)}
         if "classes" in training and self.prediction == self.output:
             evaluation = training | evaluation
         results = {"training": training, "evaluation": evaluation}
-        description = steps.describe(
+        description = graph.describe(
             self._state.describe(), self._inputs, targets, results, side_norms
         )
         return json.dumps(description, separators=(",", ":"), allow_nan=False)

@@ -1,6 +1,6 @@
-"""PyTorch's tensors at a batch of one, as strided views of what steps make.
+"""PyTorch's tensors at a batch of one, as strided views of the nodes' results.
 
-A view costs nothing. Memory is rearranged only when a step needs another order than it finds.
+A view costs nothing. Memory is rearranged only when a node needs its input in another order.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,13 +12,18 @@ import torch
 from torch import Tensor
 
 from .._errors import NoRuleError
-from .graph import Constant, Step, Steps
+from .graph import Graph, Json, Node
 
 Shape = tuple[int, ...]
 Order = Sequence[int]  # Axes, from the outermost in memory.
 Operand: TypeAlias = "Value | float"
 
 _MOST_AXES = 5
+_DTYPES = {"i64": torch.int64, "bool": torch.bool}
+
+
+def is_integer(dtype: torch.dtype) -> bool:
+    return not dtype.is_floating_point and dtype != torch.bool
 
 
 def strides_for(shape: Sequence[int], order: Order) -> Shape:
@@ -34,7 +39,7 @@ def memory_order(strides: Sequence[int]) -> list[int]:
 
 
 def merge_axes(axes: Iterable[Sequence[int]], tensors: int = 1) -> list[list[int]]:
-    """Joins neighbours among (size, *strides). Returns the sizes, then each tensor's strides."""
+    """Merges adjacent (size, *strides) axes. Returns the sizes, then each tensor's strides."""
     merged: list[list[int]] = []
     for size, *strides in axes:
         if merged and merged[-1][1:] == [size * stride for stride in strides]:
@@ -48,9 +53,9 @@ def merge_axes(axes: Iterable[Sequence[int]], tensors: int = 1) -> list[list[int
 
 @dataclass(frozen=True)
 class Value:
-    """Integers and truth values are stored as floats too; `dtype` is what PyTorch sees."""
+    """`dtype` is what PyTorch sees. Integers are stored as i64, and all else as f32."""
 
-    steps: Steps
+    graph: Graph
     tensor: int
     shape: Shape
     strides: Shape
@@ -58,38 +63,60 @@ class Value:
     dtype: torch.dtype = torch.float32
 
     @staticmethod
-    def of(steps: Steps, tensor: int, shape: Sequence[int], order: Order | None = None) -> "Value":
-        return Value(steps, tensor, tuple(shape), strides_for(shape, order or range(len(shape))))
+    def of(graph: Graph, tensor: int, shape: Sequence[int], order: Order | None = None) -> "Value":
+        strides = strides_for(shape, order or range(len(shape)))
+        dtype = _DTYPES.get(graph[tensor].element, torch.float32)
+        return Value(graph, tensor, tuple(shape), strides, 0, dtype)
 
     @staticmethod
-    def constant(steps: Steps, values: Tensor) -> "Value":
+    def constant(graph: Graph, values: Tensor) -> "Value":
         distinct = values[tuple(slice(None if stride else 1) for stride in values.stride())]
-        numbers = Constant(tuple(distinct.detach().float().flatten().tolist()))
-        tensor = steps.add("parameter", [], distinct.numel(), parameter=numbers)
-        return replace(
-            Value.of(steps, tensor, distinct.shape).expand(values.shape), dtype=values.dtype
-        )
+        element, stored = ("i64", torch.int64) if is_integer(values.dtype) else ("f32", torch.float)
+        numbers = distinct.detach().to(stored).flatten().tolist()
+        tensor = graph.add("constant", [], distinct.shape, element=element, values=numbers)
+        return Value.of(graph, tensor, distinct.shape).expand(values.shape).to(values.dtype)
 
     def full(self, shape: Sequence[int], number: float) -> "Value":
-        return Value.constant(self.steps, torch.tensor(float(number)).expand(tuple(shape)))
+        """A constant of integers if this value has integers, and else of floats."""
+        number = int(number) if self.is_integer else float(number)
+        return Value.constant(self.graph, torch.tensor(number).expand(tuple(shape)))
+
+    def like(self, other: Operand) -> "Value":
+        """A number or a tensor, in this value's element type."""
+        return other.to(self.dtype) if isinstance(other, Value) else self.full((), other)
+
+    def to(self, dtype: torch.dtype) -> "Value":
+        """Converts between floats and integers. For `bool`, the elements must be 0 or 1."""
+        tensor = self.graph.convert(self.tensor, "i64" if is_integer(dtype) else "f32")
+        return replace(self, tensor=tensor, dtype=dtype)
+
+    def promote(self, *operands: Operand) -> list["Value"]:
+        """The operands in their common type, by PyTorch's rules."""
+        dtypes = [x.dtype if isinstance(x, Value) else torch.tensor(x).dtype for x in operands]
+        exact = any(map(is_integer, dtypes)) and not any(one.is_floating_point for one in dtypes)
+        common = replace(self, dtype=torch.int64 if exact else torch.float32)
+        return [common.like(x) for x in operands]
 
     def make(
         self,
         op: str,
-        operands: Sequence[int],
+        inputs: Sequence[int],
         shape: Sequence[int],
         order: Order | None = None,
         /,
-        **fields: Any,
+        **attributes: Any,
     ) -> "Value":
-        """Adds a step whose result is dense in `order`."""
-        return Value.of(
-            self.steps, self.steps.add(op, operands, prod(shape), **fields), shape, order
-        )
+        """Adds a node whose result is dense in `order`."""
+        tensor = self.graph.add(op, inputs, shape, order, **attributes)
+        return Value.of(self.graph, tensor, shape, order)
 
     @property
-    def step(self) -> Step:
-        return self.steps[self.tensor]
+    def node(self) -> Node:
+        return self.graph[self.tensor]
+
+    @property
+    def is_integer(self) -> bool:
+        return is_integer(self.dtype)
 
     @property
     def rank(self) -> int:
@@ -101,12 +128,12 @@ class Value:
 
     def number(self) -> float | None:
         """What every element is, if that is known."""
-        known = self.step.fields.get("parameter")
-        return known.values[0] if isinstance(known, Constant) and len(known.values) == 1 else None
+        values = self.node.attributes.get("values", ())
+        return values[0] if len(values) == 1 else None
 
     def viewed(self, view: Callable[[Tensor], Any]) -> Any:
         """The result or results of a PyTorch function that only makes views."""
-        storage = torch.empty(self.step.elements, device="meta")
+        storage = torch.empty(self.node.elements, device="meta")
         result = view(storage.as_strided(self.shape, self.strides, self.offset))
 
         def adopt(one: Tensor) -> Value:
@@ -143,119 +170,88 @@ class Value:
         try:
             return self._view(lambda x: x.view(tuple(shape)))
         except (RuntimeError, ValueError):
-            dense = replace(Value.of(self.steps, self.dense(), self.shape), dtype=self.dtype)
+            dense = Value.of(self.graph, self.dense(), self.shape).to(self.dtype)
             return dense._view(lambda x: x.view(tuple(shape)))
 
     def distinct(self) -> "Value":
-        """Without the repeats of broadcasting."""
+        """This value with each broadcast axis cut to a size of 1."""
         pairs = zip(self.shape, self.strides, strict=True)
         return replace(
             self, shape=tuple(size if stride else min(size, 1) for size, stride in pairs)
         )
 
     def order(self, innermost: Sequence[int] = ()) -> list[int]:
-        """Its own order in memory, as far as that allows the given axes to come last."""
+        """Its axes as they lie in memory, except that `innermost` come last."""
         last = [axis % self.rank for axis in innermost]
         return [axis for axis in memory_order(self.strides) if axis not in last] + last
 
     def dense(self, order: Order | None = None, *, tiled: bool = False) -> int:
-        """A tensor of just these elements in `order`, and if `tiled` with one for each sample."""
+        """A tensor of just these elements in `order`. If `tiled`, each sample has its own copy."""
         if self.size == 0:
             raise NoRuleError("on an empty tensor")
         axes = [(self.shape[axis], self.strides[axis]) for axis in order or range(self.rank)]
         sizes, strides = merge_axes(axes)
-        spread = tiled and self.step.shared
-        if strides == [1] and self.size == self.step.elements and not spread:
+        spread = tiled and self.node.shared
+        if strides == [1] and self.size == self.node.elements and not spread:
             return self.tensor
         once = self.distinct()
-        if once.size < self.size and not self.step.shared:  # Fusion knows repeats along one axis.
-            packed = Value.of(self.steps, self.tensor, once.shape, order).expand(self.shape).strides
+        # Fusion looks for `repeat`, which broadcasts floats along one axis.
+        if once.size < self.size and not self.node.shared and not self.is_integer:
+            packed = Value.of(self.graph, self.tensor, once.shape, order).expand(self.shape).strides
             lengths, gaps = merge_axes(
                 (self.shape[axis], packed[axis]) for axis in order or range(self.rank)
             )
             if gaps.count(0) == 1:
                 group, columns = lengths[gaps.index(0)], lengths[-1] if gaps[-1] else 1
-                return self.steps.add(
-                    "repeat", [once.dense(order)], self.size, group=group, columns=columns
-                )
-        return self.steps.add(
-            "gather",
-            [self.tensor],
-            self.size,
-            sizes=sizes,
-            strides=strides,
-            offset=self.offset,
-            spread=spread,
-        )
+                repeat: Json = {"group": group, "columns": columns, "scale": 1.0}
+                return self.graph.add("repeat", [once.dense(order)], self.shape, order, **repeat)
+        view: Json = {"sizes": sizes, "strides": strides, "offset": self.offset, "spread": spread}
+        return self.graph.add("gather", [self.tensor], self.shape, order, **view)
 
-    def scattered(self, strides: Sequence[int], offset: int, elements: int, fill: float = 0) -> int:
-        """A tensor of `elements` that holds this one at `strides` and `offset`, and else `fill`."""
-        order = memory_order(strides)
-        sizes, steps = merge_axes((self.shape[axis], strides[axis]) for axis in order)
-        return self.steps.add(
-            "scatter",
-            [self.dense(order)],
-            elements,
-            sizes=sizes,
-            strides=steps,
-            offset=offset,
-            elements=elements,
-            fill=float(fill),
-        )
-
-    def parameter(self, order: Order | None = None) -> int | None:
-        """The number of the parameter that this is all of, as it is stored and row for row."""
-        step = self.steps[self.dense(order)]
-        known = step.fields.get("parameter")
-        return known if isinstance(known, int) and step.fields["rows"] == self.shape[0] else None
+    def scatter(self, shape: Shape, strides: Shape, at: Shape, offset: int, fill: float) -> "Value":
+        """A dense tensor of `shape` and `strides`, filled but for this one at the strides `at`."""
+        order = memory_order(at)
+        sizes, gaps = merge_axes((self.shape[axis], at[axis]) for axis in order)
+        view: Json = {"sizes": sizes, "strides": gaps, "offset": offset, "elements": prod(shape)}
+        layout = memory_order(strides)
+        y = self.make("scatter", [self.dense(order)], shape, layout, **view, fill=float(fill))
+        return replace(y, strides=strides)
 
     def apply(
         self, function: str, a: float = 0, b: float = 0, *, detached: bool = False
     ) -> "Value":
         x = self.distinct()
         order = x.order()
-        y = self.make(
-            "function",
-            [x.dense(order)],
-            x.shape,
-            order,
-            function=function,
-            a=float(a),
-            b=float(b),
-            detached=detached,
-        )
-        return y.expand(self.shape)
+        call: Json = {"function": function, "a": float(a), "b": float(b), "detached": detached}
+        return self.make("function", [x.dense(order)], x.shape, order, **call).expand(self.shape)
 
     def detach(self) -> "Value":
-        return replace(self.apply("affine", 1, detached=True), dtype=self.dtype)
+        return self if self.is_integer else self.apply("affine", 1, detached=True).to(self.dtype)
 
     def combine(self, function: str, other: Operand) -> "Value":
-        second = other if isinstance(other, Value) else self.full((), other)
-        shape = tuple(torch.broadcast_shapes(self.shape, second.shape))
-        pair = self.expand(shape).distinct(), second.expand(shape).distinct()
+        """A function of two operands, with broadcasting. For "keep", the second is a mask."""
+        both = [self, self.like(other)] if function == "keep" else self.promote(self, other)
+        shape = tuple(torch.broadcast_shapes(*(x.shape for x in both)))
+        pair = [x.expand(shape).distinct() for x in both]
         for x, number in ((pair[0], pair[1].number()), (pair[1], pair[0].number())):
             if number is not None and function in ("add", "multiply"):
                 line = (1, number) if function == "add" else (number, 0)
-                return (x if line == (1, 0) else x.apply("affine", *line)).expand(shape)
+                if line == (1, 0) or not x.is_integer:
+                    return (x if line == (1, 0) else x.apply("affine", *line)).expand(shape)
         joint = tuple(map(max, pair[0].shape, pair[1].shape))
-        lead = max(pair, key=lambda x: (x.size, not x.step.shared))
+        lead = max(pair, key=lambda x: (x.size, not x.node.shared))
         order = lead.order() if lead.shape == joint else list(range(len(joint)))
         strides = [
-            Value.of(self.steps, x.tensor, x.shape, order).expand(joint).strides for x in pair
+            Value.of(self.graph, x.tensor, x.shape, order).expand(joint).strides for x in pair
         ]
         sizes, *marks = merge_axes(
             ((joint[axis], strides[0][axis], strides[1][axis]) for axis in order), 2
         )
-        first_marks, second_marks = ([min(stride, 1) for stride in one] for one in marks)
+        first, second = ([min(stride, 1) for stride in one] for one in marks)
+        call = {"function": function, "sizes": sizes, "first": first, "second": second}
+        element = "bool" if function in ("greater", "equal") else "f32"
         y = self.make(
-            "combine",
-            [x.dense(order) for x in pair],
-            joint,
-            order,
-            function=function,
-            sizes=sizes,
-            first=first_marks,
-            second=second_marks,
+            "combine", [x.dense(order) for x in pair], joint, order, element=element, **call
         )
         return y.expand(shape)
 
@@ -275,7 +271,10 @@ class Value:
         return self * -1
 
     def __pow__(self, exponent: float) -> "Value":
-        return self.apply("power", exponent)
+        if not self.is_integer or not isinstance(exponent, int) or exponent < 0:
+            return self.apply("power", exponent)
+        rest = (self * self) ** (exponent // 2) if exponent > 1 else self.full(self.shape, 1)
+        return rest * self if exponent % 2 else rest
 
     def __truediv__(self, other: Operand) -> "Value":
         return self * (other**-1 if isinstance(other, Value) else 1 / other)

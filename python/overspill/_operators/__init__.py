@@ -1,29 +1,7 @@
-"""How each ATen operator becomes steps. Importing a module registers its rules."""
+"""A rule for each ATen operator, which adds its nodes. Importing a module registers its rules."""
 
-from . import (
-    dropout,
-    indexing,
-    norms,
-    pointwise,
-    products,
-    reductions,
-    resampling,
-    sequences,
-    views,
-    windows,
-)
+# These import the other modules.
+from . import convolutions, indexing, pooling, resampling, sequences  # noqa: F401
 from .registry import RULES
 
-__all__ = [
-    "RULES",
-    "dropout",
-    "indexing",
-    "norms",
-    "pointwise",
-    "products",
-    "reductions",
-    "resampling",
-    "sequences",
-    "views",
-    "windows",
-]
+__all__ = ["RULES"]

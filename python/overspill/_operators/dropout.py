@@ -1,5 +1,7 @@
 """Dropout, and the random masks that stochastic depth draws."""
 
+import torch
+
 from .._errors import NoRuleError
 from .._lowering.values import Value
 from .registry import rule
@@ -9,21 +11,15 @@ from .registry import rule
 def dropout(x: Value, probability: float, training: bool) -> Value:
     if not training or probability == 0:
         return x
-    if not x.steps.training:
+    if not x.graph.training:
         raise NoRuleError("that stays on in evaluation mode")
     if probability == 1:
         return x * 0
-    if x.steps.steady:
+    if x.graph.without_dropout:
         return x
     order = x.order()
-    return x.make(
-        "dropout",
-        [x.dense(order, tiled=True)],
-        x.shape,
-        order,
-        unique=True,
-        probability=probability,
-    )
+    mask = {"probability": probability, "channels": x.size, "positions": 1}
+    return x.make("dropout", [x.dense(order, tiled=True)], x.shape, order, unique=True, **mask)
 
 
 @rule("feature_dropout")
@@ -35,4 +31,5 @@ def channel_dropout(x: Value, probability: float, training: bool) -> Value:
 def bernoulli(x: Value, probability: Value | float | None = None, **_generator: object) -> Value:
     if not isinstance(probability, float):
         raise NoRuleError("with probabilities that are a tensor")
-    return dropout(x.full(x.shape, probability), 1 - probability, True)
+    scaled = x.to(torch.float32).full(x.shape, probability)
+    return dropout(scaled, 1 - probability, True)

@@ -5,28 +5,32 @@ from math import prod
 import torch
 
 from .._errors import NoRuleError
-from .._lowering.graph import Constant
 from .._lowering.values import Value
 from .pointwise import below, where
 from .registry import rule, rules
 
 
 def _from_start(index: Value, size: int) -> Value:
-    """Without the negative indices, which count from the end."""
-    known = index.step.fields.get("parameter")
-    if isinstance(known, Constant) and min(known.values) >= 0:
+    """Makes negative indices, which count from the end, count from the start."""
+    node = index.node
+    if node.op == "constant" and min(node.attributes["values"]) >= 0:
         return index
-    if index.step.op == "floats" and index.steps[index.step.operands[0]].op == "neighbours":
+    if node.op == "convert" and index.graph[node.inputs[0]].op == "neighbours":
         return index
     return index + below(index, 0) * size
 
 
-def take(x: Value, indices: dict[int, Value], skipped: int = -1) -> Value:
+def _lookup(table: int, rows: Value, sizes: list[int], skipped: int = -1) -> Value:
+    inputs, shape = [table, rows.dense(tiled=True)], [*rows.shape, *sizes]
+    return rows.make("lookup", inputs, shape, columns=prod(sizes), first=0, skipped=skipped)
+
+
+def take(x: Value, indices: dict[int, Value]) -> Value:
     """Indexes some axes. The indices' broadcast shape comes first, and then the other axes."""
     if any(index.dtype in (torch.bool, torch.uint8) for index in indices.values()):
         raise NoRuleError("by a mask, since the result's shape would depend on the data")
     shape = torch.broadcast_shapes(*(index.shape for index in indices.values()))
-    row = x.full(shape, 0)
+    row = Value.constant(x.graph, torch.tensor(0).expand(shape))
     for axis, index in indices.items():
         if x.strides[axis] == 0:  # Its rows are all one, and would be stored N times.
             x = x.narrow(axis, 0, 1)
@@ -35,9 +39,7 @@ def take(x: Value, indices: dict[int, Value], skipped: int = -1) -> Value:
                 index, x.shape[axis]
             )
     rest = [axis for axis in range(x.rank) if axis not in indices]
-    sizes = [x.shape[axis] for axis in rest]
-    operands = [x.dense([*indices, *rest]), row.dense(tiled=True)]
-    return x.make("lookup", operands, [*shape, *sizes], columns=prod(sizes), skipped=skipped)
+    return _lookup(x.dense([*indices, *rest]), row, [x.shape[axis] for axis in rest])
 
 
 @rule("embedding")
@@ -46,19 +48,7 @@ def embedding(
 ) -> Value:
     if by_frequency:
         raise NoRuleError("with scale_grad_by_freq")
-    number = weight.parameter()
-    if number is None:
-        return take(weight, {0: tokens}, padding)
-    rows, columns = weight.shape
-    return tokens.make(
-        "embedding",
-        [tokens.dense(tiled=True)],
-        [*tokens.shape, columns],
-        weight=number,
-        rows=rows,
-        columns=columns,
-        skipped=padding,
-    )
+    return _lookup(weight.dense(), tokens, [weight.shape[1]], padding)
 
 
 @rule("index")
@@ -85,7 +75,7 @@ def gather(x: Value, dim: int, chosen: Value, **_sparse: object) -> Value:
         axis: distinct.reshape(shape)
         if axis == dim
         else Value.constant(
-            x.steps, torch.arange(shape[place]).view([-1] + [1] * (len(shape) - 1 - place))
+            x.graph, torch.arange(shape[place]).view([-1] + [1] * (len(shape) - 1 - place))
         )
         for place, axis in enumerate(picked)
     }
@@ -98,14 +88,14 @@ def put_under_mask(x: Value, listed: list[Value | None], value: Value, accumulat
     mask = listed[0]
     if len(listed) > 1 or mask is None or mask.dtype != torch.bool or value.rank or accumulate:
         raise NoRuleError("other than of one number under one mask")
-    return where(mask.reshape([*mask.shape] + [1] * (x.rank - mask.rank)), value, x)
+    return where(mask.reshape([*mask.shape] + [1] * (x.rank - mask.rank)), x.like(value), x)
 
 
 @rule("one_hot")
 def one_hot(x: Value, classes: int) -> Value:
     if classes < 1:
         raise NoRuleError("without a count of classes")
-    return x.unsqueeze(-1).combine("equal", Value.constant(x.steps, torch.arange(classes)))
+    return x.unsqueeze(-1).combine("equal", Value.constant(x.graph, torch.arange(classes)))
 
 
 rules(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 
 from .._errors import NoRuleError
-from .._lowering.graph import Steps
+from .._lowering.graph import Graph, Json
 from .._lowering.values import Value
 
 _MOST_DISTANCE_NODES = 40
@@ -50,16 +50,11 @@ def nearest(
                 continue
             points = points.move(axis, 1)
             clouds, count, channels = points.shape
-            found = points.make(
-                "neighbours",
-                [points.dense(tiled=True)],
-                [clouds, count, k + skipped],
-                clouds=clouds,
-                points=count,
-                channels=channels,
-                k=k + skipped,
-            )
-            indices = points.make("floats", [found.tensor], found.shape).narrow(2, skipped, k)
+            sizes = {"clouds": clouds, "points": count, "channels": channels, "k": k + skipped}
+            sizes |= {"first_channel": 0, "compared": channels}
+            inputs, shape = [points.dense(tiled=True)], [clouds, count, k + skipped]
+            found = points.make("neighbours", inputs, shape, element="i32", **sizes)
+            indices = found.to(torch.int64).narrow(2, skipped, k)
             return NoRuleError("with its values"), indices.move(2, dim)
     raise NoRuleError(f"other than for each point's nearest points, at most {_MOST_NEIGHBOURS}")
 
@@ -94,34 +89,30 @@ def _skipped_nearest(
     return skipped if rising.all() else None
 
 
-def edge_features(steps: Steps, parts: list[int], rows: int) -> int | None:
-    """The fused step, if `parts` are x_j - x_i and x_i for each point's neighbours j."""
+def edge_features(graph: Graph, parts: list[int], rows: int) -> int | None:
+    """The fused node, if `parts` are x_j - x_i and x_i for each point's neighbours j."""
     for centre_first in (False, True) if len(parts) == 2 else ():
-        difference, centres = steps[parts[centre_first]], steps[parts[not centre_first]]
-        if centres.op != "repeat" or difference.fields.get("function") != "subtract":
+        difference, centres = graph[parts[centre_first]], graph[parts[not centre_first]]
+        if centres.op != "repeat" or difference.attributes.get("function") != "subtract":
             continue
-        (x,) = centres.operands
-        k, channels = centres.fields["group"], centres.fields["columns"]
-        others, subtracted = steps[difference.operands[0]], difference.operands[1]
+        (x,) = centres.inputs
+        k, channels = centres.attributes["group"], centres.attributes["columns"]
+        others, subtracted = graph[difference.inputs[0]], difference.inputs[1]
         broadcast = (
             subtracted == x
-            and difference.fields["sizes"] == [rows // k, k, channels]
-            and difference.fields["second"] == [1, 0, 1]
+            and difference.attributes["sizes"] == [rows // k, k, channels]
+            and difference.attributes["second"] == [1, 0, 1]
         )
         if (
             (broadcast or subtracted == parts[not centre_first])
             and others.op == "lookup"
-            and (others.operands[0], others.fields["columns"]) == (x, channels)
+            and (others.inputs[0], others.attributes["columns"]) == (x, channels)
             and others.elements == centres.elements == rows * channels
             and k <= _MOST_NEIGHBOURS
         ):
-            return steps.add(
-                "edges",
-                others.operands,
-                2 * rows * channels,
-                points=rows // k,
-                k=k,
-                channels=channels,
-                centre_first=centre_first,
-            )
+            indices = graph[others.inputs[1]]  # Neighbours in i32 need no check of their range.
+            inputs = [x, indices.inputs[0] if indices.op == "convert" else others.inputs[1]]
+            sizes: Json = {"clouds": 1, "points": rows // k, "k": k, "channels": channels}
+            shape = [rows // k, k, 2 * channels]
+            return graph.add("edge_features", inputs, shape, centre_first=centre_first, **sizes)
     return None

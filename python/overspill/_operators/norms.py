@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
+import torch
+
 from .._errors import NoRuleError
-from .._lowering.graph import Constant
 from .._lowering.values import Value
 from .registry import rule, rules
 
@@ -12,15 +13,8 @@ from .registry import rule, rules
 def normalize(function: str, x: Value, axes: Sequence[int], epsilon: float = 0) -> Value:
     order = x.order(axes)
     columns = prod(x.shape[axis] for axis in axes)
-    return x.make(
-        "normalize",
-        [x.dense(order)],
-        x.shape,
-        order,
-        function=function,
-        columns=columns,
-        epsilon=epsilon,
-    )
+    rows = {"function": function, "columns": columns, "epsilon": epsilon}
+    return x.make("normalize_rows", [x.dense(order)], x.shape, order, **rows)
 
 
 def _scale_and_shift(
@@ -80,32 +74,22 @@ def batch_norm(
     epsilon: float,
     _cudnn: bool,
 ) -> Value:
-    if mean is None or variance is None or (measures and not x.steps.training):
+    if mean is None or variance is None or (measures and not x.graph.training):
         raise NoRuleError("without running statistics in evaluation")
     channels = x.shape[1]
 
-    def stored(value: Value | None, default: float = 0) -> int | Constant:
-        number = Constant((default,) * channels) if value is None else value.parameter()
-        if number is None:
+    def stored(value: Value | None, default: float = 0) -> int:
+        if value is None:
+            return Value.constant(x.graph, torch.full([channels], default)).tensor
+        if x.graph[value.dense()].op != "parameter":
             raise NoRuleError("with weights or statistics that are computed")
-        return number
+        return value.tensor
 
     order = x.order([1])
-    return x.make(
-        "batch_norm",
-        [x.dense(order, tiled=True)],
-        x.shape,
-        order,
-        unique=True,
-        channels=channels,
-        weight=stored(weight, 1.0),
-        bias=stored(bias, 0.0),
-        mean=stored(mean),
-        variance=stored(variance),
-        epsilon=epsilon,
-        momentum=momentum,
-        mode="measured" if measures else "frozen" if x.steps.training else "evaluation",
-    )
+    state = stored(weight, 1.0), stored(bias, 0.0), stored(mean), stored(variance)
+    inputs = [x.dense(order, tiled=True), *state]
+    norm = {"channels": channels, "epsilon": epsilon, "momentum": momentum, "measured": measures}
+    return x.make("batch_norm", inputs, x.shape, order, unique=True, **norm)
 
 
 rules(

@@ -10,34 +10,38 @@ from .._lowering.values import Operand, Value
 from .registry import rule, rules
 from .views import convert
 
-for _function in ("abs", "cos", "erf", "exp", "floor", "log", "sigmoid", "silu", "sin", "tanh"):
+for _function in ("cos", "erf", "exp", "log", "sigmoid", "silu", "sin", "tanh"):
     rule(_function)(partial(Value.apply, function=_function))
 
 
 @rule("where")
 def where(condition: Value, yes: Operand, no: Operand) -> Value:
-    def masked(x: Operand, mask: Value) -> Value:
-        value = x if isinstance(x, Value) else mask.full((), x)
+    def masked(value: Value, mask: Value) -> Value:
         if value.number() == 0:
             return value.expand(torch.broadcast_shapes(value.shape, mask.shape))
         return value.combine("keep", mask)
 
+    yes, no = condition.promote(yes, no)
     return masked(yes, condition) + masked(no, 1 - condition)
 
 
 def below(x: Value, other: Operand) -> Value:
-    return (other if isinstance(other, Value) else x.full((), other)).combine("greater", x)
+    x, other = x.promote(x, other)
+    return other.combine("greater", x)
 
 
 def extreme(x: Value, other: Value, *, greatest: bool) -> Value:
     """Equal operands share the gradient, as in PyTorch."""
+    x, other = x.promote(x, other)
     wins = x.combine("greater", other) if greatest else below(x, other)
+    if x.is_integer:
+        return where(wins, x, other)
     return where(x.combine("equal", other), (x + other) * 0.5, where(wins, x, other))
 
 
 @rule("clamp", "clip")
 def clamp(x: Value, low: "Operand | None", high: "Operand | None") -> Value:
-    if not isinstance(low, Value) and not isinstance(high, Value):
+    if not isinstance(low, Value) and not isinstance(high, Value) and not x.is_integer:
         return x.apply(
             "clamp", -math.inf if low is None else low, math.inf if high is None else high
         )
@@ -47,7 +51,7 @@ def clamp(x: Value, low: "Operand | None", high: "Operand | None") -> Value:
 
 @rule("leaky_relu")
 def leaky_relu(x: Value, slope: float) -> Value:
-    if slope < 0 or x.step.shared:
+    if slope < 0 or x.node.shared or x.is_integer:
         return where(x.combine("greater", 0), x, x * slope)
     order = x.order()
     columns = next((x.shape[axis] for axis in reversed(order) if x.shape[axis] > 1), 1)
@@ -69,7 +73,7 @@ def elu(x: Value, alpha: float, scale: float = 1, input_scale: float = 1) -> Val
 
 @rule("add")
 def add(x: Value, other: Operand, alpha: float = 1) -> Value:
-    total = x + other * alpha
+    total = x + (other if alpha == 1 else other * alpha)
     truths = x.dtype == torch.bool and isinstance(other, Value) and other.dtype == torch.bool
     return total.combine("greater", 0) if truths else total
 
@@ -91,13 +95,18 @@ def power(base: Operand, exponent: Operand) -> Value:
 
 
 def truth(x: Operand) -> Operand:
-    return convert(x, torch.bool) if isinstance(x, Value) else float(bool(x))
+    return convert(x, torch.bool) if isinstance(x, Value) else bool(x)
 
 
 def bits(x: Value) -> Value:
     if x.dtype != torch.bool:
         raise NoRuleError("on integers")
     return x
+
+
+@rule("hardtanh")
+def hardtanh(x: Value, low: float, high: float) -> Value:
+    return clamp(x, int(low), int(high)) if x.is_integer else x.apply("clip", low, high)
 
 
 def hardsigmoid(x: Value) -> Value:
@@ -110,17 +119,18 @@ for _name in ("__or__", "bitwise_or"):
     rule(_name)(lambda x, other: (bits(x) + other).combine("greater", 0))
 
 rules(
+    abs=lambda x: where(below(x, 0), -x, x) if x.is_integer else x.apply("abs"),
     bitwise_not=lambda x: 1 - bits(x),
     clamp_max=lambda x, high: clamp(x, None, high),
     clamp_min=lambda x, low: clamp(x, low, None),
     eq=lambda x, other: x.combine("equal", other),
     expm1=lambda x: x.apply("exp") - 1,
+    floor=lambda x: x if x.is_integer else x.apply("floor"),
     ge=lambda x, other: 1 - below(x, other),
     gelu=lambda x, approximate="none": x.apply("gelu_tanh" if approximate == "tanh" else "gelu"),
     gt=lambda x, other: x.combine("greater", other),
     hardsigmoid=hardsigmoid,
     hardswish=lambda x: x * hardsigmoid(x),
-    hardtanh=lambda x, low, high: x.apply("clip", low, high),
     le=lambda x, other: 1 - x.combine("greater", other),
     log1p=lambda x: (x + 1).apply("log"),
     log_sigmoid=lambda x: -(-x).apply("softplus"),
@@ -128,7 +138,7 @@ rules(
     logical_not=lambda x: x.combine("equal", 0),
     logical_or=lambda x, other: (convert(x, torch.bool) + truth(other)).combine("greater", 0),
     lt=below,
-    masked_fill=lambda x, mask, value: where(mask, value, x),
+    masked_fill=lambda x, mask, value: where(mask, x.like(value), x),
     maximum=partial(extreme, greatest=True),
     minimum=partial(extreme, greatest=False),
     mish=lambda x: x * x.apply("softplus").apply("tanh"),
@@ -137,11 +147,11 @@ rules(
     neg=Value.__neg__,
     reciprocal=lambda x: x**-1,
     relu=lambda x: leaky_relu(x, 0),
-    relu6=lambda x: x.apply("clip", 0, 6),
+    relu6=lambda x: hardtanh(x, 0, 6),
     rsqrt=lambda x: x**-0.5,
     rsub=lambda x, other, alpha=1: x * -alpha + other,
     selu=lambda x: elu(x, 1.6732632423543772, 1.0507009873554805),
-    sign=lambda x: x.combine("greater", 0) - below(x, 0),
+    sign=lambda x: x.like(x.combine("greater", 0)) - below(x, 0),
     softplus=lambda x, beta, _threshold: (x * beta).apply("softplus") / beta,
     sqrt=lambda x: x**0.5,
     square=lambda x: x**2,

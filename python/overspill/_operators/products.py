@@ -4,49 +4,25 @@ from math import prod
 
 import torch
 
-from .._errors import NoRuleError
-from .._lowering.values import Order, Value
+from .._lowering.values import Value
 from .dropout import dropout
 from .norms import normalize
+from .reductions import total
 from .registry import rule, rules
 from .views import repeat_each
 
 
-def weights_of(
-    weight: Value, bias: Value | None, order: Order | None = None
-) -> tuple[list[int], dict[str, int]]:
-    """A step's further operands, or else its fields: only named parameters let a layer fuse."""
-    if not weight.step.shared or (bias is not None and not bias.step.shared):
-        raise NoRuleError("with weights that depend on the input")
-    given = {"weight": (weight, order)} | ({} if bias is None else {"bias": (bias, None)})
-    named = {
-        key: number
-        for key, (value, own) in given.items()
-        if (number := value.parameter(own)) is not None
-    }
-    if len(named) == len(given):
-        return [], named
-    return [value.dense(own) for value, own in given.values()], {}
-
-
 @rule("linear")
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
-    plain_bias = bias is None or (bias.step.shared and bias.shape == weight.shape[:1])
-    if weight.rank != 2 or not weight.step.shared or not plain_bias:
+    plain_bias = bias is None or (bias.node.shared and bias.shape == weight.shape[:1])
+    if weight.rank != 2 or not weight.node.shared or not plain_bias or x.is_integer:
         y = matmul(x, weight.move(0, -1))
         return y if bias is None else y + bias
     outputs, inputs = weight.shape
-    operands, named = weights_of(weight, bias)
-    order = x.order([-1])
-    return x.make(
-        "linear",
-        [x.dense(order, tiled=True), *operands],
-        [*x.shape[:-1], outputs],
-        order,
-        inputs=inputs,
-        outputs=outputs,
-        **named,
-    )
+    weights = [one.dense() for one in (weight, bias) if one is not None]
+    order, shape = x.order([-1]), [*x.shape[:-1], outputs]
+    operands = [x.dense(order, tiled=True), *weights]
+    return x.make("linear", operands, shape, order, inputs=inputs, outputs=outputs)
 
 
 def _stored(x: Value) -> tuple[int, bool]:
@@ -61,25 +37,19 @@ def matmul(a: Value, b: Value) -> Value:
         return matmul(a.unsqueeze(0), b).select(-2 if b.rank > 1 else -1, 0)
     if b.rank == 1:
         return matmul(a, b.unsqueeze(1)).select(-1, 0)
+    if a.is_integer:
+        return total(a.unsqueeze(-1) * b.unsqueeze(-3), -2)
     batch = tuple(torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
     (m, k), n = a.shape[-2:], b.shape[-1]
-    if b.step.shared and b.size == k * n:
+    if b.node.shared and b.size == k * n:
         return linear(a, b.reshape([k, n]).move(0, 1)).reshape([*batch, m, n])
-    if a.step.shared and a.size == m * k:
+    if a.node.shared and a.size == m * k:
         return linear(b.move(-1, -2), a.reshape([m, k])).move(-1, -2).reshape([*batch, m, n])
     first, first_transposed = _stored(a.expand([*batch, m, k]))
     second, second_transposed = _stored(b.expand([*batch, k, n]))
-    return a.make(
-        "matmul",
-        [first, second],
-        [*batch, m, n],
-        batch=prod(batch),
-        m=m,
-        n=n,
-        k=k,
-        transpose_first=first_transposed,
-        transpose_second=second_transposed,
-    )
+    sizes = {"batch": prod(batch), "m": m, "n": n, "k": k}
+    flags = {"transpose_first": first_transposed, "transpose_second": second_transposed}
+    return a.make("matmul", [first, second], [*batch, m, n], **sizes, **flags)
 
 
 @rule("scaled_dot_product_attention")
@@ -98,7 +68,7 @@ def attention(
     scores = matmul(query, key.move(-1, -2)) * (query.shape[-1] ** -0.5 if scale is None else scale)
     if causal:
         rows, columns = (
-            Value.constant(query.steps, torch.arange(size)) for size in scores.shape[-2:]
+            Value.constant(query.graph, torch.arange(size)) for size in scores.shape[-2:]
         )
         scores += (rows.unsqueeze(1) + 1).combine("greater", columns).apply("log")
     if mask is not None:

@@ -22,7 +22,7 @@ def axes_of(x: Value, dims: Axes) -> list[int]:
 
 
 def reduce(op: str, x: Value, dims: Axes, keepdim: bool) -> Value:
-    """`op` is "sum", "mean" or "max". Axes that lie together in memory go in one step."""
+    """`op` is "sum", "mean" or "max". Axes that lie together in memory take one node."""
     axes, order = axes_of(x, dims), x.order()
     sized = [axis for axis in order if x.shape[axis] > 1]
     for run in [list(run) for reduced, run in groupby(sized, axes.__contains__) if reduced]:
@@ -39,14 +39,24 @@ def reduce(op: str, x: Value, dims: Axes, keepdim: bool) -> Value:
     )
 
 
+def accumulated(x: Value, dtype: torch.dtype | None) -> Value:
+    """`x` in the type that PyTorch sums it in, given the `dtype` argument."""
+    return convert(x, dtype or (torch.int64 if x.dtype == torch.bool else x.dtype))
+
+
 @rule("sum")
-def total(x: Value, dims: Axes = None, keepdim: bool = False, **_type: object) -> Value:
-    return reduce("sum", x, dims, keepdim)
+def total(x: Value, dims: Axes = None, keepdim: bool = False, dtype: Any = None) -> Value:
+    return reduce("sum", accumulated(x, dtype), dims, keepdim)
 
 
 @rule("mean")
 def mean(x: Value, dims: Axes = None, keepdim: bool = False, **_type: object) -> Value:
-    return reduce("mean", x, dims, keepdim)
+    return reduce("mean", x.to(torch.float32), dims, keepdim)
+
+
+def _reversed(x: Value) -> Value:
+    """Reverses the order of values. Negation alone would overflow at the least integer."""
+    return -x - 1 if x.is_integer else x * -1.0
 
 
 @rule("amax")
@@ -56,7 +66,7 @@ def greatest(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
 
 @rule("amin")
 def least(x: Value, dims: Axes = None, keepdim: bool = False) -> Value:
-    return -greatest(-x, dims, keepdim)
+    return _reversed(greatest(_reversed(x), dims, keepdim))
 
 
 @rule("argmax")
@@ -65,7 +75,7 @@ def first_greatest(x: Value, dim: int | None, keepdim: bool) -> Value:
         raise NoRuleError("over all axes")
     places = torch.arange(x.shape[dim]).view([-1] + [1] * (x.rank - 1 - dim % x.rank))
     wins = x.combine("equal", greatest(x, dim, True))
-    return least(where(wins, Value.constant(x.steps, places), inf), dim, keepdim)
+    return least(where(wins, Value.constant(x.graph, places), len(places)), dim, keepdim)
 
 
 @rule("max")
@@ -81,7 +91,7 @@ def minimum(x: Value, other: Value | int | None = None, keepdim: bool = False) -
     if isinstance(other, Value):
         return extreme(x, other, greatest=False)
     values = least(x, other, keepdim)
-    return values if other is None else (values, first_greatest(-x, other, keepdim))
+    return values if other is None else (values, first_greatest(_reversed(x), other, keepdim))
 
 
 @rule("var")
@@ -125,8 +135,8 @@ def log_sum_exp(x: Value, dims: Axes, keepdim: bool) -> Value:
 
 
 rules(
-    all=lambda x, *where: least(convert(x, torch.bool), *where),
-    any=lambda x, *where: greatest(convert(x, torch.bool), *where),
-    argmin=lambda x, dim, keepdim: first_greatest(-x, dim, keepdim),
+    all=lambda x, *where: least(convert(x, torch.bool), *where).to(torch.bool),
+    any=lambda x, *where: greatest(convert(x, torch.bool), *where).to(torch.bool),
+    argmin=lambda x, dim, keepdim: first_greatest(_reversed(x), dim, keepdim),
     std=lambda *args, **kwargs: root(variance(*args, **kwargs), 2),
 )

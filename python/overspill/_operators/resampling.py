@@ -14,7 +14,8 @@ from torch import Tensor
 from .._errors import NoRuleError
 from .._lowering.values import Value
 from . import views
-from .reductions import mean
+from .indexing import take
+from .reductions import accumulated, mean
 from .registry import rule
 
 # What each argument that has a value for every axis holds for an axis that is to be left alone.
@@ -46,44 +47,25 @@ def along(x: Value, axis: int, function: Callable[[Tensor], Tensor]) -> Value:
         and by_input.values().tolist() == [1] * size
     ):
         return x
+    if x.is_integer and by_input.values().tolist() == [1] * outputs:  # It only picks elements.
+        picked = by_input.t().coalesce().indices()[1]
+        return take(x, {axis: Value.constant(x.graph, picked)}).move(0, axis)
     order = x.order()
     tables = [
-        Value.constant(x.steps, _table(matrix)).dense() for matrix in (by_input.t(), by_input)
+        Value.constant(x.graph, _table(matrix)).dense() for matrix in (by_input.t(), by_input)
     ]
     columns = prod(x.shape[inner] for inner in order[order.index(axis) + 1 :])
     shape = [*x.shape[:axis], outputs, *x.shape[axis + 1 :]]
-    return x.make(
-        "resample",
-        [x.dense(order, tiled=True), *tables],
-        shape,
-        order,
-        group=size,
-        columns=columns,
-        outputs=outputs,
-    )
+    inputs = [x.dense(order, tiled=True), *tables]
+    return x.make("resample", inputs, shape, order, group=size, columns=columns, outputs=outputs)
 
 
-@rule(
-    *(f"{kind}{axes}d" for kind in ("avg_pool", "adaptive_avg_pool") for axes in (1, 2, 3)),
-    with_op=True,
-)
-@rule(
-    *(
-        f"{kind}{axes}d"
-        for kind in ("upsample_nearest", "_upsample_nearest_exact")
-        for axes in (1, 2, 3)
-    ),
-    with_op=True,
-)
-@rule(
-    "upsample_linear1d",
-    "upsample_bilinear2d",
-    "upsample_bicubic2d",
-    "_upsample_bilinear2d_aa",
-    "_upsample_bicubic2d_aa",
-    "upsample_trilinear3d",
-    with_op=True,
-)
+_OF_ANY_RANK = ("avg_pool", "adaptive_avg_pool", "upsample_nearest", "_upsample_nearest_exact")
+
+
+@rule(*(f"{kind}{axes}d" for kind in _OF_ANY_RANK for axes in (1, 2, 3)), with_op=True)
+@rule("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", with_op=True)
+@rule("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", with_op=True)
 def separable(op: Any, x: Value, *args: Any) -> Value:
     axes = int(op.name().split(".")[0].removesuffix("_aa")[-2])
     named = {
@@ -137,5 +119,11 @@ def roll(x: Value, shifts: list[int], dims: list[int]) -> Value:
 
 
 @rule("cumsum")
-def cumulative_sum(x: Value, dim: int, **_type: object) -> Value:
-    return along(x, dim, partial(torch.cumsum, dim=1))
+def cumulative_sum(x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
+    x = accumulated(x, dtype)
+    if not x.is_integer:
+        return along(x, dim, partial(torch.cumsum, dim=1))
+    x = x.move(dim, -1)
+    for level in range((x.shape[-1] - 1).bit_length()):  # A Hillis-Steele scan, which is exact.
+        x += views.pad(x, [1 << level, -(1 << level)])
+    return x.move(-1, dim)

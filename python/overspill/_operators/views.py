@@ -1,6 +1,5 @@
 """Operators that choose, arrange or join elements."""
 
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -12,33 +11,9 @@ from .neighbours import edge_features
 from .registry import rule, rules
 
 
-@rule(
-    *[
-        "alias",
-        "chunk",
-        "diagonal",
-        "expand",
-        "movedim",
-        "mT",
-        "narrow",
-        "numpy_T",
-        "permute",
-        "select",
-        "slice",
-    ],
-    with_op=True,
-)
-@rule(
-    "split",
-    "split_with_sizes",
-    "squeeze",
-    "swapaxes",
-    "t",
-    "transpose",
-    "unbind",
-    "unsqueeze",
-    with_op=True,
-)
+@rule("alias", "diagonal", "expand", "narrow", "select", "slice", with_op=True)
+@rule("movedim", "mT", "numpy_T", "permute", "swapaxes", "t", "transpose", with_op=True)
+@rule("chunk", "split", "split_with_sizes", "squeeze", "unbind", "unsqueeze", with_op=True)
 def view(op: Any, x: Value, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(arg, Value) for arg in args):
         raise NoRuleError("at a place that is a tensor")
@@ -69,9 +44,7 @@ def convert(x: Value, dtype: torch.dtype) -> Value:
         raise NoRuleError("to complex numbers")
     if dtype == torch.bool and x.dtype != torch.bool:
         x = 1 - x.combine("equal", 0)
-    elif x.dtype.is_floating_point and not dtype.is_floating_point:
-        x = x.apply("abs").apply("floor") * (2 * x.combine("greater", 0) - 1)
-    return replace(x, dtype=dtype)
+    return x.to(dtype)
 
 
 @rule("to", "_to_copy", "type_as")
@@ -105,21 +78,23 @@ def cat(parts: list[Value], dim: int) -> Value:
     parts = [part for part in parts if part.size > 0]
     if len(parts) == 1:
         return parts[0]
+    parts = parts[0].promote(*parts)
     lead = max(
-        parts, key=lambda part: (part.distinct().size == part.size, not part.step.shared, part.size)
+        parts, key=lambda part: (part.distinct().size == part.size, not part.node.shared, part.size)
     )
     axis, order = dim % lead.rank, lead.order()
     shape = list(lead.shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     rows = prod(shape[outer] for outer in order[: order.index(axis)])
     tensors = [part.dense(order, tiled=True) for part in parts]
-    edges = edge_features(lead.steps, tensors, rows)
+    edges = edge_features(lead.graph, tensors, rows)
     if edges is not None:
-        return Value.of(lead.steps, edges, shape, order)
-    if lead.steps[tensors[0]].op == "repeat" and len(tensors) > 2:
-        # The next layer will take one product a part, so parts that were joined before stay so.
-        others = lead.steps.add("concat", tensors[1:], prod(shape) - parts[0].size, rows=rows)
-        tensors = [tensors[0], others] if others < len(lead.steps) - 1 else tensors
+        return Value.of(lead.graph, edges, shape, order)
+    if lead.graph[tensors[0]].op == "repeat" and len(tensors) > 2:
+        # Fusion splits the next layer at the repeat, so reuse an earlier join of the other parts.
+        rest = [rows, (prod(shape) - parts[0].size) // rows]
+        others = lead.graph.add("concat", tensors[1:], rest, rows=rows)
+        tensors = [tensors[0], others] if others < len(lead.graph.nodes) - 1 else tensors
     return lead.make("concat", tensors, shape, order, rows=rows)
 
 
@@ -127,6 +102,8 @@ def pad(x: Value, amounts: list[int], fill: float = 0) -> Value:
     """`amounts` are before and after each axis, from the last."""
     if not any(amounts):
         return x
+    if x.is_integer and fill:  # `scatter` fills integers only with 0.
+        return pad(x.combine("subtract", int(fill)), amounts) + int(fill)
     starts, shape = [0] * x.rank, list(x.shape)
     for back, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
         shape[-back] += before + after
@@ -134,7 +111,7 @@ def pad(x: Value, amounts: list[int], fill: float = 0) -> Value:
         x = x.narrow(-back, max(-before, 0), x.shape[-back] + min(before, 0) + min(after, 0))
     strides = strides_for(shape, x.order())
     offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
-    return Value(x.steps, x.scattered(strides, offset, prod(shape), fill), tuple(shape), strides)
+    return x.scatter(tuple(shape), strides, strides, offset, fill)
 
 
 rules(
@@ -142,7 +119,7 @@ rules(
     copy=lambda x, source, _blocking: convert(source, x.dtype).expand(x.shape),
     detach=Value.detach,
     expand_as=lambda x, other: x.expand(other.shape),
-    fill=lambda x, value: x.full(x.shape, 0) + value,
+    fill=lambda x, value: x.like(value).expand(x.shape),
     reshape_as=lambda x, other: x.reshape(other.shape),
     stack=lambda parts, dim: cat([part.unsqueeze(dim) for part in parts], dim),
     view_as=lambda x, other: x.reshape(other.shape),

@@ -35,7 +35,7 @@ def _unsupported_options(optimizer: torch.optim.Optimizer) -> list[str]:
     ]
 
 
-def _hyperparameters(group: Mapping[str, Any], step: int, missed: int) -> _core.ParameterGroup:
+def _parameter_group(group: Mapping[str, Any], step: int, missed: int) -> _core.ParameterGroup:
     """The runtime corrects Adam's bias for `step`, counted from 1.
 
     For a parameter that has missed some steps, scaling the rate, the decay and epsilon gives the
@@ -53,7 +53,7 @@ def _hyperparameters(group: Mapping[str, Any], step: int, missed: int) -> _core.
     return _core.ParameterGroup(rate, momentum, decay, first, second, epsilon, nesterov)
 
 
-class Recipe:
+class Hyperparameters:
     def __init__(self, optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
         if type(optimizer) not in _KINDS:
             raise TypeError(
@@ -65,8 +65,8 @@ class Recipe:
         self._trained = trained_by(optimizer, model)
         problems = _unsupported_options(optimizer)
         own = {id(parameter) for parameter in model.parameters()}
-        if strangers := len(self._trained.keys() - own):
-            problems.append(f"the optimizer holds {strangers} parameters that are not the model's")
+        if foreign := len(self._trained.keys() - own):
+            problems.append(f"the optimizer holds {foreign} parameters that are not the model's")
         if not self._trained:
             problems.append("every parameter is frozen, which leaves nothing to train")
         if problems:
@@ -104,7 +104,7 @@ class Recipe:
         """One for each parameter of `trained_by`, as a scheduler has left it. `missed` is by id."""
         keys = [(group, missed.get(one, 0)) for one, group in self._trained.items()]
         made = {
-            key: _hyperparameters(self._optimizer.param_groups[key[0]], step, key[1])
+            key: _parameter_group(self._optimizer.param_groups[key[0]], step, key[1])
             for key in set(keys)
         }
         return [made[key] for key in keys]

@@ -81,16 +81,16 @@ class _Marks:
 @dataclass(eq=False)
 class _Read(_Hook):
     marks: _Marks
-    deed: str = "has its state_dict read"
+    action: str = "has its state_dict read"
 
     def run(self, owner: nn.Module) -> None:
         if self.marks.is_outermost(owner) and not _is_our_own_use() and self.marks.any_in(owner):
-            _warn_of_weights(self.deed)
+            _warn_of_weights(self.action)
 
 
 @dataclass(eq=False)
 class _Called(_Read):
-    deed: str = "is called"
+    action: str = "is called"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """All modules share this object, so a copy of the model comes here once."""
@@ -120,8 +120,8 @@ class _OptimizerRead(_Hook):
             _warn("the optimizer's state is stale: the trainer has a newer one")
 
 
-def _warn_of_weights(deed: str) -> None:
-    _warn(f"the model {deed}, but its weights are stale: the trainer has newer ones")
+def _warn_of_weights(action: str) -> None:
+    _warn(f"the model {action}, but its weights are stale: the trainer has newer ones")
 
 
 def _unhook_modules(model: nn.Module, tables: Iterable[str]) -> None:
@@ -158,10 +158,10 @@ def stale_tensors(model: nn.Module) -> set[Tensor]:
     return set(marks.among(marks.versions)) if marks else set()
 
 
-def warn_if_stale(model: nn.Module, deed: str) -> None:
+def warn_if_stale(model: nn.Module, action: str) -> None:
     """Also if it is a part of a trainer's model, or has one as a part."""
     if any((marks := _marks_on(module)) and marks.any_in(module) for module in model.modules()):
-        _warn_of_weights(deed)
+        _warn_of_weights(action)
 
 
 def mark_optimizer(optimizer: torch.optim.Optimizer, *, stale: bool) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .. import _core
 from .._capture.subject import STATISTICS, Subject
 from .._capture.trace import Trace
-from .._lowering.graph import Json, Steps
+from .._lowering.graph import Graph, Json
 from .._lowering.values import Value
 
 
@@ -24,7 +24,7 @@ def _holds(core: _core.Trainer, name: str, tensor: Tensor) -> bool:
 
 
 class State:
-    """Each tensor is stored once, under its first name; any other is a twin.
+    """Each tensor is stored once, under its first name; any other is a tied name.
 
     Integer buffers are constants of the graph. They are stored only so that files are whole.
     """
@@ -70,9 +70,9 @@ class State:
         }
 
     def describe(self) -> Json:
-        twins = {twin: name for twin, name in self._stored_as.items() if twin != name}
+        tied_names = {tied: name for tied, name in self._stored_as.items() if tied != name}
         norms = sorted(name.rpartition(".")[0] for name in self._counters if name in self._tensors)
-        return {"parameters": self._parameters, "twins": twins, "norms": norms}
+        return {"parameters": self._parameters, "tied_names": tied_names, "norms": norms}
 
     def first_name_of_norm(self, name: str) -> str:
         return self._stored_as.get(f"{name}.running_mean", f"{name}.").rpartition(".")[0]
@@ -81,7 +81,7 @@ class State:
         """The subject's."""
         return {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
 
-    def values(self, steps: Steps, trace: Trace) -> dict[str, Value]:
+    def values(self, graph: Graph, trace: Trace) -> dict[str, Value]:
         """The floats that a trace reads, by its names for them."""
         values = {}
         for node, tensor in trace.tensors.items():
@@ -89,16 +89,10 @@ class State:
             if number is None or not tensor.is_floating_point():
                 continue
             entry = self._parameters[number]
-            steps.layer = entry["name"].rpartition(".")[0] or entry["name"]
-            made = steps.add(
-                "parameter",
-                [],
-                tensor.numel(),
-                parameter=number,
-                rows=len(tensor) if tensor.dim() else 1,
-            )
+            graph.layer = entry["name"].rpartition(".")[0] or entry["name"]
+            made = graph.add("parameter", [], tensor.shape, number=number)
             order = [0, *range(2, tensor.dim()), 1] if "channels_last" in entry else None
-            values[trace.names[node]] = Value.of(steps, made, tensor.shape, order)
+            values[trace.names[node]] = Value.of(graph, made, tensor.shape, order)
         return values
 
     def _changes(self, name: str) -> bool:
@@ -165,11 +159,7 @@ class State:
         for name, tensor in self._tensors.items():
             values = torch.from_numpy(core.tensor(name)) if self._changes(name) else tensor.clone()
             read[name] = values.reshape(tensor.shape).to(result[name].dtype)
-        # Twins are copies, since safetensors refuses tensors that share memory.
-        result.update(
-            {
-                twin: read[name] if twin == name else read[name].clone()
-                for twin, name in self._stored_as.items()
-            }
-        )
+        # Tied names get copies, since safetensors refuses tensors that share memory.
+        for tied, name in self._stored_as.items():
+            result[tied] = read[name] if tied == name else read[name].clone()
         return result
