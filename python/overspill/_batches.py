@@ -35,7 +35,7 @@ def as_array(tensor: Tensor) -> Any:
 
 
 def _holds_tensors(value: object) -> bool:
-    """Unlike the lists of numbers that a tokenizer gives without `return_tensors`."""
+    """False for the lists of numbers that a tokenizer gives without `return_tensors`."""
     return isinstance(value, tuple | list) and any(
         isinstance(part, Tensor | np.ndarray | Mapping) or _holds_tensors(part) for part in value
     )
@@ -49,7 +49,7 @@ def flatten(inputs: Any, outer: Place = ()) -> dict[Place, Any]:
 
 
 def nest(leaves: Mapping[Place, Any]) -> Any:
-    """The reverse, into dicts and tuples."""
+    """Undoes `flatten`, into dicts and tuples."""
     if () in leaves:
         return leaves[()]
     parts = {
@@ -60,7 +60,7 @@ def nest(leaves: Mapping[Place, Any]) -> Any:
 
 
 def name_of(place: Place, parameters: Sequence[str]) -> str:
-    """As `forward` would write it, given the names of its positional parameters."""
+    """An input's name as `forward` would write it, given the names of its positional parameters."""
     first, *inner = place
     if isinstance(first, int):
         first = parameters[first] if first < len(parameters) else f"input{first}"
@@ -158,7 +158,7 @@ class Output:
 
     shape: tuple[int, ...]
     axis: int
-    varying: tuple[int, ...] = field(default=(), compare=False)  # With an input's length.
+    varying: tuple[int, ...] = field(default=(), compare=False)  # Axes that follow a length.
 
     def shape_for(self, samples: int) -> list[int]:
         return [

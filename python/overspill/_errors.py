@@ -21,7 +21,7 @@ class UnsupportedModelError(ValueError):
 
 
 class _SeveralRefusalsError(UnsupportedModelError, TypeError):
-    """Whatever would catch one of the refusals catches this."""
+    """Several refusals at once. It derives from each type that one of them may have."""
 
 
 @contextmanager

@@ -26,9 +26,9 @@ def _in_framework(frame: FrameType) -> bool:
 
 
 def in_library(frame: FrameType) -> bool:
-    """The rest is the user's, which includes a package that their model comes from."""
+    """Whether a frame is PyTorch's, ours or Python's. A model's package counts as the user's."""
     package, file = _package(frame), frame.f_code.co_filename
-    if package in sys.stdlib_module_names:  # The user's may have such a name too.
+    if package in sys.stdlib_module_names:  # The user's module may have such a name too.
         return file.startswith((*_STANDARD, "<string>"))
     return _in_framework(frame) or package in _PYTORCH_USES or package.startswith("namedtuple_")
 
@@ -40,12 +40,12 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def stack() -> Iterator[FrameType]:
-    """From the caller outwards."""
+    """The frames from the caller outwards."""
     return outwards(sys._getframe(1))
 
 
 def warn(message: str) -> None:
-    """At the user's line."""
+    """Warns at the user's line."""
     depth = next((depth for depth, frame in enumerate(stack()) if not in_library(frame)), 0)
     warnings.warn(message, stacklevel=depth + 1)
 

@@ -20,6 +20,7 @@ from ._syncing.changes import changed, hidden_state_of, parts_of, settings_of
 from ._syncing.stale import warn_if_stale
 from ._syncing.weights import State
 from ._threads import IMPORTING, without_warnings
+from ._torch_internals import BatchNorm, Dropout
 
 _MOST_SHAPES = 256
 _SEQUENCE_LAYERS = (nn.Embedding, nn.MultiheadAttention, nn.RNNBase)
@@ -30,7 +31,7 @@ def modes_of(model: nn.Module) -> Modes:
 
 
 def warn_of_evaluation_mode(model: nn.Module) -> None:
-    affected = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
+    affected = (BatchNorm, Dropout)
     if not any(modes_of(model)) and any(isinstance(one, affected) for one in model.modules()):
         warn(
             "the model is in evaluation mode, so it trains without dropout and with fixed "
@@ -88,7 +89,7 @@ class Importer:
             for place, x in enumerate(self._sample)
             if not x.is_floating_point() or (x == x[:1]).all()
         }
-        self._warnings: dict[str, bool] = {}  # With whether the user has had each.
+        self._warnings: dict[str, bool] = {}  # Whether each has been given.
         self._skipped_norms: dict[str, str] = {}  # As `Lowered` takes them.
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
         self._traces: dict[Modes | None, list[Trace]] = {}
@@ -157,7 +158,7 @@ class Importer:
         check_tokens(lowered.traces[not training], self.names, inputs)
 
     def check_samples_apart(self, lowered: Lowered, inputs: Sequence[Tensor], modes: Modes) -> None:
-        """Again, on the first real batches, which may show what the example did not."""
+        """Repeats the check that samples are independent, once a real batch varies an input."""
         for place in sorted(self._unvaried):
             x = inputs[place]
             if different := first_marked(x != x[:1], x):
@@ -211,7 +212,7 @@ class Importer:
     def _trace_for(
         self, modes: Modes | None, sample: list[Tensor], inputs: Sequence[Tensor]
     ) -> Trace:
-        """An earlier trace if it holds for this shape, and else a new one."""
+        """An earlier trace if it is right for this shape, or else a new one."""
         self._subject.set_modes(modes)
         try:
             expected = trial(self._subject, self._subject, sample).output
@@ -223,7 +224,7 @@ class Importer:
                 f"{self.describe(self._sample_shapes(inputs))}: {self._subject.blame(failure)}"
             ) from failure
         for trace in self._traces[modes]:
-            if comparisons.follows(self._subject, trace, sample, expected):
+            if comparisons.reproduces(self._subject, trace, sample, expected):
                 return trace
         return self._trace(modes, sample)
 
@@ -253,7 +254,7 @@ class Importer:
         self._checked[modes] = unused
 
     def _check_lowered(self, probe: Lowered, modes: Modes) -> None:
-        """A fault that comes only with the side norms leaves those out, and the model in."""
+        """If only the side norms fail the check, they are skipped and the model is accepted."""
         subject, state, sample = self._subject, self.state, self._sample
         try:
             faulty = dict.fromkeys(

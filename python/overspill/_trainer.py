@@ -147,7 +147,7 @@ class Trainer:
         self._start(None)
 
     def _start(self, state: Mapping[str, Any] | None) -> None:
-        # Its value only reserves memory.
+        # Any momentum above 0 reserves its buffers. Each step passes the real value.
         self._options.momentum = 0.5 if self._hyperparameters.has_momentum() else 0
         model = self._importer.first.model(self._loss, self._form, self._options.batch_size)
         core = _core.Trainer(model, self._options)
@@ -159,7 +159,7 @@ class Trainer:
         return self._options.optimizer != _core.Optimizer.sgd or self._options.momentum > 0
 
     def _take_up_momentum(self) -> None:
-        """As OneCycleLR does, if it is made after the trainer. The state needs more room then."""
+        """Restarts with room for momentum, which a OneCycleLR made after the trainer turns on."""
         if not self._has_moments() and self._hyperparameters.has_momentum():
             if self._core.steps_done() > 0:
                 raise ValueError("SGD has taken steps without momentum, and cannot take it up now")
@@ -225,7 +225,6 @@ class Trainer:
             self._take_up_momentum()
             self._switch(lowered, targets.form, tensors, samples)
             self._modes, self._form = modes, targets.form
-            self._hyperparameters.note_step()
             arrays = [as_array(x) for x in tensors + targets.inputs]
             groups = self._hyperparameters.groups(
                 self._handover.missed(), self._core.steps_done() + 1

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.utils._pytree import tree_leaves
+
+from .._torch_internals import tree_leaves
 
 # Their `dim` only says where to move, add or measure an axis.
 _HARMLESS_DIM = {"movedim", "permute", "squeeze", "stack", "sym_size", "unflatten", "unsqueeze"}

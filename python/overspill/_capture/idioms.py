@@ -1,4 +1,4 @@
-"""Lets common ways of writing a model through a trace, where each means the same as before."""
+"""Makes common idioms traceable without changing what they compute."""
 
 import sys
 import sysconfig
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -15,15 +14,16 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from .._errors import UnsupportedModelError
 from .._threads import patched
+from .._torch_internals import PACK_SEQUENCE, symbolic_len, trusting_is_causal
 
 
 class _OnCpu(TorchFunctionMode):
-    """Keeps code that names a card, as DGCNN's own does, with the rest of the copy."""
+    """Runs code that names a CUDA device, as DGCNN's does, on the CPU with the model's copy."""
 
     def __torch_function__(
         self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch._pack_padded_sequence:
+        if function is PACK_SEQUENCE:
             raise UnsupportedModelError(
                 "packed sequences are not supported; pad them, and mask the results"
             )
@@ -35,23 +35,13 @@ class _OnCpu(TorchFunctionMode):
         return function(*args, **(kwargs | {"device": "cpu"} if kwargs.get("device") else kwargs))
 
 
-def _length(sized: Any) -> Any:
-    """Python's own `len` makes a plain number of the batch's size, which fixes it in a trace."""
-    return sized.shape[0] if isinstance(sized, Tensor) and sized.dim() else len(sized)
-
-
 def _run_unwrapped(function: Callable[..., Any], _keeps_random_state: bool, *args: Any) -> Any:
-    """For a reentrant checkpoint. What is recomputed is for the planner to say."""
+    """Replaces a reentrant checkpoint, since the planner decides what to recompute."""
     return function(*args)
 
 
-def _causal_as_told(_mask: Any, is_causal: bool | None = None, *_size: Any) -> bool:
-    """PyTorch would branch on the mask's values, only to find a hint for its kernels."""
-    return is_causal is True
-
-
 def _sources_of(model: nn.Module) -> Iterator[ModuleType]:
-    """The files of its layers, and all the user's own, unless they have a `len` of their own."""
+    """The files that define the layers, and the user's files, unless they define `len`."""
     layers = {module.forward.__module__ for module in model.modules()}
     installed = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
     for name, source in list(sys.modules.items()):
@@ -68,10 +58,8 @@ def allowing_idioms(model: nn.Module) -> Iterator[None]:
     with ExitStack() as patches:
         patches.enter_context(patched(CheckpointFunction, "apply", _run_unwrapped, static=True))
         if torch.compiler.is_exporting():
-            patches.enter_context(
-                patched(nn.modules.transformer, "_detect_is_causal_mask", _causal_as_told)
-            )
+            patches.enter_context(trusting_is_causal())
             for source in _sources_of(model):
-                patches.enter_context(patch.object(source, "len", _length, create=True))
+                patches.enter_context(symbolic_len(source))
         with _OnCpu():
             yield

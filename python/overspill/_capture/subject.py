@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from .._batches import Place, nest
 from .._errors import UnsupportedModelError
 from .._frames import in_library, outwards, stack
+from .._torch_internals import COMPILED_CHILD, BatchNorm, has_backward_hooks, tree_leaves
 from .idioms import allowing_idioms
 
 Modes = tuple[bool, ...]  # Whether each module is in training mode.
@@ -43,7 +43,7 @@ class _Unwrapped(nn.Module):
 def _wrapped_name(module: nn.Module) -> str | None:
     if isinstance(module, nn.DataParallel):
         return "module"
-    return "_orig_mod" if "_orig_mod" in module._modules else None
+    return COMPILED_CHILD if COMPILED_CHILD in dict(module.named_children()) else None
 
 
 def _refuse_what_no_trace_shows(model: nn.Module) -> None:
@@ -54,12 +54,9 @@ def _refuse_what_no_trace_shows(model: nn.Module) -> None:
             problem = "cannot be imported; pass the plain module"
         elif isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
             problem = "has a max_norm, which is not supported"
-        elif isinstance(module, nn.modules.batchnorm._BatchNorm) and module.momentum is None:
+        elif isinstance(module, BatchNorm) and module.momentum is None:
             problem = "has a momentum of None, which is not supported"
-        elif any(
-            one._backward_hooks or one._post_accumulate_grad_hooks
-            for one in module.parameters(recurse=False)
-        ):
+        elif any(map(has_backward_hooks, module.parameters(recurse=False))):
             problem = "has a hook on a parameter's gradient, which would not run"
         if problem:
             problems.append(f"{describe_module(name, type(module).__name__)} {problem}")
@@ -68,7 +65,7 @@ def _refuse_what_no_trace_shows(model: nn.Module) -> None:
 
 
 def _copy_structure(model: nn.Module, trained: Mapping[int, int]) -> nn.Module:
-    """On the CPU and in 32 bits. Parameters that are so already share their memory."""
+    """A copy on the CPU in 32 bits. It shares the memory of parameters that need no conversion."""
 
     def plain(tensor: Tensor) -> Tensor:
         tensor = tensor.detach().cpu()
@@ -91,12 +88,12 @@ def _copy_structure(model: nn.Module, trained: Mapping[int, int]) -> nn.Module:
         memo[id(parameter)] = nn.Parameter(plain(parameter), id(parameter) in trained)
     for module in reversed(list(model.modules())):
         if (name := _wrapped_name(module)) is not None:
-            memo[id(module)] = _Unwrapped(name, copy.deepcopy(module._modules[name], memo))
+            memo[id(module)] = _Unwrapped(name, copy.deepcopy(module.get_submodule(name), memo))
     return copy.deepcopy(model, memo)
 
 
 class Subject(nn.Module):
-    """Takes the inputs as a flat list, and returns the model's first tensor."""
+    """The model's copy. It takes the inputs as a flat list, and returns the first tensor."""
 
     def __init__(
         self, original: nn.Module, trained: Mapping[int, int], places: Sequence[Place]
@@ -109,10 +106,10 @@ class Subject(nn.Module):
             for name, module in self.model.named_modules()
         }
         self.places = list(places)
-        self.output_counts: set[int] = set()  # Of floats, in the calls so far.
+        self.output_counts: set[int] = set()  # How many float tensors each call returned.
         inner = original
         while (name := _wrapped_name(inner)) is not None:
-            inner = inner._modules[name]
+            inner = inner.get_submodule(name)
         parameters = inspect.signature(inner.forward).parameters.values()
         self.positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
 
@@ -130,7 +127,7 @@ class Subject(nn.Module):
         return tensors[0]
 
     def set_modes(self, modes: Modes | None) -> None:
-        """Or with None, as `eval()` does."""
+        """Sets each module's `training` flag. None means evaluation mode throughout."""
         if modes is None:
             self.model.eval()
             return
@@ -149,7 +146,7 @@ class Subject(nn.Module):
         return self._place((one, one.f_lineno) for one in (outwards(frame) if frame else stack()))
 
     def raised(self, failure: BaseException) -> bool:
-        """Whether it came from a run of the model."""
+        """Whether the exception came from the model's `forward`."""
         frames = traceback.walk_tb(failure.__traceback__)
         return any(frame.f_code is Subject.forward.__code__ for frame, _ in frames)
 

@@ -12,11 +12,11 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._errors import UNKNOWN_CAUSE, UnsupportedModelError
 from .._frames import following_lines, stack
-from .._threads import patched, quietly, tracing_this_thread
+from .._threads import patched, quietly
+from .._torch_internals import tracing_this_thread, tree_leaves, tree_map_only
 from .batch_axis import BatchAxis
 from .subject import Subject, describe_failure, describe_module, users_line
 
@@ -72,7 +72,7 @@ def module_of(node: Node) -> tuple[str, str]:
 
 
 def place_of(node: Node) -> str:
-    """Its module, and the user's line that made it."""
+    """A node's module, and the user's line that made it."""
     return module_of(node)[1] + str(node.meta.get(_LINE, ""))
 
 
@@ -92,7 +92,7 @@ def _noting_lines() -> Iterator[None]:
 
 @contextmanager
 def _keeping_containers(subject: Subject) -> Iterator[None]:
-    """Export leaves each module with copies of its lists and dicts, so none is shared any more."""
+    """Restores the modules' lists and dicts, which export replaces by unshared copies."""
     saved: dict[int, tuple[Any, Any]] = {}
     waiting: list[Any] = [vars(module) for module in subject.modules()]
     while waiting:
@@ -166,7 +166,7 @@ class _Export:
 
 
 def _spell_out_squeezes(module: GraphModule) -> None:
-    """Names the axes that go, so that a batch of one keeps its own."""
+    """Gives each squeeze explicit axes, so that it keeps the batch axis at a batch of one."""
     aten = torch.ops.aten
     for part in module.modules():
         for node in part.graph.nodes:
@@ -197,7 +197,7 @@ class _Replay(Interpreter):
 
 
 class Trace:
-    """The graph of a subject in its current modes. With `any_length`, of other shapes if it can."""
+    """The FX graph of a subject in its current modes. `any_length` makes all sizes dynamic."""
 
     def __init__(self, subject: Subject, sample: Sequence[Tensor], *, any_length: bool) -> None:
         export = _Export(subject, sample, any_length=any_length)
@@ -234,7 +234,7 @@ class Trace:
         )[0]
 
     def size(self, node: Node, axis: int, inputs: Sequence[Tensor]) -> int:
-        """Of an axis of a node's tensor, when the model gets these inputs."""
+        """The size of an axis of a node's tensor, when the model gets these inputs."""
         size = node.meta["val"].shape[axis]
         if isinstance(size, int):
             return size
@@ -247,7 +247,7 @@ class Trace:
         return int(size.node.expr.subs(known))
 
     def nodes(self, *names: str) -> list[Node]:
-        """Those of the named operators."""
+        """The nodes that call one of these operators."""
         return [
             node
             for node in self.module.graph.nodes

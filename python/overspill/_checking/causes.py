@@ -4,19 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
-from unittest.mock import Mock, patch
+from unittest.mock import Mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import Function
 from torch.fx import Node
-from torch.utils import checkpoint
-from torch.utils._pytree import tree_leaves
 
 from .._capture.subject import Subject, describe_module
 from .._capture.trace import Trace, place_of
 from .._errors import UNKNOWN_CAUSE
 from .._threads import patched
+from .._torch_internals import (
+    has_backward_hooks,
+    preserving_draws,
+    tree_leaves,
+    without_backward_hooks,
+)
 from .trials import Results, distance, trial
 
 _ROUNDING = 1e-5
@@ -26,7 +30,7 @@ Removal = Callable[[], AbstractContextManager[Any]]
 
 
 def why_outputs_differ(subject: Subject, sample: Sequence[Tensor]) -> str:
-    """Those of the eager model and its trace."""
+    """Explains why the eager model and its trace give different outputs."""
     runs = Results(subject), Results(subject)
     outputs = []
     for run in runs:
@@ -43,7 +47,7 @@ def why_outputs_differ(subject: Subject, sample: Sequence[Tensor]) -> str:
 
 
 def _sample_of(x: Tensor, axis: int, samples: int, sample: int) -> list[Tensor]:
-    """If other axes are folded into the batch's, it may be the outer one or the inner."""
+    """Both candidates for a sample's part of an axis into which the batch was flattened."""
     return [
         x.unflatten(axis, (samples, -1)).select(axis, sample),
         x.unflatten(axis, (-1, samples)).select(axis + 1, sample),
@@ -53,7 +57,7 @@ def _sample_of(x: Tensor, axis: int, samples: int, sample: int) -> list[Tensor]:
 def where_sample_changes(
     subject: Subject, trace: Trace, first: Sequence[Tensor], second: Sequence[Tensor], row: int = 0
 ) -> str | None:
-    """The operator at which a sample's floats part, between two batches that both hold it.
+    """The first operator whose result for a sample differs between two batches that hold it.
 
     It is sample 0 of the first batch, and sample `row` of the second.
     """
@@ -136,29 +140,10 @@ def _skipping_hooks(skips: Callable[[], object]) -> AbstractContextManager[None]
     )
 
 
-def _preserving_draws(preserves: Callable[[], object]) -> AbstractContextManager[None]:
-    """`preserves` is asked at each checkpoint that would not keep its random state."""
-    name = "_checkpoint_without_reentrant_generator"
-    name += "_impl" * hasattr(checkpoint, name + "_impl")
-    usual = getattr(checkpoint, name)
-
-    def start(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if name.endswith("_impl"):
-            kwargs["preserve_rng_state"] = kwargs["preserve_rng_state"] or bool(preserves())
-            return usual(function, *args, **kwargs)
-        return usual(function, args[0] or bool(preserves()), *args[1:], **kwargs)
-
-    return patched(checkpoint, name, start)
-
-
-def _without_backward_hooks(module: nn.Module) -> AbstractContextManager[Any]:
-    return patch.multiple(module, _backward_hooks={}, _backward_pre_hooks={})
-
-
 def _suspects(
     subject: Subject, functions: Sequence[Any], run: Callable[[], object]
 ) -> dict[str, Removal]:
-    """All that the model does which export is known to drop, by a sentence that says so."""
+    """What the model does that export drops: a message for each, and a way to remove it."""
     suspects: dict[str, Removal] = {}
 
     def note(sentence: str, removal: Callable[[Callable[[], bool]], Any]) -> None:
@@ -178,23 +163,23 @@ def _suspects(
     with ExitStack() as watches:
         hooks = partial(note, "export drops a gradient hook in {}", _skipping_hooks)
         watches.enter_context(_skipping_hooks(hooks))
-        watches.enter_context(_preserving_draws(partial(note, redraws, _preserving_draws)))
+        watches.enter_context(preserving_draws(partial(note, redraws, preserving_draws)))
         for function in functions:
             watches.enter_context(_true_backward(function, partial(note_function, function)))
         run()
     for name, module in subject.model.named_modules():
-        if module._backward_hooks or module._backward_pre_hooks:
+        if has_backward_hooks(module):
             sentence = (
                 f"export drops the backward hook of {describe_module(name, type(module).__name__)}"
             )
-            suspects[sentence] = partial(_without_backward_hooks, module)
+            suspects[sentence] = partial(without_backward_hooks, module)
     return suspects
 
 
 def why_gradients_differ(
     subject: Subject, functions: Sequence[Any], agrees: Callable[[], bool]
 ) -> str:
-    """`agrees` runs the eager model, which has these custom functions, against the trace."""
+    """Names each suspect that alone makes `agrees`, a comparison with the trace, fail."""
 
     def agrees_with_only(kept: str | None) -> bool:
         with ExitStack() as removals:

@@ -40,7 +40,7 @@ _GRADIENT_TOLERANCE = 5e-2
 _REPLAY_FAILURES = (RuntimeError, IndexError, ValueError, AssertionError)
 
 
-def follows(subject: Subject, trace: Trace, sample: Sequence[Tensor], expected: Tensor) -> bool:
+def reproduces(subject: Subject, trace: Trace, sample: Sequence[Tensor], expected: Tensor) -> bool:
     """Whether a trace gives the eager output, as one made for another shape need not."""
     try:
         return distance([trial(subject, trace, sample).output], [expected]) <= _TRACE_TOLERANCE
@@ -60,9 +60,9 @@ def _worst(actual: Outcome, expected: Outcome) -> str:
 def check_trace(
     subject: Subject, trace: Trace, state: State, sample: Sequence[Tensor]
 ) -> tuple[list[str], frozenset[str]]:
-    """Export drops a custom backward, and freezes what is drawn outside PyTorch.
+    """Refuses a trace that lost a custom backward, or froze random numbers from outside PyTorch.
 
-    Returns the custom functions, whose backward can only be tried, and the trainable parameters
+    Returns the custom functions, whose backward was only sampled, and the trainable parameters
     that get no gradient.
     """
     if places := foreign_draws(subject, sample):
@@ -108,7 +108,7 @@ def check_trace(
 
 @contextmanager
 def _perturbed(parameters: Iterable[Tensor]) -> Iterator[None]:
-    """At the start, zeros hide the layers before them, and no clamp is saturated."""
+    """Moves the weights, since initial zeros hide earlier layers and no clamp saturates yet."""
     originals = [(one, one.data) for one in parameters]
     try:
         for one, values in originals:
@@ -172,7 +172,7 @@ def _statistics_of(norm: str) -> list[str]:
 def _run_lowered(
     lowered: Lowered, state: State, sample: Sequence[Tensor], weights: Tensor
 ) -> tuple[Outcome, Outcome]:
-    """In training, with the loss as the output, and in evaluation."""
+    """The runtime's outcome in training, whose output is the loss, and that in evaluation."""
     options = _core.Options()
     options.batch_size, options.device, options.momentum = len(sample[0]), "cpu", 0.5
     probe = Elementwise(Value.__mul__, mean=False)
@@ -200,8 +200,9 @@ def _run_lowered(
 def check_lowered(
     subject: Subject, modes: Modes, lowered: Lowered, state: State, sample: Sequence[Tensor]
 ) -> list[str]:
-    """`lowered` is steady. A difference must also be far more than the model makes of rounding.
+    """Compares `lowered`, which has no dropout, with the eager model.
 
+    A difference counts only if it is ten times what a rounding-sized change of the inputs causes.
     Returns the side norms whose statistics differ, which is no reason to refuse the model.
     """
 

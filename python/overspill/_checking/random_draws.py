@@ -58,10 +58,10 @@ def _changes_by_line(subject: Subject, sample: Sequence[Tensor]) -> list[str | N
 
 
 def foreign_draws(subject: Subject, sample: Sequence[Tensor]) -> list[str]:
-    """The places that draw.
+    """The lines of the model that draw random numbers from NumPy or Python.
 
-    A draw under another name shows only in the state. That is evidence if it changes in the same
-    line of every run, and never within PyTorch, as it would if another thread were drawing.
+    A function imported by name escapes the patches, and shows only as a change of the generator's
+    state. Another thread may cause that too, so it counts only on the same line in every run.
     """
     before = _state()
     if (named := _calls_by_name(subject, sample)) or _state() == before:

@@ -1,4 +1,4 @@
-"""Runs of a model in PyTorch that leave no mark on it, or on PyTorch's random numbers."""
+"""Runs a model in PyTorch without changing its buffers or PyTorch's random state."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,15 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from .._capture.subject import STATISTICS, Subject, describe_module
 from .._threads import patched
+from .._torch_internals import TorchDispatchMode, function_of, schema_of, tree_leaves
 
 
 def distance(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
-    """Relative, in L2, over the elements that are expected to be finite."""
+    """The relative L2 error, over the elements that are expected to be finite."""
     wrong = size = 0.0
     for ours, theirs in zip(actual, expected, strict=True):
         if ours.shape != theirs.shape:
@@ -66,10 +65,11 @@ class Outcome:
 @cache
 def _with_generator(op: Any) -> Any:
     """The overload that does the same from a given generator, if there is one."""
-    wanted = {one.name for one in op._schema.arguments} | {"generator"}
+    wanted = {one.name for one in schema_of(op).arguments} | {"generator"}
     overloads = [op, *(getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())]
     return next(
-        (one for one in overloads if {part.name for part in one._schema.arguments} == wanted), None
+        (one for one in overloads if {part.name for part in schema_of(one).arguments} == wanted),
+        None,
     )
 
 
@@ -93,7 +93,7 @@ class _DrawingFrom(TorchDispatchMode):
 
 @contextmanager
 def _own_random_numbers() -> Iterator[None]:
-    """The same ones each time. The default generator is every thread's, so it is left alone."""
+    """Draws from a generator with a fixed seed, since all threads share the default one."""
     generator = torch.Generator().manual_seed(0)
     with (
         patched(torch, "get_rng_state", generator.get_state),
@@ -159,7 +159,7 @@ class RunningStatistics(TorchFunctionMode):
 
 
 class Results(TorchFunctionMode):
-    """The place and the sum of each of a run's results."""
+    """Records where each tensor of a run was made, and its sum."""
 
     def __init__(self, subject: Subject) -> None:
         super().__init__()
@@ -204,7 +204,7 @@ class CustomFunctions:
         self._stack.pop()
 
     def _look(self, tensors: Any) -> None:
-        """All that is new since the last look was done by the module on top of the stack."""
+        """Attributes the autograd nodes that are new to the module that is running."""
         waiting = [leaf.grad_fn for leaf in tree_leaves(tensors) if isinstance(leaf, Tensor)]
         while waiting:
             node = waiting.pop()
@@ -213,5 +213,5 @@ class CustomFunctions:
             self._seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
             if isinstance(node, torch.autograd.function.BackwardCFunction):
-                self.kinds[node._forward_cls] = None
-                self.uses[f"{node._forward_cls.__name__} in {self._stack[-1]}"] = None
+                self.kinds[function_of(node)] = None
+                self.uses[f"{function_of(node).__name__} in {self._stack[-1]}"] = None

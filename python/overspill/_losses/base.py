@@ -18,7 +18,7 @@ NewTarget = Callable[..., Value]
 
 @dataclass(frozen=True)
 class Targets:
-    """One batch's."""
+    """One batch's targets, as the runtime takes them."""
 
     form: Any = None  # Whatever the loss's nodes depend on, besides the model's output.
     inputs: list[Tensor] = field(default_factory=list)  # In the order that `lower` adds them.
@@ -32,7 +32,7 @@ class Loss(Protocol):
     def read(self, given: Any, output: Output, samples: int) -> Targets: ...
 
     def lower(self, y: Value, output: Output, form: Any, target: NewTarget) -> Json:
-        """Returns the description's "training"."""
+        """Adds the loss's nodes, and returns the model file's "training" entry."""
 
 
 def summed(terms: Value) -> Json:

@@ -8,13 +8,14 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from .._torch_internals import schema_of
 from .graph import Graph
 from .values import Value, memory_order, strides_for
 
 
 def mutates(node: Node) -> bool:
-    """Whether it writes to its first argument."""
-    schema = getattr(node.target, "_schema", None)
+    """Whether a node writes to its first argument."""
+    schema = schema_of(node.target)
     alias = schema.arguments[0].alias_info if schema and schema.arguments else None
     return alias is not None and bool(alias.is_write)
 
@@ -22,8 +23,8 @@ def mutates(node: Node) -> bool:
 class Memory:
     """Each node's value: a Value, or what is known on import, such as a constant tensor or a size.
 
-    Nodes that PyTorch would store in one place have a base, the first of them. A write through any
-    is put into the base, from which the others are taken anew when they are next read.
+    Nodes that share a storage in PyTorch have the first of them as their base. A write through any
+    view updates the base, and the other views are rebuilt from it when they are next read.
     """
 
     def __init__(self, graph: Graph) -> None:

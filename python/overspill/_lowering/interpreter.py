@@ -7,15 +7,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .._capture.trace import Trace, module_of, place_of
 from .._errors import NoRuleError
 from .._operators import RULES
 from .._operators.neighbours import nearest
+from .._torch_internals import (
+    DECOMPOSITIONS,
+    HigherOrderOperator,
+    OpOverload,
+    schema_of,
+    tree_leaves,
+    tree_map,
+    tree_map_only,
+)
 from .aliasing import Memory, mutates
 from .graph import Graph
 from .values import Value, is_integer
@@ -43,15 +50,13 @@ def _functional(op: Any) -> Any:
     packet = getattr(torch.ops.aten, name, None)
     if packet is None:
         return op
-    return getattr(
-        packet,
-        op._overloadname if op._overloadname in packet.overloads() else packet.overloads()[0],
-    )
+    overload = op.name().partition(".")[2] or "default"
+    return getattr(packet, overload if overload in packet.overloads() else packet.overloads()[0])
 
 
 def _bind(op: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """All the arguments that can be positional, by name, and the others that were given."""
-    listed = [argument for argument in op._schema.arguments if not argument.kwarg_only]
+    listed = [argument for argument in schema_of(op).arguments if not argument.kwarg_only]
     named = {
         one.name: args[place] if place < len(args) else kwargs.get(one.name, one.default_value)
         for place, one in enumerate(listed)
@@ -114,11 +119,11 @@ class Lowering:
     def _run_node(self, node: Node) -> Any:
         op = node.target
         args, kwargs = map_arg((node.args, node.kwargs), self._memory.read)
-        if isinstance(op, torch._ops.HigherOrderOperator):
+        if isinstance(op, HigherOrderOperator):
             return self._run_nested(node, args)
-        if not isinstance(op, torch._ops.OpOverload):
+        if not isinstance(op, OpOverload):
             return op(*args, **kwargs)  # Python's arithmetic on sizes, or a choice among results.
-        if not op._schema.returns:
+        if not schema_of(op).returns:
             return None  # An assertion.
         if not mutates(node):
             result = self._run_operator(node, op, args, kwargs)
@@ -212,7 +217,7 @@ class Lowering:
             )
             return op(*own_args, **own_kwargs)
 
-        table = {op: decomposition_table[op]} if op in decomposition_table else {}
+        table = {op: DECOMPOSITIONS[op]} if op in DECOMPOSITIONS else {}
         try:
             module = make_fx(call, table, tracing_mode="fake")(
                 *[torch.empty(x.shape, dtype=x.dtype) for x in tensors]
@@ -234,7 +239,7 @@ class Lowering:
     def _placeholders(
         self, node: Node, title: str, refusal: NoRuleError, args: Any, kwargs: Any
     ) -> Any:
-        """Stand-ins for a node's results, so that what follows can still be looked at."""
+        """Stand-ins for an unsupported node's results, so that later ones are reported too."""
         try:
             examples = node.target(*_without_data(args), **_without_data(kwargs))
         except Exception:  # Its shape depends on the data.

@@ -88,7 +88,7 @@ class Lowered:
 
     @property
     def side_norms(self) -> list[str]:
-        """The names of those that are run."""
+        """The names of the side norms that are run."""
         return list(dict.fromkeys(self._side_norms.values()))
 
     def _input(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> int:
@@ -102,7 +102,7 @@ class Lowered:
         return Value.of(self._graph, tensor, [1, *example.shape[1:]]).to(dtype)
 
     def model(self, loss: Loss, form: Any, samples: int | None = None) -> _core.Model:
-        """The same object for the same form of one loss, so that the runtime keeps its plans."""
+        """The runtime's model with this loss. It is cached, so that the runtime keeps its plans."""
         side_norms = tuple(
             tensor
             for tensor in self._side_norms

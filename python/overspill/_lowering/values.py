@@ -171,7 +171,8 @@ class Value:
             return self._view(lambda x: x.view(tuple(shape)))
         except (RuntimeError, ValueError):
             dense = Value.of(self.graph, self.dense(), self.shape).to(self.dtype)
-            return dense._view(lambda x: x.view(tuple(shape)))
+            result: Value = dense.viewed(lambda x: x.view(tuple(shape)))
+            return result
 
     def distinct(self) -> "Value":
         """This value with each broadcast axis cut to a size of 1."""

@@ -20,8 +20,8 @@ def nearest(
 ) -> tuple[NoRuleError, Value]:
     """Lowers a top k of distances between points. `read` gives any earlier node's value.
 
-    People write distances in many ways, so the formula is tried out and not matched. Going back
-    from the top k, each tensor that everything so far is computed from may be the points.
+    Distances are written in many ways, so the formula is run on random points and not matched.
+    Walking back from the top k, any tensor that is the formula's only input may be the points.
     """
     _, k, dim, largest, _ = arguments
     scores = topk.all_input_nodes[0]

@@ -20,7 +20,7 @@ def _pair(values: list[int], axes: int, neutral: int) -> tuple[int, int]:
 
 
 def _block_maxima(x: Value, counts: tuple[int, ...]) -> Value:
-    """Of `counts` equal blocks along each of the last axes."""
+    """The maxima of `counts` equal blocks along each of the last axes."""
     first = x.rank - len(counts)
     blocks = [
         part

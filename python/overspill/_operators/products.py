@@ -26,7 +26,7 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
 
 
 def _stored(x: Value) -> tuple[int, bool]:
-    """Its matrices, and whether they are transposed."""
+    """A dense tensor of the matrices, and whether they are stored transposed."""
     transposed = x.strides[-2] == 1 and x.strides[-1] != 1
     return (x.move(-1, -2) if transposed else x).dense(tiled=True), transposed
 

@@ -110,7 +110,7 @@ def variance(
 
 
 def root(x: Value, degree: float) -> Value:
-    """Its gradient at zero is zero, as that of PyTorch's norms is."""
+    """A root whose gradient at zero is zero, as in PyTorch's norms."""
     zero = x.combine("equal", 0)
     return where(zero, 0, (x + zero) ** (1 / degree))
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .._errors import NoRuleError
 from .._lowering.values import Value
+from .._torch_internals import schema_of
 from . import views
 from .indexing import take
 from .reductions import accumulated, mean
@@ -68,9 +69,7 @@ _OF_ANY_RANK = ("avg_pool", "adaptive_avg_pool", "upsample_nearest", "_upsample_
 @rule("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", with_op=True)
 def separable(op: Any, x: Value, *args: Any) -> Value:
     axes = int(op.name().split(".")[0].removesuffix("_aa")[-2])
-    named = {
-        argument.name: value for argument, value in zip(op._schema.arguments[1:], args, strict=True)
-    }
+    named = dict(zip((one.name for one in schema_of(op).arguments[1:]), args, strict=True))
     if any(value for name, value in named.items() if name.startswith(("divisor", "scales"))):
         raise NoRuleError("with a divisor or scales of its own")
     if "adaptive" in op.name() and max(named["output_size"]) == 1:

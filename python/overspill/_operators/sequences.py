@@ -14,7 +14,7 @@ def _direction(x: Value, weights: list[Value], starts: list[Value], reverse: boo
     sequences, steps, _ = x.shape
     gates, width = from_hidden.shape
     input_bias, hidden_bias = biases if biases else (None, x.full([gates], 0))
-    # Units that stay zero make each time step start on 16 bytes, as cuBLAS is promised.
+    # Padding the width with zeros aligns each time step to 16 bytes, which cuBLAS relies on.
     extra, is_lstm = -width % 4, len(starts) == 2
     by_gate = [gates // width, width]
     operands = [

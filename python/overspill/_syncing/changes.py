@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from .._torch_internals import version_of
+
 Settings = dict[tuple[str, str], Any]  # By a module's name and an attribute's.
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
 
 def settings_of(model: nn.Module) -> Settings:
-    """Its plain attributes, such as a BatchNorm's momentum, which a trace holds as constants."""
+    """The modules' plain attributes, such as a BatchNorm's momentum, which a trace freezes."""
     return {
         (name, key): value
         for name, module in model.named_modules()
@@ -43,15 +45,14 @@ def parts_of(model: nn.Module) -> list[int]:
 
 
 def running_statistics_of(model: nn.Module) -> list[Tensor]:
-    """Those that a step changes, in the model's present modes."""
+    """The buffers that a step changes, in the model's present modes."""
     return [
         buffer
         for module in model.modules()
-        if module.training and module._buffers.get("running_mean") is not None
+        if module.training and getattr(module, "running_mean", None) is not None
         for buffer in module.buffers(recurse=False)
     ]
 
 
-def versions_of(model: nn.Module) -> dict[str, int]:
-    """PyTorch counts each tensor's writes."""
-    return {name: one._version for name, one in model.named_parameters() if not one.is_inference()}
+def versions_of(model: nn.Module) -> dict[str, int | None]:
+    return {name: version_of(one) for name, one in model.named_parameters()}

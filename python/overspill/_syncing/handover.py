@@ -1,4 +1,4 @@
-"""Decides whose weights and optimiser state count: the user's objects' or the runtime's."""
+"""Tracks whether the user's objects or the runtime have the current weights and moments."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from torch import nn
 
 from .. import _core
 from .._frames import warn
+from .._torch_internals import mark_stepped
 from .changes import running_statistics_of, versions_of
 from .optimizer_state import OptimizerState
 from .stale import mark_optimizer, mark_weights, stale_tensors, warn_if_optimizer_stale
@@ -15,7 +16,7 @@ from .weights import State
 
 
 class Handover:
-    """The user's count after `give_back`, and when they load a checkpoint into both objects.
+    """The user's objects are current after `give_back`, and after loading a checkpoint into both.
 
     Any other change to them would mix old values with new ones, and is reported.
     """
@@ -26,7 +27,7 @@ class Handover:
         self._moments = OptimizerState(optimizer, state.trained)
         self._versions = versions_of(model)
         self._weights_given_back = False
-        self._moments_ahead = False  # Of the optimiser's.
+        self._moments_ahead = False  # The runtime's moments are newer than the optimiser's.
         self.has_trained = False  # By a step, or by loading a checkpoint of steps.
 
     def start(self, core: _core.Trainer, *, has_moments: bool) -> None:
@@ -40,7 +41,7 @@ class Handover:
         self._moments_ahead = False
 
     def follow(self, core: _core.Trainer) -> None:
-        """Takes what the user has put into their objects for training to go on from."""
+        """Uploads the weights and moments that the user has loaded or edited since a step."""
         moments = self._moments
         # An empty state that replaces an empty one brings only hyperparameters, such as those that
         # a script keeps beside the trainer's own checkpoint.
@@ -64,7 +65,7 @@ class Handover:
             self._mark_optimizer()
 
     def report_other_weights(self, core: _core.Trainer) -> None:
-        """After `follow`."""
+        """Reports edits of the model's weights that `follow`, called before, has not taken."""
         versions = versions_of(self._model)
         for name in [name for name, count in versions.items() if count != self._versions[name]]:
             if not self._state.holds(core, name):
@@ -79,7 +80,7 @@ class Handover:
         self._versions = versions
 
     def refuse_other_moments(self) -> None:
-        """After `follow`."""
+        """Refuses edits of the optimiser's state that `follow`, called before, has not taken."""
         if self._moments.has_changed():
             raise ValueError(
                 "the optimizer has state of its own, which was changed while the trainer had a "
@@ -93,6 +94,7 @@ class Handover:
     def stepping(self, core: _core.Trainer, unused: Collection[str]) -> Iterator[None]:
         """Notes a step even if Ctrl-C comes with its end. `unused` parameters get no update."""
         before = core.steps_done()
+        mark_stepped(self._optimizer)
         try:
             yield
         finally:
@@ -126,7 +128,7 @@ class Handover:
         self._note_progress(core)
 
     def give_back(self, core: _core.Trainer) -> None:
-        """After `follow`."""
+        """Writes the runtime's state into the user's objects. Call `follow` first."""
         self.report_other_weights(core)
         self._state.write_to_model(core)
         with torch.inference_mode(False), torch.no_grad():

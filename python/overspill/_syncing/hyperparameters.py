@@ -36,7 +36,7 @@ def _unsupported_options(optimizer: torch.optim.Optimizer) -> list[str]:
 
 
 def _parameter_group(group: Mapping[str, Any], step: int, missed: int) -> _core.ParameterGroup:
-    """The runtime corrects Adam's bias for `step`, counted from 1.
+    """A group in the runtime's form, which corrects Adam's bias for `step`, counted from 1.
 
     For a parameter that has missed some steps, scaling the rate, the decay and epsilon gives the
     correction for its own count.
@@ -86,7 +86,7 @@ class Hyperparameters:
         return any(group.get("momentum", 0) > 0 for group in self._optimizer.param_groups)
 
     def check(self) -> None:
-        """Refuses what has changed since, and cannot be followed."""
+        """Refuses the changes to the optimiser that a trainer cannot follow."""
         if trained_by(self._optimizer, self._model) != self._trained:
             raise ValueError(
                 "other parameters are frozen or grouped than when the trainer was made; call "
@@ -101,14 +101,10 @@ class Hyperparameters:
             raise ValueError("\n".join(problems))
 
     def groups(self, missed: Mapping[int, int], step: int) -> list[_core.ParameterGroup]:
-        """One for each parameter of `trained_by`, as a scheduler has left it. `missed` is by id."""
+        """Each trained parameter's current hyperparameters. `missed` is by the parameter's id."""
         keys = [(group, missed.get(one, 0)) for one, group in self._trained.items()]
         made = {
             key: _parameter_group(self._optimizer.param_groups[key[0]], step, key[1])
             for key in set(keys)
         }
         return [made[key] for key in keys]
-
-    def note_step(self) -> None:
-        """Or else a scheduler would warn that it runs before its optimiser."""
-        self._optimizer._opt_called = True

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _core
 from .._batches import as_array
+from .._torch_internals import version_of
 
 _ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -29,7 +30,7 @@ class OptimizerState:
         self._adam = not isinstance(optimizer, torch.optim.SGD)
         self._keys = _ADAM_MOMENTS if self._adam else ("momentum_buffer",)
         self._missed = dict.fromkeys(trained, 0)
-        self._inherited: Collection[str] = ()  # They came with state.
+        self._inherited: Collection[str] = ()  # Parameters that had state when it was uploaded.
         self.in_runtime = False  # Whether the runtime has room for moments.
         self.accept()
 
@@ -44,7 +45,7 @@ class OptimizerState:
     def accept(self) -> None:
         """Later changes to the optimiser are measured from what it holds now."""
         self._table = self._optimizer.state
-        self._seen = {place: (one, _version(one)) for place, one in self._entries().items()}
+        self._seen = {place: (one, version_of(one)) for place, one in self._entries().items()}
 
     def stays_empty(self) -> bool:
         return not self._seen and not self._entries()
@@ -55,7 +56,7 @@ class OptimizerState:
     def has_changed(self) -> bool:
         entries = self._entries()
         return entries.keys() != self._seen.keys() or any(
-            entries[place] is not one or _version(one) != version
+            entries[place] is not one or version_of(one) != version
             for place, (one, version) in self._seen.items()
         )
 
@@ -79,7 +80,7 @@ class OptimizerState:
                     raise ValueError(f"in the optimizer's state, the {key} of {name} {problem}")
 
     def upload(self, core: _core.Trainer) -> None:
-        """After `check`."""
+        """Gives the runtime the optimiser's state. Call `check` first."""
         entries = self._entries()
         for name, parameter in self._trained.items() if self.in_runtime else ():
             for number, key in enumerate(self._keys, 1):
@@ -114,7 +115,7 @@ class OptimizerState:
         self.accept()
 
     def missed(self) -> dict[int, int]:
-        """By the parameter's id."""
+        """How many steps each parameter has missed, by its id."""
         return {id(self._trained[name]): count for name, count in self._missed.items() if count}
 
     def note_step(self, unused: Collection[str]) -> None:
@@ -122,18 +123,14 @@ class OptimizerState:
             self._missed[name] += 1
 
     def describe(self) -> str:
-        """For a checkpoint's note."""
+        """The missed steps, as a checkpoint's note."""
         missed = {name: count for name, count in self._missed.items() if count}
         inherited = sorted(self._inherited)
         return json.dumps({"missed": missed, "inherited": inherited}) if missed or inherited else ""
 
     def restore(self, note: str) -> None:
-        """From a checkpoint's note. The command's is of another kind, and means none missed."""
+        """Reads a checkpoint's note. One written by the command means that no step was missed."""
         saved = json.loads(note) if note.startswith('{"missed"') else {}
         self._missed = {name: saved.get("missed", {}).get(name, 0) for name in self._trained}
         self._inherited = saved.get("inherited", ())
         self.accept()
-
-
-def _version(value: object) -> int | None:
-    return value._version if isinstance(value, Tensor) and not value.is_inference() else None

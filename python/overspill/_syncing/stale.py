@@ -16,13 +16,20 @@ import torch
 from torch import Tensor, nn
 
 from .._frames import in_overspill, stack, warn
+from .._torch_internals import (
+    CALL_HOOKS,
+    LOAD_HOOKS,
+    MODULE_CALL,
+    OPTIMIZER_HOOKS,
+    READ_HOOKS,
+    version_of,
+)
 
-_MODULE_HOOKS = ("_forward_pre_hooks", "_state_dict_pre_hooks", "_load_state_dict_post_hooks")
-_OPTIMIZER_HOOKS = "_optimizer_state_dict_pre_hooks"
+_MODULE_HOOKS = (CALL_HOOKS, READ_HOOKS, LOAD_HOOKS)
 
 
 class _Hook(ABC):
-    """Its copies and pickles do nothing, and load without this package."""
+    """A hook whose copies and pickles do nothing, and load without this package."""
 
     def __call__(self, owner: Any, *_arguments: Any) -> None:
         if not torch.compiler.is_dynamo_compiling():
@@ -56,15 +63,13 @@ def _is_our_own_use() -> bool:
 
 @dataclass(eq=False)
 class _Marks:
-    """A model's tensors that are behind a trainer's. One that the user writes is theirs again."""
+    """A model's stale tensors, with their versions. One that the user writes is stale no more."""
 
-    versions: dict[Tensor, int]
+    versions: dict[Tensor, int | None]
     modules: set[int]  # By id.
 
     def among(self, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
-        return (
-            one for one in tensors if one in self.versions and one._version == self.versions[one]
-        )
+        return (one for one in tensors if self.versions.get(one, -1) == version_of(one))
 
     def any_in(self, module: nn.Module) -> bool:
         return next(self.among(chain(module.parameters(), module.buffers())), None) is not None
@@ -73,7 +78,7 @@ class _Marks:
         users = {
             id(frame.f_locals.get("self"))
             for frame in stack()
-            if frame.f_code.co_name in ("_call_impl", "state_dict")
+            if frame.f_code.co_name in (MODULE_CALL, "state_dict")
         }
         return users & self.modules <= {id(module)}
 
@@ -106,8 +111,8 @@ class _Loaded(_Hook):
     def run(self, owner: nn.Module) -> None:
         if not self.marks.any_in(owner):
             self.marks.versions.clear()
-            # A hook cannot leave a table that PyTorch has more of to go through.
-            alone = len(owner._load_state_dict_post_hooks) == 1
+            # Removing this hook would break PyTorch's loop over the table, if others follow it.
+            alone = len(getattr(owner, LOAD_HOOKS)) == 1
             _unhook_modules(owner, _MODULE_HOOKS if alone else _MODULE_HOOKS[:-1])
 
 
@@ -131,13 +136,13 @@ def _unhook_modules(model: nn.Module, tables: Iterable[str]) -> None:
 
 
 def _marks_on(module: nn.Module) -> _Marks | None:
-    hooks = module._forward_pre_hooks.values()
+    hooks = getattr(module, CALL_HOOKS).values()
     return next((hook.marks for hook in hooks if isinstance(hook, _Called)), None)
 
 
 def mark_weights(model: nn.Module, stale: Iterable[Tensor]) -> None:
     """Replaces the set of a model's stale tensors."""
-    versions = {tensor: tensor._version for tensor in stale if not tensor.is_inference()}
+    versions = {tensor: version_of(tensor) for tensor in stale if not tensor.is_inference()}
     marks = _marks_on(model)
     if marks and marks.versions.keys() == versions.keys():
         marks.versions = versions
@@ -159,18 +164,18 @@ def stale_tensors(model: nn.Module) -> set[Tensor]:
 
 
 def warn_if_stale(model: nn.Module, action: str) -> None:
-    """Also if it is a part of a trainer's model, or has one as a part."""
+    """Warns if the model, or any part of it, has stale weights."""
     if any((marks := _marks_on(module)) and marks.any_in(module) for module in model.modules()):
         _warn_of_weights(action)
 
 
 def mark_optimizer(optimizer: torch.optim.Optimizer, *, stale: bool) -> None:
-    _unhook(optimizer, _OPTIMIZER_HOOKS)
+    _unhook(optimizer, OPTIMIZER_HOOKS)
     if stale:
         optimizer.register_state_dict_pre_hook(_OptimizerRead(optimizer.state))
 
 
 def warn_if_optimizer_stale(optimizer: torch.optim.Optimizer) -> None:
-    for hook in getattr(optimizer, _OPTIMIZER_HOOKS).values():
+    for hook in getattr(optimizer, OPTIMIZER_HOOKS).values():
         if isinstance(hook, _OptimizerRead):
             hook.run(optimizer)

@@ -12,6 +12,7 @@ from .._capture.subject import STATISTICS, Subject
 from .._capture.trace import Trace
 from .._lowering.graph import Graph, Json
 from .._lowering.values import Value
+from .._torch_internals import Convolution
 
 
 def _flat(tensor: Tensor) -> Tensor:
@@ -45,9 +46,9 @@ class State:
             if name.endswith(".running_mean")
         }
         filters = {
-            id(module._parameters.get("weight"))
+            id(dict(module.named_parameters(recurse=False)).get("weight"))
             for module in subject.modules()
-            if isinstance(module, nn.modules.conv._ConvNd)
+            if isinstance(module, Convolution)
         }
         theirs = original.state_dict(keep_vars=True)
         # The user's own objects.
@@ -78,7 +79,7 @@ class State:
         return self._stored_as.get(f"{name}.running_mean", f"{name}.").rpartition(".")[0]
 
     def trainable(self) -> dict[str, Tensor]:
-        """The subject's."""
+        """The trained parameters of the model's copy."""
         return {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
 
     def values(self, graph: Graph, trace: Trace) -> dict[str, Value]:
@@ -99,7 +100,7 @@ class State:
         return name in self._counters or bool(self._tensors[name].is_floating_point())
 
     def upload(self, core: _core.Trainer, tensors: Mapping[str, Any] | None = None) -> None:
-        """From a state_dict, or else from the subject."""
+        """Gives the runtime a state_dict's tensors, or by default those of the model's copy."""
         for name, own in self._tensors.items():
             core.set_tensor(name, _flat(own if tensors is None else tensors[name]).numpy())
 
@@ -117,14 +118,14 @@ class State:
         return [one for name, one in self._theirs().items() if not _holds(core, name, one)]
 
     def take_from_model(self, core: _core.Trainer, except_for: Collection[Tensor]) -> None:
-        """A model in 16 bits does not round what the runtime has, unless its values are new."""
+        """Uploads only the tensors that changed, so a 16-bit model does not round the others."""
         self.check(self._original.state_dict())
         for name, tensor in self._theirs().items():
             if tensor not in except_for and not _holds(core, name, tensor):
                 core.set_tensor(name, _flat(tensor).numpy())
 
     def write_to_model(self, core: _core.Trainer) -> None:
-        """A model in 64 bits keeps the digits of the tensors that have not changed."""
+        """Writes only the tensors that changed, so a 64-bit model keeps the others' digits."""
         for name, tensor in self._theirs().items():
             values = torch.from_numpy(core.tensor(name))
             if not torch.equal(values, _flat(tensor)):
