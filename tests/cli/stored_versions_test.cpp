@@ -35,20 +35,24 @@ TEST_CASE("a data set and a run of format version 1 open whole, and train on") {
   check_losses(folder / "run/metrics.jsonl", expected["losses"], 1e-3);
 }
 
-TEST_CASE("a model file of format version 1 trains as PyTorch trained its model") {
-  const Scratch folder;
-  unpack(folder, "version1");
-  const std::string flags =
-      " --model exported/model.safetensors --data exported/train.h5 --tile 2 --device " +
-      test_device();
-  const auto least = shell(folder, "overspill plan --json" + flags).json()["minimum_device_bytes"];
-  REQUIRE(shell(folder,
-                "overspill train --out imported --steps 3 --lr 0.1 --schedule constant "
-                "--no-measure --device-memory " +
-                    least.dump() + flags)
-              .status == 0);
-  const auto expected = nlohmann::json::parse(read_file(folder / "exported/losses.json"));
-  check_losses(folder / "imported/metrics.jsonl", expected, 1e-4);
+TEST_CASE("a model file of each format version trains as PyTorch trained its model") {
+  for (const std::string fixture : {"version1", "model2"}) {
+    CAPTURE(fixture);
+    const Scratch folder;
+    unpack(folder, fixture);
+    const std::string flags =
+        " --model exported/model.safetensors --data exported/train.h5 --tile 2 --device " +
+        test_device();
+    const auto least =
+        shell(folder, "overspill plan --json" + flags).json()["minimum_device_bytes"];
+    REQUIRE(shell(folder,
+                  "overspill train --out imported --steps 3 --lr 0.1 --schedule constant "
+                  "--no-measure --device-memory " +
+                      least.dump() + flags)
+                .status == 0);
+    const auto expected = nlohmann::json::parse(read_file(folder / "exported/losses.json"));
+    check_losses(folder / "imported/metrics.jsonl", expected, 1e-4);
+  }
 }
 
 TEST_CASE("runs of both versions keep their class names and the class that they ignore") {

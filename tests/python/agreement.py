@@ -1,14 +1,19 @@
 """Does a tiled, out-of-core step equal PyTorch's full-batch step in 64 bits?
 
-One ReLU, maximum or neighbour that falls the other way in 32 bits moves a gradient by 1e-3 to 1e-1,
-in PyTorch too. So every seed must be close, and the best seed must be tight.
+Each tensor is compared, on every seed. One ReLU, maximum or neighbour that falls the other way in
+32 bits moves a gradient by 1e-3 to 1e-1, in PyTorch too. So large models are made smooth, and a
+tight comparison takes only seeds at which PyTorch's own run has no near tie.
 """
 
+import contextlib
 import copy
 import os
+from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import overspill
@@ -47,20 +52,75 @@ def eager_step(model, inputs, target, loss=None):
     return value.item(), model.state_dict()
 
 
-def step_error(start, expected, actual):
-    """The larger relative L2 error: of the parameters' change, or of the running statistics'."""
+def tensor_errors(start, expected, actual):
+    """Each tensor's L2 error, relative to how far PyTorch moved that tensor.
+
+    Some gradients are zero but for rounding, such as that of a bias before a BatchNorm. Their
+    errors are relative to the change of the whole model.
+    """
     assert {n: t.shape for n, t in actual.items()} == {n: t.shape for n, t in expected.items()}
     assert all(torch.equal(t, expected[n]) for n, t in actual.items() if not t.is_floating_point())
-    errors = []
-    for statistics in (False, True):
-        names = [
-            n for n, t in start.items() if t.is_floating_point() and ("running_" in n) == statistics
-        ]
-        wrong = sum((actual[n].double() - expected[n]).square().sum() for n in names)
-        change = sum((expected[n].double() - start[n]).square().sum() for n in names)
-        if names:
-            errors.append((wrong / (change + 1e-30)) ** 0.5)
-    return float(torch.stack(errors).max().nan_to_num(nan=torch.inf))
+    changes = {
+        n: (expected[n].double() - t).norm() for n, t in start.items() if t.is_floating_point()
+    }
+    whole = torch.stack([c for n, c in changes.items() if "running_" not in n]).norm()
+    errors = {}
+    for name, change in changes.items():
+        wrong = (actual[name].double() - expected[name].float()).norm()
+        error = wrong / (change if change > 1e-5 * whole else whole + 1e-30)
+        errors[name] = float(error.nan_to_num(nan=torch.inf))
+    return errors
+
+
+def step_error(start, expected, actual):
+    """That of the worst tensor."""
+    name, error = max(tensor_errors(start, expected, actual).items(), key=lambda pair: pair[1])
+    print(f"the worst tensor is {name}, off by {error:.1e}")
+    return error
+
+
+@contextlib.contextmanager
+def smoothed():
+    """While it is entered, models have smooth functions in place of ReLUs and maxima."""
+
+    def activation(x, *_options, **_keywords):
+        return F.silu(x)
+
+    def pool(x, kernel, stride=None, padding=0, *_options, **_keywords):
+        return F.avg_pool2d(x, kernel, stride, padding)
+
+    def maximum(x, dim=None, keepdim=False):
+        return x.amax() if dim is None else (x.logsumexp(dim, keepdim), None)
+
+    with (
+        patch.multiple(F, relu=activation, leaky_relu=activation, hardtanh=activation),
+        patch.multiple(F, max_pool2d=pool, adaptive_max_pool1d=F.adaptive_avg_pool1d),
+        patch.object(torch, "max", maximum),
+        patch.object(torch.Tensor, "max", maximum),
+    ):
+        yield
+
+
+class Ties(TorchDispatchMode):
+    """Notes whether rounding to 32 bits could tip a ReLU, a maximum or a choice of neighbours."""
+
+    found = False
+
+    def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
+        name, gaps = op.overloadpacket.__name__.removesuffix("_"), None
+        if name in ("relu", "leaky_relu", "hardtanh"):
+            gaps = torch.stack([args[0] - kink for kink in (args[1:] if "tanh" in name else [0])])
+        elif name == "max" and len(args) > 1:
+            gaps = args[0].topk(2, args[1])[0].diff(dim=args[1])
+        elif name == "topk":
+            gaps = args[0].topk(args[1] + 1)[0][..., -2:].diff()
+        elif name == "max_pool2d_with_indices":
+            best, places = op(*args)
+            others = args[0].flatten(2).scatter(2, places.flatten(2), -torch.inf)
+            gaps = best - op(others.view_as(args[0]), *args[1:])[0]
+        if gaps is not None:
+            self.found |= bool(((gaps != 0) & (gaps.abs() < 1e-6 * args[0].std())).any())
+        return op(*args, **(kwargs or {}))
 
 
 def vary_norms(model):
@@ -80,8 +140,11 @@ def vary_norms(model):
     return model
 
 
-def check_agreement(build, batch, tile, loss=None):
-    """`build()` makes a model, and `batch()` its inputs and target. Returns each seed's error."""
+def check_agreement(build, batch, tile, loss=None, tight_seeds=2):
+    """`build()` makes a model, and `batch()` its inputs and target.
+
+    Seeds are tried until `tight_seeds` have had no near tie. Those that have one must be close.
+    """
     model, (inputs, _) = build(), batch()
     resident = trainer_for(model, inputs, tile=tile, loss=loss)
     in_core = resident.plan["in_core_bytes"]
@@ -89,9 +152,9 @@ def check_agreement(build, batch, tile, loss=None):
     assert budget < in_core
     spilled = trainer_for(model, inputs, tile=tile, loss=loss, device_memory=budget)
     assert spilled.plan["device_bytes"] <= budget
-    errors = []
-    while len(errors) < 8 and (len(errors) < 2 or min(errors) > TIGHT):
-        torch.manual_seed(len(errors))
+    tight = 0
+    for seed in range(32):
+        torch.manual_seed(seed)
         model, (inputs, target) = vary_norms(build()), batch()
         results = []
         for trainer in (resident, spilled):
@@ -99,12 +162,15 @@ def check_agreement(build, batch, tile, loss=None):
             value = trainer.step(inputs, target)
             results.append(trainer.state_dict())
         assert all(torch.equal(tensor, results[0][name]) for name, tensor in results[1].items())
-        expected_loss, expected = eager_step(model, inputs, target, loss)
+        with Ties() as ties:
+            expected_loss, expected = eager_step(model, inputs, target, loss)
         assert abs(value - expected_loss) <= 1e-2 * abs(expected_loss)
-        errors.append(step_error(model.state_dict(), expected, results[1]))
-    print("errors:", *(f"{error:.1e}" for error in errors))
-    assert min(errors) <= TIGHT and max(errors) <= CLOSE, errors
-    return errors
+        error = step_error(model.state_dict(), expected, results[1])
+        assert error <= (CLOSE if ties.found else TIGHT), f"at seed {seed}"
+        tight += not ties.found
+        if seed > 0 and tight >= tight_seeds:
+            return
+    raise AssertionError("too few seeds have no near tie")
 
 
 def check_step(model, inputs, target, tolerance=1e-4, loss=None, **options):

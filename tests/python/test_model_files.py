@@ -37,7 +37,7 @@ def segmenter():
     body = nn.Sequential(
         nn.Conv1d(2, 4, 3, 2, 1), nn.BatchNorm1d(4), nn.GELU(), nn.ConvTranspose1d(4, 3, 2, 2)
     )
-    model = Computes(lambda m, x: m.body(x), body=body, twin=body[1], unused=nn.BatchNorm1d(2))
+    model = Computes(lambda m, x: m.body(x), body=body, tied=body[1], unused=nn.BatchNorm1d(2))
     model.register_buffer("mask", torch.tensor([0, -torch.inf]))
     return model
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 import zoo
-from agreement import check_agreement, trainer_for
+from agreement import check_agreement, smoothed, trainer_for
 from torch import nn
 from torchvision import models
 
@@ -48,7 +48,6 @@ FULL = {
     "resnet18": (lambda: models.resnet18(num_classes=10), samples(10, (3, 40, 40), 10), 3),
     "resnet50": (lambda: models.resnet50(num_classes=6), samples(8, (3, 40, 40), 6), 3),
     "vgg16": (lambda: models.vgg16(num_classes=10, dropout=0), samples(3, (3, 32, 32), 10), 2),
-    # With more samples some ReLU always falls the other way, in PyTorch's 32 bits too.
     "densenet121": (lambda: models.densenet121(num_classes=6), samples(3, (3, 64, 64), 6), 2),
     "mobilenet_v2": (
         lambda: models.mobilenet_v2(num_classes=6, dropout=0),
@@ -72,7 +71,10 @@ FULL = {
     "name", [*SMALL, *(pytest.param(one, marks=pytest.mark.full) for one in FULL)]
 )
 def test_a_tiled_step_out_of_core_agrees_with_pytorch(name):
-    check_agreement(*(SMALL | FULL)[name])
+    # A full model has so many ReLUs that one is nearly tied at every seed.
+    check_agreement(*(SMALL | FULL)[name], tight_seeds=2 if name in SMALL else 0)
+    with smoothed():
+        check_agreement(*(SMALL | FULL)[name])
 
 
 @pytest.mark.parametrize(

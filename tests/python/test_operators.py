@@ -57,7 +57,7 @@ FUNCTIONS = {
         torch.add(x, x.cos(), alpha=2),
         x[:, :, :1] * x[..., :1],
     ],
-    "curves": lambda x: [
+    "maths": lambda x: [
         x.exp(),
         (x * x + 1).log(),
         x.tanh(),

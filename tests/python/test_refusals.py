@@ -233,11 +233,11 @@ def test_state_that_a_trace_would_freeze_is_named():
     def restless(model, x):
         model.calls += 1
         model.average = 0.9 * model.average + 1
-        return x if model.chance.rand() < 2 else -x
+        return x if model.generator.rand() < 2 else -x
 
-    model = around(restless, calls=0, chance=np.random.RandomState(0))
+    model = around(restless, calls=0, generator=np.random.RandomState(0))
     model[1].register_buffer("average", torch.zeros(()))
-    assert "changes 1.calls, 1.chance, 1.average" in refusal(model)
+    assert "changes 1.calls, 1.generator, 1.average" in refusal(model)
 
 
 def test_settings_that_no_trace_shows_are_named():

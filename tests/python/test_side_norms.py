@@ -58,14 +58,14 @@ def test_second_heads_dropped_results_and_shared_norms_tiled_and_out_of_core():
         teacher=nn.BatchNorm1d(4),
         head=nn.Linear(4, 3),
     )
-    twin, batches = copy.deepcopy(model), [batch(), batch(), batch(3)]
+    other, batches = copy.deepcopy(model), [batch(), batch(), batch(3)]
     resident = make(model, batches[0][0], tile=2)
     budget = resident.plan["minimum_device_bytes"]
     assert budget < resident.plan["in_core_bytes"]
-    spilled = make(twin, batches[0][0], tile=2, device_memory=budget)
+    spilled = make(other, batches[0][0], tile=2, device_memory=budget)
     ours, theirs = follow_pytorch(model, resident, batches)
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
-    torch.testing.assert_close(follow_pytorch(twin, spilled, batches)[0], ours, rtol=0, atol=0)
+    torch.testing.assert_close(follow_pytorch(other, spilled, batches)[0], ours, rtol=0, atol=0)
 
 
 def with_side(side, norm=None):

@@ -35,7 +35,7 @@ def two_groups(model):
     ]
 
 
-RECIPES = {
+SCHEDULERS = {
     "nesterov": lambda m: lr_scheduler.StepLR(
         optim.SGD(two_groups(m), 0.1, 0.9, weight_decay=0.05, nesterov=True), 2
     ),
@@ -49,11 +49,11 @@ RECIPES = {
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", SCHEDULERS)
 def test_a_training_loop_follows_pytorch(name):
     model = network()
     eager, start = copy.deepcopy(model), model.state_dict()
-    ours, theirs = RECIPES[name](model), RECIPES[name](eager)
+    ours, theirs = SCHEDULERS[name](model), SCHEDULERS[name](eager)
     trainer = trainer_for(
         model, batch(1)[0], batch_size=5, optimizer=ours.optimizer, tile=2, clip_grad_norm=0.8
     )
@@ -117,14 +117,14 @@ def test_several_inputs_and_points_folded_into_the_batch():
     check_step(model, (batch()[0], torch.arange(5)), torch.randint(4, (10,)))
 
 
-def test_wrappers_twins_frozen_parameters_and_norms_in_evaluation_mode():
+def test_wrappers_tied_names_frozen_parameters_and_norms_in_evaluation_mode():
     inner = Computes(
         lambda m, x: m.body(m.first(x)),
         first=nn.BatchNorm1d(2),
         body=network(),
         unused=nn.BatchNorm1d(3),
     )
-    inner.twin = inner.body[1]
+    inner.tied = inner.body[1]
     inner.body[0].requires_grad_(False)
     inner.first.running_mean.normal_()
     model = nn.DataParallel(inner).cpu()
@@ -136,7 +136,7 @@ def test_wrappers_twins_frozen_parameters_and_norms_in_evaluation_mode():
     state = check_step(model, *batch()).state_dict()
     assert same(start, model.state_dict())
     changed = {name.split(".")[-2] for name in state if not torch.equal(state[name], start[name])}
-    assert changed == {"first", "1", "4", "twin"}
+    assert changed == {"first", "1", "4", "tied"}
     assert torch.equal(state["module.first.running_mean"], start["module.first.running_mean"])
 
 
