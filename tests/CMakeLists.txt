@@ -39,8 +39,10 @@ add_library(overspill_test_cases OBJECT
   runtime/invariants_test.cpp
   runtime/measurement_test.cpp
   runtime/model_test.cpp
+  runtime/options_test.cpp
+  runtime/passes_test.cpp
+  runtime/plan_quality_test.cpp
   runtime/profile_test.cpp
-  runtime/recipe_test.cpp
   runtime/trainer_test.cpp
   scheduler/bound_test.cpp
   scheduler/packer_test.cpp

@@ -73,7 +73,7 @@ TEST_CASE("kernels that take more of the card than expected lower the budget, be
   const Model model = wide_model();
   TrainerOptions options{.batch_size = 16, .device = "cuda", .tile = 2};
   const PlanSummary roomy = plan(model, options);
-  const Floats expected = train(model, options, 1);
+  const Weights expected = train(model, options, 1);
   const std::size_t room = (roomy.minimum_device_bytes + roomy.device_bytes) / 2;
   std::size_t kernels = 0;
   {
@@ -126,7 +126,7 @@ TEST_CASE("when pinning is refused, copies pass through a ring and give the same
   const Model model = wide_model();
   TrainerOptions options{.batch_size = 6, .momentum = 0.9, .device = "cuda", .tile = 3};
   options.device_memory = plan(model, options).minimum_device_bytes * 5 / 4;
-  const Floats pinned = train(model, options, 2);
+  const Weights pinned = train(model, options, 2);
   for (unsigned seed = 0; seed < 6; ++seed) {
     const sim::InsertedCard card({.seed = seed, .pinnable_bytes = 40000});
     check_mentions(notes_of(Trainer(model, options)), {"refused to pin", "ring"});
@@ -141,7 +141,7 @@ TEST_CASE("as much of the host arena is pinned as the system allows, and gives t
   const Model model = wide_model();
   TrainerOptions options{.batch_size = 12, .momentum = 0.9, .device = "cuda", .tile = 3};
   options.device_memory = plan(model, options).minimum_device_bytes * 5 / 4;
-  const Floats expected = train(model, options, 2);
+  const Weights expected = train(model, options, 2);
   std::size_t staged_before = sim::kNever;
   for (const std::size_t pinnable : {40000, 120000, 500000}) {
     const sim::InsertedCard card({.seed = 1, .pinnable_bytes = pinnable});
@@ -192,7 +192,7 @@ TEST_CASE("training goes on when cuDNN has no algorithm, or one for fewer images
   const TrainerOptions options{.batch_size = 7, .device = "cuda"};
   const auto run = [&](sim::Algorithms offer) {
     const sim::InsertedCard card({.algorithms = offer});
-    const Floats weights = train(model, options, 2);
+    const Weights weights = train(model, options, 2);
     return std::pair(weights, sim::log().convolutions);
   };
   const auto [usual, usual_calls] = run(sim::Algorithms::modest);
@@ -200,8 +200,8 @@ TEST_CASE("training goes on when cuDNN has no algorithm, or one for fewer images
   const auto [unfolded, no_calls] = run(sim::Algorithms::none);
   CHECK(more_calls > usual_calls);
   CHECK(no_calls == 0);
-  CHECK(relative_error(in_parts, usual) < 1e-5);
-  CHECK(relative_error(unfolded, usual) < 1e-5);
+  check_each_tensor(in_parts, usual, 1e-5);
+  check_each_tensor(unfolded, usual, 1e-5);
 }
 
 TEST_CASE("with fewer copy engines the plan expects less overlap, and says so") {

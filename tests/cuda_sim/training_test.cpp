@@ -28,7 +28,7 @@ TrainerOptions out_of_core(const Model& model) {
 TEST_CASE("out-of-core training has no race, and the same bits in every legal order") {
   for (const Subject& subject : {small_cnn(0.3), small_dgcnn(0.3)}) {
     TrainerOptions options = out_of_core(subject.model);
-    const Floats first = train(subject.model, options, 3);
+    const Weights first = train(subject.model, options, 3);
     std::set<std::size_t> orders;
     for (unsigned seed = 0; seed < order_count(); ++seed) {
       const sim::InsertedCard card({.seed = seed,
@@ -43,7 +43,7 @@ TEST_CASE("out-of-core training has no race, and the same bits in every legal or
     CHECK(orders.size() > order_count() * 3 / 4);
 
     options.device = "cpu";
-    CHECK(relative_error(first, train(subject.model, options, 3)) < 1e-5);
+    check_each_tensor(first, train(subject.model, options, 3), 1e-5);
   }
 }
 

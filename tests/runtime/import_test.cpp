@@ -26,7 +26,51 @@ nlohmann::json bag_of_words(int length) {
   return description;
 }
 
+/// Its first logit says whether the second of two 64-bit numbers is the first plus one.
+nlohmann::json successor_graph() {
+  return nlohmann::json::parse(R"({
+    "version": 2, "parameters": [], "tied_names": {}, "targets": [],
+    "constants": [{"element": "i64", "values": [9007199254740993, 9007199254740992]}],
+    "inputs": [{"name": "numbers", "shape": [2], "element": "i64"}],
+    "nodes": [
+      {"op": "combine", "layer": "shift", "inputs": [1, 0], "shape": [1, 2],
+       "attributes": {"function": "add", "sizes": [2], "first": [1], "second": [1]}},
+      {"op": "gather", "layer": "swap", "inputs": [2], "attributes": {"sizes": [1], "strides": [1], "offset": 1}},
+      {"op": "combine", "layer": "same", "inputs": [2, 3],
+       "attributes": {"function": "equal", "sizes": [2], "first": [1], "second": [0]}}],
+    "training": {"value": 4, "classes": 2, "positions": []},
+    "evaluation": {"value": 4, "classes": 2, "positions": []}})");
+}
+
 }  // namespace
+
+TEST_CASE("integers are exact over their whole range") {
+  using Longs = std::vector<std::int64_t>;
+  TrainerOptions options = options_for(3);
+  options.evaluation_only = true;
+  Trainer trainer(parse_model(successor_graph().dump()), options);
+  constexpr std::int64_t kLarge = INT64_MAX - 7;
+  const Longs numbers{kLarge, kLarge + 1, kLarge, kLarge, INT64_MIN, INT64_MIN + 1};
+  CHECK(trainer.predict({numbers}) == Floats{1, 1, 0, 1, 1, 1});
+  check_refused([&] { trainer.predict({Floats(2)}); }, {"numbers takes 64-bit integers"});
+}
+
+TEST_CASE("a graph that kernels could not trust is refused, with its node") {
+  const auto refused = [](const char* place, const nlohmann::json& value, const char* cause) {
+    nlohmann::json graph = successor_graph();
+    graph[nlohmann::json::json_pointer(place)] = value;
+    check_refused([&] { parse_model(graph.dump()); }, {cause});
+  };
+  refused("/nodes/1/attributes/offset", 2, "gather at swap takes a view past the end");
+  refused("/nodes/1/op", "take_rows", "is unknown to this release");
+  refused("/nodes/0/inputs/0", 2, "reads a tensor that comes after it");
+  refused("/nodes/0/inputs/1", nullptr, "has too few operands");
+  refused("/nodes/0/shape", {1, 3}, "has an output of the wrong size");
+  refused("/nodes/0/layout", {1, 1}, "has a bad layout");
+  refused("/inputs/0/element", "f32", "an operand of the wrong kind");
+  refused("/inputs/0/element", "u8", "unknown element type");
+  refused("/training/value", 2, "an output holds integers");
+}
 
 TEST_CASE("a trainer keeps its state and its budget from one length to the next") {
   using Tokens = std::vector<std::int32_t>;
@@ -73,6 +117,6 @@ TEST_CASE("a description that kernels could not trust is refused, with its step"
   check_refused([] { parse_model("{"); }, {"is damaged"});
 
   nlohmann::json later = bag_of_words(2);
-  later["version"] = 2;
+  later["version"] = 3;
   check_refused<std::runtime_error>([&] { parse_model(later.dump()); }, {"a later release"});
 }

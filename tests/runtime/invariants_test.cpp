@@ -9,17 +9,15 @@ TEST_CASE("the tile size changes rounding only, with dropout on and over several
     TrainerOptions options = options_for(7);
     options.momentum = 0.9;
     options.last_batch_size = 4;
-    Floats start = train(subject.model, options, 0);
-    const auto change = [&] {
-      Floats weights = train(subject.model, options, 3);
-      for (std::size_t i = 0; i < weights.size(); ++i) weights[i] -= start[i];
-      return weights;
-    };
-    const Floats untiled = change();
-    for (const int tile : {1, 3}) {
-      options.tile = tile;
-      INFO(subject.name, " in tiles of ", tile);
-      CHECK(relative_error(change(), untiled) < 1e-5);
+    for (options.seed = 0; options.seed < 3; ++options.seed) {
+      options.tile.reset();
+      const Weights start = train(subject.model, options, 0);
+      const Weights untiled = difference(train(subject.model, options, 3), start);
+      for (const int tile : {1, 3}) {
+        options.tile = tile;
+        INFO(subject.name, " in tiles of ", tile, ", seed ", options.seed);
+        check_each_tensor(difference(train(subject.model, options, 3), start), untiled, 1e-5);
+      }
     }
   }
 }
@@ -36,7 +34,7 @@ TEST_CASE("the weights are bit-identical under every budget, strategy and link")
     const PlanSummary roomy = plan(subject.model, options);
     CHECK(roomy.device_bytes == roomy.in_core_bytes);
     CHECK(roomy.recomputed_tasks == 0);
-    const Floats in_core = train(subject.model, options, 3);
+    const Weights in_core = train(subject.model, options, 3);
 
     std::size_t recomputed = 0;
     for (const Strategy strategy : {Strategy::automatic, Strategy::offload, Strategy::recompute}) {

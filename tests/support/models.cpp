@@ -1,5 +1,7 @@
 #include "support/models.hpp"
 
+#include <numeric>
+
 #include "models/access.hpp"
 
 namespace overspill::test {
@@ -84,6 +86,28 @@ Floats joined(const Weights& weights) {
   return all;
 }
 
+void check_each_tensor(const Weights& actual, const Weights& expected, double tolerance) {
+  constexpr double kRounding = 2e-7;
+  REQUIRE(actual.size() == expected.size());
+  const auto size_of = [](const Floats& values) {
+    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+  };
+  for (const auto& error : difference(actual, expected)) {
+    INFO(error.first);
+    CHECK(size_of(error.second) <= tolerance * size_of(expected.at(error.first)) +
+                                       kRounding * std::sqrt(error.second.size()));
+  }
+}
+
+Weights difference(Weights from, const Weights& taken) {
+  for (auto& [name, values] : from) {
+    REQUIRE(values.size() == taken.at(name).size());
+    std::transform(values.begin(), values.end(), taken.at(name).begin(), values.begin(),
+                   std::minus());
+  }
+  return from;
+}
+
 void vary_norm_scales(Trainer& trainer, const Model& model) {
   for (const auto& parameter : Access::graph(model).parameters) {
     if (parameter.shape.size() != 1 || !parameter.name.ends_with(".weight")) continue;
@@ -93,7 +117,7 @@ void vary_norm_scales(Trainer& trainer, const Model& model) {
   }
 }
 
-Floats train(const Model& model, const TrainerOptions& options, int steps) {
+Weights train(const Model& model, const TrainerOptions& options, int steps) {
   Trainer trainer(model, options);
   CHECK(trainer.plan().device_bytes <= options.device_memory.value_or(SIZE_MAX));
   vary_norm_scales(trainer, model);
@@ -104,7 +128,7 @@ Floats train(const Model& model, const TrainerOptions& options, int steps) {
     CHECK(std::isfinite(trainer.step({batch.data}, batch.labels, 0.02)));
     if (step % 2 == 1) trainer.predict({batch.data});
   }
-  return joined(weights_of(trainer, model));
+  return weights_of(trainer, model);
 }
 
 }  // namespace overspill::test

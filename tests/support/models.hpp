@@ -38,10 +38,14 @@ Weights weights_of(Trainer& trainer, const Model& model);
 /// All tensors end to end.
 Floats joined(const Weights& weights);
 
+/// Each tensor's L2 error must be under `tolerance` of its own size, plus the rounding of a weight.
+void check_each_tensor(const Weights& actual, const Weights& expected, double tolerance);
+Weights difference(Weights from, const Weights& taken);
+
 /// Gives BatchNorm scales of both signs, since a negative one turns a maximum into a minimum.
 void vary_norm_scales(Trainer& trainer, const Model& model);
 
 /// The weights after `steps` steps on random batches, with evaluations in between.
-Floats train(const Model& model, const TrainerOptions& options, int steps);
+Weights train(const Model& model, const TrainerOptions& options, int steps);
 
 }  // namespace overspill::test

@@ -12,19 +12,16 @@ namespace {
 Weights step_change(const Model& model, const TrainerOptions& options, const Batch& batch) {
   Trainer trainer(model, options);
   vary_norm_scales(trainer, model);
-  Weights change = weights_of(trainer, model);
+  const Weights before = weights_of(trainer, model);
   trainer.step({batch.data}, batch.labels, 1);
-  for (const auto& [name, after] : weights_of(trainer, model))
-    std::transform(change[name].begin(), change[name].end(), after.begin(), change[name].begin(),
-                   std::minus());
-  return change;
+  return difference(before, weights_of(trainer, model));
 }
 
 bool is_statistic(const std::string& name) { return name.find("running") != std::string::npos; }
 
-Floats gradients_in(Weights change) {
+Weights gradients_in(Weights change) {
   std::erase_if(change, [](const auto& tensor) { return is_statistic(tensor.first); });
-  return joined(change);
+  return change;
 }
 
 Batch part_of(const Batch& batch, std::int64_t samples, std::int64_t first, std::int64_t count) {
@@ -58,8 +55,7 @@ TEST_CASE(
       options.batch_norm_group = 5;
       options.tile = tile;
       INFO(subject.name, " in tiles of ", tile);
-      CHECK(relative_error(joined(step_change(subject.model, options, batch)), joined(expected)) <
-            2e-5);
+      check_each_tensor(step_change(subject.model, options, batch), expected, 2e-5);
     }
   }
   TrainerOptions options = options_for(5);
@@ -72,14 +68,16 @@ TEST_CASE("clipping scales all gradients by one factor, and only if they are too
   const Batch batch = random_batch(model, 5, 1);
   TrainerOptions options = options_for(5);
   options.tile = 2;
-  Floats gradients = gradients_in(step_change(model, options, batch));
-  const double norm =
-      std::sqrt(std::inner_product(gradients.begin(), gradients.end(), gradients.begin(), 0.0));
+  Weights gradients = gradients_in(step_change(model, options, batch));
+  const Floats all = joined(gradients);
+  const double norm = std::sqrt(std::inner_product(all.begin(), all.end(), all.begin(), 0.0));
   options.clip_gradient_norm = 2 * norm;
   CHECK(gradients_in(step_change(model, options, batch)) == gradients);
   options.clip_gradient_norm = norm / 4;
-  for (float& gradient : gradients) gradient /= 4;
-  CHECK(relative_error(gradients_in(step_change(model, options, batch)), gradients) < 2e-5);
+  for (auto& [name, values] : gradients) {
+    for (float& gradient : values) gradient /= 4;
+  }
+  check_each_tensor(gradients_in(step_change(model, options, batch)), gradients, 2e-5);
 }
 
 TEST_CASE("class weights and the ignored label give PyTorch's weighted mean, across tiles") {
@@ -146,11 +144,14 @@ TEST_CASE("under frozen statistics they stay as they are, and samples do not aff
     TrainerOptions options = options_for(2);
     options.frozen_statistics = {"*"};
     const Weights both = step_change(subject.model, options, batch);
-    Floats mean = gradients_in(step_change(subject.model, options, part_of(batch, 2, 0, 1)));
-    const Floats second =
+    Weights mean = gradients_in(step_change(subject.model, options, part_of(batch, 2, 0, 1)));
+    const Weights second =
         gradients_in(step_change(subject.model, options, part_of(batch, 2, 1, 1)));
-    for (std::size_t i = 0; i < mean.size(); ++i) mean[i] = (mean[i] + second[i]) / 2;
-    CHECK(relative_error(gradients_in(both), mean) < 2e-5);
+    for (auto& [name, values] : mean) {
+      for (std::size_t i = 0; i < values.size(); ++i)
+        values[i] = (values[i] + second.at(name)[i]) / 2;
+    }
+    check_each_tensor(gradients_in(both), mean, 2e-5);
     for (const auto& [name, change] : both) {
       if (is_statistic(name)) CHECK(change == Floats(change.size()));
     }
@@ -169,7 +170,7 @@ TEST_CASE("with all of these at once, the budget still changes no bit") {
   options.ignored_label = 1;
   options.frozen = {"edge"};
   options.frozen_statistics = {"scene_norm"};
-  const Floats in_core = train(model, options, 3);
+  const Weights in_core = train(model, options, 3);
   options.device_memory = plan(model, options).minimum_device_bytes;
   for (const Strategy strategy : {Strategy::offload, Strategy::recompute}) {
     options.strategy = strategy;
