@@ -33,7 +33,9 @@ TEST_CASE_FIXTURE(LongRun,
   const std::string good = read_file(checkpoint(9));
   const std::string wild = "--resume --lr 30 ";
   Finished last;
+  std::string verdict = "have diverged";
   SUBCASE("through signals") {
+    verdict = "diverged";  // The weights may overflow before a signal arrives, which is an error.
     for (int signals = 0; signals < 2; ++signals) {
       const std::size_t done = read_json_lines(folder / "run/metrics.jsonl").size();
       last = interrupt(wild + "--steps 100000", done + 4, "kill -TERM $run");
@@ -52,7 +54,7 @@ TEST_CASE_FIXTURE(LongRun,
     REQUIRE(first != lines.end());
     check_mentions(last.err, {fmt::format("at step {}, over 100 times", first->at("step").dump())});
   }
-  check_mentions(last.err, {"have diverged", "last good checkpoint is run/checkpoint-00000009"});
+  check_mentions(last.err, {verdict, "last good checkpoint is run/checkpoint-00000009"});
   CHECK((read_file(checkpoint(9)) == good));
   train("--resume --out run --steps 12").check(0, {"goes back", "resuming after step 9"});
   CHECK((read_file(folder / "run/model.safetensors") ==
