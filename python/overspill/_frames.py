@@ -5,6 +5,7 @@ import sysconfig
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -33,15 +34,9 @@ def in_library(frame: FrameType) -> bool:
     return _in_framework(frame) or package in _PYTORCH_USES or package.startswith("namedtuple_")
 
 
-def outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def stack() -> Iterator[FrameType]:
     """The frames from the caller outwards."""
-    return outwards(sys._getframe(1))
+    return (frame for frame, _ in walk_stack(sys._getframe(1)))
 
 
 def warn(message: str) -> None:

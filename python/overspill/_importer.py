@@ -103,11 +103,6 @@ class Importer:
     def _note_warning(self, warning: str) -> None:
         self._warnings.setdefault(warning, False)
 
-    def _give_new_warnings(self) -> None:
-        for warning in [warning for warning, given in self._warnings.items() if not given]:
-            self._warnings[warning] = True
-            warn(warning)
-
     def unused(self, modes: Modes) -> frozenset[str]:
         """The trained parameters that get no gradient, after `lowered` for these modes."""
         return self._checked[modes]
@@ -154,9 +149,6 @@ class Importer:
     def read(self, inputs: Inputs) -> list[Tensor]:
         return self._signature.check(inputs, any_length=self._any_length)
 
-    def check_tokens(self, lowered: Lowered, inputs: Sequence[Tensor], *, training: bool) -> None:
-        check_tokens(lowered.traces[not training], self.names, inputs)
-
     def check_samples_apart(self, lowered: Lowered, inputs: Sequence[Tensor], modes: Modes) -> None:
         """Repeats the check that samples are independent, once a real batch varies an input."""
         for place in sorted(self._unvaried):
@@ -185,7 +177,9 @@ class Importer:
                 )
             for norm, reason in self._lowered[key].skipped.items():
                 self._note_warning(stays_fixed(norm, reason))
-            self._give_new_warnings()
+            for warning in [one for one, given in self._warnings.items() if not given]:
+                self._warnings[warning] = True
+                warn(warning)
             if len(self._lowered) > _MOST_SHAPES:
                 self._lowered.popitem(last=False)
         self._lowered.move_to_end(key)
@@ -217,19 +211,18 @@ class Importer:
         try:
             expected = trial(self._subject, self._subject, sample).output
         except Exception as failure:
-            if isinstance(failure, IndexError):
-                _explain_tokens(self._traces[modes][0], self.names, inputs)
+            if isinstance(failure, IndexError):  # Name a bad token, if the example's trace can.
+                with contextlib.suppress(RuntimeError, IndexError):
+                    check_tokens(self._traces[modes][0], self.names, inputs)
+            example = [x[:1].expand(len(inputs[0]), *x.shape[1:]) for x in self._sample]
             raise ValueError(
                 f"the model cannot take {self.describe(inputs)}, where the example had "
-                f"{self.describe(self._sample_shapes(inputs))}: {self._subject.blame(failure)}"
+                f"{self.describe(example)}: {self._subject.blame(failure)}"
             ) from failure
         for trace in self._traces[modes]:
             if comparisons.reproduces(self._subject, trace, sample, expected):
                 return trace
         return self._trace(modes, sample)
-
-    def _sample_shapes(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return [x[:1].expand(len(inputs[0]), *x.shape[1:]) for x in self._sample]
 
     def _check_once(self, modes: Modes) -> None:
         if modes in self._checked:
@@ -269,9 +262,3 @@ class Importer:
             bare = Lowered(probe.traces, state, self.names, sample, skipped, without_dropout=True)
             comparisons.check_lowered(subject, modes, bare, state, sample)
         self._skipped_norms |= faulty
-
-
-def _explain_tokens(trace: Trace, names: Sequence[str], inputs: Sequence[Tensor]) -> None:
-    """Raises if a token is why a new shape failed. The trace need not hold for that shape."""
-    with contextlib.suppress(RuntimeError, IndexError):
-        check_tokens(trace, names, inputs)

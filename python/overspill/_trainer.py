@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from . import _core
 from ._batches import Inputs, as_array
+from ._checking.tokens import check_tokens
 from ._errors import BudgetError, noting_refusal, raise_together
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
@@ -217,7 +218,7 @@ class Trainer:
             if modes != self._modes or not self._handover.has_trained:
                 warn_of_evaluation_mode(self._model)
             lowered = self._importer.lowered(tensors, modes)
-            self._importer.check_tokens(lowered, tensors, training=True)
+            check_tokens(lowered.traces[0], self._importer.names, tensors)
             self._importer.check_samples_apart(lowered, tensors, modes)
             targets = self._loss.read(
                 (target, *lengths) if lengths else target, lowered.output, samples
@@ -227,7 +228,7 @@ class Trainer:
             self._modes, self._form = modes, targets.form
             arrays = [as_array(x) for x in tensors + targets.inputs]
             groups = self._hyperparameters.groups(
-                self._handover.missed(), self._core.steps_done() + 1
+                self._handover.moments.missed(), self._core.steps_done() + 1
             )
             unused = self._importer.unused(modes)
             with self._handover.stepping(self._core, unused):
@@ -248,7 +249,7 @@ class Trainer:
             self._handover.report_other_weights(self._core)
             tensors = self._importer.read(inputs)
             lowered = self._importer.lowered(tensors, self._modes)
-            self._importer.check_tokens(lowered, tensors, training=False)
+            check_tokens(lowered.traces[1], self._importer.names, tensors)
             size = self._importer.batch_size
             self._switch(lowered, self._form, tensors, size)
             batches = zip(*[x.split(size) for x in tensors], strict=True)
@@ -286,7 +287,7 @@ class Trainer:
             self._handover.follow(self._core)
             if self._core.steps_done() == 0:
                 self._take_up_momentum()
-            self._core.save_checkpoint(path, self._handover.checkpoint_note())
+            self._core.save_checkpoint(path, self._handover.moments.describe())
 
     def load_checkpoint(self, path: str | PathLike[str]) -> None:
         """Goes on from a checkpoint of the same model, kind of optimiser and seed."""

@@ -19,7 +19,7 @@ def is_private(name):
 
 def names_used(node):
     if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") not in ("self", "sys"):
-        return [node.attr]
+        return [] if node.attr == "_view" else [node.attr]  # That is our own Value's.
     if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and node.level == 0):
         names = [getattr(node, "module", ""), *(alias.name for alias in node.names)]
         return ".".join(names).split(".")

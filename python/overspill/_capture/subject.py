@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .._batches import Place, nest
 from .._errors import UnsupportedModelError
-from .._frames import in_library, outwards, stack
+from .._frames import in_library
 from .._torch_internals import COMPILED_CHILD, BatchNorm, has_backward_hooks, tree_leaves
 from .idioms import allowing_idioms
 
@@ -143,7 +143,7 @@ class Subject(nn.Module):
 
     def place(self, frame: FrameType | None = None) -> str:
         """The module and the user's line that a frame is in, by default the running one."""
-        return self._place((one, one.f_lineno) for one in (outwards(frame) if frame else stack()))
+        return self._place(traceback.walk_stack(frame or inspect.currentframe()))
 
     def raised(self, failure: BaseException) -> bool:
         """Whether the exception came from the model's `forward`."""

@@ -135,8 +135,7 @@ class Lowered:
         graph.layer, graph.training = "loss", True
         training = loss.lower(self._trained, self.output, form, target)
         graph.layer, graph.training = "output", False
-        y = self._predicted if self._predicted.node.op != "input" else self._predicted.detach()
-        evaluation = {"value": y.dense(self.prediction_order, tiled=True)}
+        evaluation = {"value": self._predicted.dense(self.prediction_order, tiled=True)}
         if "classes" in training and self.prediction == self.output:
             evaluation = training | evaluation
         results = {"training": training, "evaluation": evaluation}

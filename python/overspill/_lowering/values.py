@@ -171,8 +171,7 @@ class Value:
             return self._view(lambda x: x.view(tuple(shape)))
         except (RuntimeError, ValueError):
             dense = Value.of(self.graph, self.dense(), self.shape).to(self.dtype)
-            result: Value = dense.viewed(lambda x: x.view(tuple(shape)))
-            return result
+            return dense._view(lambda x: x.view(tuple(shape)))
 
     def distinct(self) -> "Value":
         """This value with each broadcast axis cut to a size of 1."""

@@ -7,7 +7,7 @@ import torch
 from .._errors import NoRuleError
 from .._lowering.values import Value
 from .pointwise import below, where
-from .registry import rule, rules
+from .registry import rule
 
 
 def _from_start(index: Value, size: int) -> Value:
@@ -98,6 +98,6 @@ def one_hot(x: Value, classes: int) -> Value:
     return x.unsqueeze(-1).combine("equal", Value.constant(x.graph, torch.arange(classes)))
 
 
-rules(
-    index_select=lambda x, dim, chosen: take(x, {dim % x.rank: chosen.reshape([-1])}).move(0, dim)
-)
+@rule("index_select")
+def index_select(x: Value, dim: int, chosen: Value) -> Value:
+    return take(x, {dim % x.rank: chosen.reshape([-1])}).move(0, dim)

@@ -7,7 +7,7 @@ import torch
 
 from .._errors import NoRuleError
 from .._lowering.values import Value
-from .registry import rule, rules
+from .registry import rule
 
 
 def normalize(function: str, x: Value, axes: Sequence[int], epsilon: float = 0) -> Value:
@@ -92,9 +92,5 @@ def batch_norm(
     return x.make("batch_norm", inputs, x.shape, order, unique=True, **norm)
 
 
-rules(
-    _log_softmax=lambda x, dim, _type: normalize("log_softmax", x, [dim]),
-    _softmax=lambda x, dim, _type: normalize("softmax", x, [dim]),
-    log_softmax=lambda x, dim, _type: normalize("log_softmax", x, [dim]),
-    softmax=lambda x, dim, _type: normalize("softmax", x, [dim]),
-)
+rule("softmax", "_softmax")(lambda x, dim, _type: normalize("softmax", x, [dim]))
+rule("log_softmax", "_log_softmax")(lambda x, dim, _type: normalize("log_softmax", x, [dim]))

@@ -113,11 +113,8 @@ def hardsigmoid(x: Value) -> Value:
     return x.apply("clip", -3, 3).apply("affine", 1 / 6, 0.5)
 
 
-for _name in ("__and__", "bitwise_and"):
-    rule(_name)(lambda x, other: bits(x) * other)
-for _name in ("__or__", "bitwise_or"):
-    rule(_name)(lambda x, other: (bits(x) + other).combine("greater", 0))
-
+rule("__and__", "bitwise_and")(lambda x, other: bits(x) * other)
+rule("__or__", "bitwise_or")(lambda x, other: (bits(x) + other).combine("greater", 0))
 rules(
     abs=lambda x: where(below(x, 0), -x, x) if x.is_integer else x.apply("abs"),
     bitwise_not=lambda x: 1 - bits(x),

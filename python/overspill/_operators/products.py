@@ -8,7 +8,7 @@ from .._lowering.values import Value
 from .dropout import dropout
 from .norms import normalize
 from .reductions import total
-from .registry import rule, rules
+from .registry import rule
 from .views import repeat_each
 
 
@@ -76,9 +76,7 @@ def attention(
     return matmul(dropout(normalize("softmax", scores, [-1]), probability, True), value)
 
 
-def _add_product(x: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
+@rule("addmm", "baddbmm")
+def add_product(x: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
     product = matmul(a, b) * alpha
     return product if beta == 0 else product + x * beta
-
-
-rules(addmm=_add_product, baddbmm=_add_product)

@@ -24,7 +24,7 @@ class Handover:
     def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer, state: State) -> None:
         warn_if_optimizer_stale(optimizer)
         self._model, self._optimizer, self._state = model, optimizer, state
-        self._moments = OptimizerState(optimizer, state.trained)
+        self.moments = OptimizerState(optimizer, state.trained)
         self._versions = versions_of(model)
         self._weights_given_back = False
         self._moments_ahead = False  # The runtime's moments are newer than the optimiser's.
@@ -32,17 +32,17 @@ class Handover:
 
     def start(self, core: _core.Trainer, *, has_moments: bool) -> None:
         """For a new runtime, which has room for moments unless it is for plain SGD."""
-        self._moments.in_runtime = has_moments
-        self._moments.check()
+        self.moments.in_runtime = has_moments
+        self.moments.check()
         self._take_moments(core)
 
     def _take_moments(self, core: _core.Trainer) -> None:
-        self._moments.upload(core)
+        self.moments.upload(core)
         self._moments_ahead = False
 
     def follow(self, core: _core.Trainer) -> None:
         """Uploads the weights and moments that the user has loaded or edited since a step."""
-        moments = self._moments
+        moments = self.moments
         # An empty state that replaces an empty one brings only hyperparameters, such as those that
         # a script keeps beside the trainer's own checkpoint.
         resumed = moments.was_loaded() and not (moments.stays_empty() and self.has_trained)
@@ -81,14 +81,11 @@ class Handover:
 
     def refuse_other_moments(self) -> None:
         """Refuses edits of the optimiser's state that `follow`, called before, has not taken."""
-        if self._moments.has_changed():
+        if self.moments.has_changed():
             raise ValueError(
                 "the optimizer has state of its own, which was changed while the trainer had a "
                 "newer one; call trainer.sync() before changing it"
             )
-
-    def missed(self) -> dict[int, int]:
-        return self._moments.missed()
 
     @contextmanager
     def stepping(self, core: _core.Trainer, unused: Collection[str]) -> Iterator[None]:
@@ -99,7 +96,7 @@ class Handover:
             yield
         finally:
             if core.steps_done() > before:
-                self._moments.note_step(unused)
+                self.moments.note_step(unused)
                 updated = [one for name, one in self._state.trained.items() if name not in unused]
                 earlier = stale_tensors(self._model)
                 mark_weights(self._model, [*earlier, *updated, *running_statistics_of(self._model)])
@@ -112,18 +109,15 @@ class Handover:
         self._mark_optimizer()
 
     def _mark_optimizer(self) -> None:
-        mark_optimizer(self._optimizer, stale=self._moments_ahead and self._moments.in_runtime)
+        mark_optimizer(self._optimizer, stale=self._moments_ahead and self.moments.in_runtime)
 
     def note_new_weights(self, core: _core.Trainer) -> None:
         self._versions = versions_of(self._model)
         self._weights_given_back = False
         mark_weights(self._model, self._state.outdated(core))
 
-    def checkpoint_note(self) -> str:
-        return self._moments.describe()
-
     def note_checkpoint(self, core: _core.Trainer, note: str) -> None:
-        self._moments.restore(note)
+        self.moments.restore(note)
         self.note_new_weights(core)
         self._note_progress(core)
 
@@ -132,7 +126,7 @@ class Handover:
         self.report_other_weights(core)
         self._state.write_to_model(core)
         with torch.inference_mode(False), torch.no_grad():
-            self._moments.download(core)
+            self.moments.download(core)
         self._versions = versions_of(self._model)
         self._weights_given_back, self._moments_ahead = True, False
         mark_weights(self._model, [])
