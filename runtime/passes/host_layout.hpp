@@ -11,6 +11,7 @@ namespace overspill::passes {
 /// lasting state, for the results, and for two batches, so that one loads while the other is used.
 /// All members are offsets in bytes, unless they say otherwise.
 struct HostLayout {
+  HostLayout() = default;
   /// `moments` is the number of tensors that the optimiser keeps for each trainable one.
   HostLayout(const Graph& graph, Index batch, int moments);
 
