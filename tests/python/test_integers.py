@@ -102,9 +102,8 @@ def test_large_identifiers_pick_their_rows_of_an_embedding():
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.int32])
 def test_inputs_of_each_type_mix_with_floats(dtype):
     def forward(m, n):
-        return m.linear(
-            n / 4 + n.sum(1, keepdim=True) * 0.1 + (n > 0.5) + n.float().mean(1)[:, None]
-        )
+        mixed = n / 4 + n.sum(1, keepdim=True) * 0.1 + (n > 0.5) + n.float().mean(1)[:, None]
+        return m.linear(mixed.to(m.linear.weight.dtype))
 
     model = Computes(forward, linear=nn.Linear(4, 3))
     check_step(model, torch.randint(5, (6, 4)).to(dtype), torch.randint(3, (6,)))

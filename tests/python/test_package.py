@@ -10,7 +10,7 @@ import overspill
 PACKAGE = Path(__file__).parents[2] / "python" / "overspill"
 SOURCES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
 # ATen's names for operators, which a trace holds, and words in messages.
-PLAIN_TEXT = re.compile(r"_(aa|loss|to_copy|transpose|unsafe_view|upsample_\w+)")
+PLAIN_TEXT = re.compile(r"_(aa|loss|(log_)?softmax|to_copy|transpose|unsafe_view|upsample_\w+)")
 
 
 def is_private(name):
