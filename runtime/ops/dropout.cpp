@@ -14,10 +14,6 @@ Types infer_dropout(const NodeView& n) {
   return {{n.type(0).shape, Element::f32, Scope::sample, n.type(0).layout}};
 }
 
-ValueId decompose_dropout(const NodeView& n, Builder& /*unused*/) {
-  return n.real("probability") == 0 ? n.in(0) : kAbsent;
-}
-
 void run_dropout(const Launch& k) {
   const Index columns = k.size("channels");
   const Index rows = k.result().elements() / columns;
@@ -36,7 +32,6 @@ void dropout_gradient(const NodeView& n, Backward& back) {
 Operators dropout_operators() {
   return {{.name = "dropout",
            .infer = infer_dropout,
-           .decompose = decompose_dropout,
            .gradient = dropout_gradient,
            .run = run_dropout}};
 }

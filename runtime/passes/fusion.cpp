@@ -194,6 +194,11 @@ class Fuser {
 Graph fuse(Graph graph) {
   Fuser fuser(graph);
   rewrite(graph, [&](const NodeView& n, Builder& b) { return fuser.replace(n, b); });
+  // Idle dropouts go only now, so that what is fused, and so the rounding, is the same at any
+  // probability.
+  rewrite(graph, [](const NodeView& n, Builder& /*unused*/) {
+    return n.node.op == "dropout" && n.real("probability") == 0 ? n.in(0) : kAbsent;
+  });
   return prune(std::move(graph));
 }
 
