@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "overspill/import.hpp"
 
@@ -84,17 +83,12 @@ ValueId read_input(ir::Graph& graph, const Json& entry, const Shape& order) {
   require_sound(
       order.empty() || (stored.element == ir::Element::f32 && shape.size() <= ops::kMostViewAxes),
       "its input cannot take another order of axes");
-  Shape places(order.size());
   for (std::size_t i = 0; i < shape.size(); ++i)
     stored.shape.push_back(shape[order.empty() ? i : order[i]]);
-  for (std::size_t i = 0; i < order.size(); ++i) places[order[i]] = static_cast<Index>(i);
   ops::Builder builder(graph);
   builder.layer = entry.at("name");
   const ValueId input = graph.add_input(builder.layer, stored);
-  if (order.empty()) return input;
-  return ops::add_gather(
-      builder, input,
-      ops::View::of({stored.shape.begin() + 1, stored.shape.end()}).permuted(places));
+  return order.empty() ? input : ops::add_gather(builder, input, ops::View::of(shape, order));
 }
 
 void read_nodes(const Json& nodes, ir::Graph& graph, ops::Values& numbered) {
@@ -109,17 +103,8 @@ void read_nodes(const Json& nodes, ir::Graph& graph, ops::Values& numbered) {
                    "reads a tensor that comes after it");
       node.inputs.push_back(input.is_null() ? ir::kAbsent : numbered[input.get<std::size_t>()]);
     }
-    ir::Type& type = graph.values[numbered.emplace_back(add_checked(builder, node))].type;
-    const Shape shape = entry.value("shape", type.shape);
-    const Shape layout = entry.value("layout", Shape());
-    ir::check_size(node.layer, shape);
-    Shape axes(layout.empty() ? 0 : shape.size());
-    std::iota(axes.begin(), axes.end(), 0);
-    view.require(ir::element_count(shape) == type.elements(), "has an output of the wrong size");
-    view.require(std::is_permutation(axes.begin(), axes.end(), layout.begin(), layout.end()),
-                 "has a bad layout");
-    type.shape = shape;
-    type.layout = layout;
+    numbered.push_back(add_checked(builder, node));
+    if (entry.contains("shape")) builder.shape_last(entry["shape"], entry.value("layout", Shape()));
   }
 }
 
@@ -140,7 +125,9 @@ ValueId read_result(ir::Graph& graph, const ops::Values& numbered, const Json& e
   require_sound(ir::element_count(shape) == own.elements(), "an output has the wrong size");
   ops::Builder builder(graph);
   builder.layer = "output";
-  return builder.add_shaped("view", {numbered[number]}, {}, shape, ir::channels_last(shape.size()));
+  const ValueId result = builder.add("view", {numbered[number]});
+  builder.shape_last(shape, ir::channels_last(shape.size()));
+  return result;
 }
 
 void read_parsed(const Json& file, const Shape& input_order, ir::Graph& graph) {

@@ -61,6 +61,10 @@ struct Type {
   Shape layout;  ///< The axes in memory, from the outermost. Empty for row-major.
   std::optional<IndexRange> indices;
 
+  static Type of_indices(Shape shape, IndexRange range) {
+    return {std::move(shape), Element::i32, Scope::sample, {}, range};
+  }
+
   [[nodiscard]] Index elements() const { return element_count(shape); }
   [[nodiscard]] Index element_bytes() const;
   [[nodiscard]] Index bytes() const { return elements() * element_bytes(); }

@@ -67,9 +67,9 @@ struct Operand : ir::Type {
     ops::Builder builder(graph());
     builder.layer = layer;
     more.insert(more.begin(), Access::id(tensor));
-    const ValueId id =
-        builder.add_shaped(op, std::move(more), std::move(attributes), result,
-                           is_channels_last ? ir::channels_last(result.size()) : Shape());
+    ir::check_size("one sample's tensor at " + layer, result);
+    const ValueId id = builder.add(op, std::move(more), std::move(attributes));
+    builder.shape_last(result, is_channels_last ? ir::channels_last(result.size()) : Shape());
     ++graph().tensors_built;
     return Access::beside(tensor, id);
   }

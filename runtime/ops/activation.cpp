@@ -16,13 +16,15 @@ Types infer_relu(const NodeView& n) {
 
 void run_relu(const Launch& k) {
   const Index columns = k.size("columns");
-  k(kernels::Rectify{k.x(0), nullptr, k.y(), k.y<uint8_t>(1), k.count(k.type(0)) / columns, columns, k.slope()});
+  k(kernels::Rectify{k.x(0), nullptr, k.y(), k.y<uint8_t>(1), k.count(k.type(0)) / columns, columns,
+                     k.slope()});
 }
 
 ValueId through_mask(const NodeView& n, Backward& back, Index columns) {
   const ValueId dy = back.gradient(n.out());
   if (n.out(1) == kAbsent) return dy;
-  return back.add("relu_gradient", {n.out(1), dy}, {{"columns", columns}, {"slope", n.slope()}}, {n.result()});
+  return back.add("relu_gradient", {n.out(1), dy}, {{"columns", columns}, {"slope", n.slope()}},
+                  {n.result()});
 }
 
 void relu_gradient(const NodeView& n, Backward& back) {
@@ -31,7 +33,8 @@ void relu_gradient(const NodeView& n, Backward& back) {
 
 void run_relu_gradient(const Launch& k) {
   const Index columns = k.size("columns");
-  k(kernels::RectifyGradient{k.x<uint8_t>(0), k.x(1), k.y(), k.count(k.result()) / columns, columns, k.slope()});
+  k(kernels::RectifyGradient{k.x<uint8_t>(0), k.x(1), k.y(), k.count(k.result()) / columns, columns,
+                             k.slope()});
 }
 
 /// A bias for each sample has a row for each equal group of the product's rows.
@@ -50,7 +53,8 @@ void run_bias_gradient(const Launch& k) {
   const Index columns = k.size("columns");
   const Index rows = k.count(k.type(0)) / columns;
   if (!k.result().is_per_sample()) {
-    return kernels::sum_all_rows(k.launcher, {k.x(0), k.y(), rows, rows, columns, 1.0F, k.accumulate()}, k.scratch());
+    return kernels::sum_all_rows(
+        k.launcher, {k.x(0), k.y(), rows, rows, columns, 1.0F, k.accumulate()}, k.scratch());
   }
   const Index group = rows_per_bias(k.type(0), k.result(), k.samples);
   kernels::sum_groups(k.launcher, {k.x(0), k.y(), rows, group, columns, 1.0F, false}, k.scratch());
@@ -61,7 +65,7 @@ void run_bias_gradient(const Launch& k) {
 Types with_mask(const NodeView& n, Type type, Index columns) {
   const Index rows = type.elements() / columns;
   if (n.slope() == kNoActivation) return {type};
-  return {type, {{kernels::ceil_div(rows, kernels::kMaskRows), columns}, Element::u8, Scope::sample, {}, ir::IndexRange{}}};
+  return {type, {{kernels::ceil_div(rows, kernels::kMaskRows), columns}, Element::u8}};
 }
 
 void run_epilogue(const Launch& k, Index columns) {
@@ -69,7 +73,8 @@ void run_epilogue(const Launch& k, Index columns) {
   if (k.slope() != kNoActivation) {
     k(kernels::Rectify{k.y(), k.x(2), k.y(), k.y<uint8_t>(1), rows, columns, k.slope()});
   } else if (k.has(2)) {
-    k(kernels::AddBias{k.x(2), k.y(), rows, rows_per_bias(k.result(), k.type(2), k.samples), columns});
+    k(kernels::AddBias{k.x(2), k.y(), rows, rows_per_bias(k.result(), k.type(2), k.samples),
+                       columns});
   }
 }
 
@@ -79,10 +84,10 @@ ValueId epilogue_gradient(const NodeView& n, Backward& back, Index columns) {
   return dy;
 }
 
-Operators activation_operators() {
-  return {{.name = "relu", .infer = infer_relu, .gradient = relu_gradient, .run = run_relu, .has_optional_mask = true},
-          {.name = "relu_gradient", .run = run_relu_gradient},
-          {.name = "bias_gradient", .run = run_bias_gradient, .workspace = bias_gradient_workspace}};
+Operators activation_ops() {
+  return {{"relu", infer_relu, relu_gradient, run_relu, OptionalMask()},
+          {"relu_gradient", run_relu_gradient},
+          {"bias_gradient", run_bias_gradient, bias_gradient_workspace}};
 }
 
 }  // namespace overspill::ops

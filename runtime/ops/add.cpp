@@ -19,8 +19,6 @@ void run_add(const Launch& k) { k(kernels::Add{k.x(0), k.x(1), k.y(), k.count(k.
 
 }  // namespace
 
-Operators add_operators() {
-  return {{.name = "add", .infer = infer_add, .gradient = add_gradients, .run = run_add}};
-}
+Operators add_ops() { return {{"add", infer_add, add_gradients, run_add}}; }
 
 }  // namespace overspill::ops

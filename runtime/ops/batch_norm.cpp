@@ -1,6 +1,6 @@
-// BatchNorm is four nodes: the moments, which are summed over all tiles; the coefficients, for which
-// the next tile waits; the running update; and `normalize`. The coefficients outlive the update of the
-// weights, so what reads them can be recomputed at any time.
+// BatchNorm is four nodes: the moments, which are summed over all tiles; the coefficients, for
+// which the next tile waits; the running update; and `normalize`. The coefficients outlive the
+// update of the weights, so what reads them can be recomputed at any time.
 //
 // Attributes: `channels`; `rows` of a sample; and `measured` if it uses the batch's statistics.
 #include "ops/shared.hpp"
@@ -14,24 +14,33 @@ Types infer_batch_norm(const NodeView& n) {
   const Index channels = n.size("channels");
   for (std::size_t i = 1; i <= 4; ++i) {
     n.expect(i, kWeights, {channels});
-    n.require(n.graph.values[n.in(i)].role == ir::Role::parameter, "needs stored weights and statistics");
+    n.require(n.graph.values[n.in(i)].role == ir::Role::parameter,
+              "needs stored weights and statistics");
   }
   n.require(n.in(3) != n.in(4), "needs two running statistics");
-  n.require(n.real("epsilon") >= 0 && n.real("momentum") >= 0, "needs no negative epsilon or momentum");
+  n.require(n.real("epsilon") >= 0 && n.real("momentum") >= 0,
+            "needs no negative epsilon or momentum");
   return {{{n.units(0, kSampleFloats, channels), channels}}};
 }
 
 ValueId decompose_batch_norm(const NodeView& n, Builder& b) {
   const Index channels = n.size("channels");
-  const Attributes norm{{"channels", channels}, {"rows", n.type(0).elements() / channels}, {"measured", n.flag("measured")}};
-  const auto per_group = [&](Index rows) { return Types{{{rows, channels}, Element::f32, Scope::group}}; };
+  const Attributes norm{{"channels", channels},
+                        {"rows", n.type(0).elements() / channels},
+                        {"measured", n.flag("measured")}};
+  const auto per_group = [&](Index rows) {
+    return Types{{{rows, channels}, Element::f32, Scope::group}};
+  };
   Values sources{n.in(1), n.in(2), n.in(3), n.in(4)};
   if (n.flag("measured"))
-    sources = {n.in(1), n.in(2), b.add("norm_moments", {n.in(0)}, norm, per_group(kernels::kMomentRows))};
-  const ValueId coefficients = b.add("norm_coefficients", sources, with(norm, {{"epsilon", n.real("epsilon")}}),
-                                     per_group(kernels::kCoefficientRows));
+    sources = {n.in(1), n.in(2),
+               b.add("norm_moments", {n.in(0)}, norm, per_group(kernels::kMomentRows))};
+  const ValueId coefficients =
+      b.add("norm_coefficients", sources, with(norm, {{"epsilon", n.real("epsilon")}}),
+            per_group(kernels::kCoefficientRows));
   if (n.flag("measured"))
-    b.add_update("norm_running_update", {sources[2]}, with(norm, {{"momentum", n.real("momentum")}}), {n.in(3), n.in(4)});
+    b.add_update("norm_running_update", {sources[2]},
+                 with(norm, {{"momentum", n.real("momentum")}}), {n.in(3), n.in(4)});
   return b.add("normalize", {n.in(0), coefficients}, norm, {n.result()});
 }
 
@@ -45,7 +54,8 @@ Index leaves_workspace(const NodeView& n, Index samples) {
 }
 
 void run_norm_moments(const Launch& k) {
-  const kernels::GroupMoments<kernels::DenseRows> leaves{{k.x(0)}, k.scratch(), tile_rows(k), kernels::kLeafRows, k.size("channels")};
+  const kernels::GroupMoments<kernels::DenseRows> leaves{
+      {k.x(0)}, k.scratch(), tile_rows(k), kernels::kLeafRows, k.size("channels")};
   kernels::accumulate_moments(k.launcher, leaves, k.y(), k.earlier_in_group() * k.size("rows"));
 }
 
@@ -53,12 +63,13 @@ void run_norm_moments(const Launch& k) {
 void run_norm_coefficients(const Launch& k) {
   const Index channels = k.size("channels");
   const bool measured = k.flag("measured");
-  k(kernels::NormCoefficients{k.x(2), measured ? k.x(2) + channels : k.x(3), k.x(0), k.x(1), k.y(), channels,
-                              measured ? row_share(k) : 1.0F, k.real("epsilon")});
+  k(kernels::NormCoefficients{k.x(2), measured ? k.x(2) + channels : k.x(3), k.x(0), k.x(1), k.y(),
+                              channels, measured ? row_share(k) : 1.0F, k.real("epsilon")});
 }
 
 void norm_coefficients_gradient(const NodeView& n, Backward& back) {
-  const Values gradients = back.add_all("norm_parameter_gradients", {back.gradient(n.out())}, {}, {n.type(0), n.type(1)});
+  const Values gradients = back.add_all("norm_parameter_gradients", {back.gradient(n.out())}, {},
+                                        {n.type(0), n.type(1)});
   for (const std::size_t i : {0, 1}) back.add_gradient(n.in(i), gradients[i]);
 }
 
@@ -69,27 +80,34 @@ void run_norm_parameter_gradients(const Launch& k) {
 }
 
 void run_norm_running_update(const Launch& k) {
-  k(kernels::UpdateRunningMoments{k.x(0), k.updated(0), k.updated(1), k.size("channels"), group_rows(k), k.real("momentum")});
+  k(kernels::UpdateRunningMoments{k.x(0), k.updated(0), k.updated(1), k.size("channels"),
+                                  group_rows(k), k.real("momentum")});
 }
 
 /// From x and its coefficients, and perhaps a residual and its own. Only with a residual does the
 /// activation need a mask, since it is otherwise derived from x again.
 void run_normalize(const Launch& k) {
-  k(kernels::Normalize{k.x(0), k.x(1), k.y(), tile_rows(k), k.size("channels"), k.slope(), k.x(2), k.x(3), k.y<uint8_t>(1)});
+  k(kernels::Normalize{k.x(0), k.x(1), k.y(), tile_rows(k), k.size("channels"), k.slope(), k.x(2),
+                       k.x(3), k.y<uint8_t>(1)});
 }
 
 /// The gradient of one norm's input. `measured` and the slope are that norm's.
 class NormBackward {
  public:
   NormBackward(const NodeView& n, Backward& back, std::size_t input)
-      : n_(n), back_(back), x_(n.in(input)), coefficients_(n.in(input + 1)),
+      : n_(n),
+        back_(back),
+        x_(n.in(input)),
+        coefficients_(n.in(input + 1)),
         norm_(back.maker(coefficients_).attributes) {}
 
   /// Returns `dy`, or with `gates` the same behind the activation and summed with `more`.
-  ValueId sum(ValueId dy, double slope, bool gates, ValueId mask = kAbsent, ValueId more = kAbsent) {
+  ValueId sum(ValueId dy, double slope, bool gates, ValueId mask = kAbsent,
+              ValueId more = kAbsent) {
     Types types{norm_sums_type(n_)};
     if (gates) types.insert(types.begin(), back_.type(x_));
-    const Values made = back_.add_all("norm_gradient_sums", {x_, dy, coefficients_, mask, more}, with(norm_, {{"slope", slope}}), types);
+    const Values made = back_.add_all("norm_gradient_sums", {x_, dy, coefficients_, mask, more},
+                                      with(norm_, {{"slope", slope}}), types);
     back_.add_gradient(coefficients_, made.back());
     // Running statistics pass on no gradient, so nothing need wait for the sums then.
     sums_ = std::get<bool>(norm_.at("measured")) ? made.back() : coefficients_;
@@ -97,11 +115,12 @@ class NormBackward {
   }
 
   void hand_to_input(ValueId dy, double slope) {
-    back_.emit(x_, "norm_gradient", {x_, dy, coefficients_, sums_}, with(norm_, {{"slope", slope}}));
+    back_.emit(x_, "norm_gradient", {x_, dy, coefficients_, sums_},
+               with(norm_, {{"slope", slope}}));
   }
 
-  /// `x` holds maxima, so the gradient goes straight to what they were taken from. That is then read
-  /// in one stretch of the backward pass, as it was in one of the forward pass.
+  /// `x` holds maxima, so the gradient goes straight to what they were taken from. That is then
+  /// read in one stretch of the backward pass, as it was in one of the forward pass.
   void hand_to_pooled(ValueId gated) {
     const NodeView pool(back_.graph, back_.maker(x_));
     Values inputs{pool.in(0), gated, pool.out(1), coefficients_, sums_};
@@ -109,7 +128,8 @@ class NormBackward {
       const Values incoming = add_reverse_index(pool, back_, pool.in(2));
       inputs.insert(inputs.end(), {pool.in(2), incoming[0], incoming[1]});
     }
-    back_.emit(pool.in(0), pool.node.op + "_norm_gradient", inputs, with(pool.node.attributes, norm_));
+    back_.emit(pool.in(0), pool.node.op + "_norm_gradient", inputs,
+               with(pool.node.attributes, norm_));
   }
 
  private:
@@ -130,7 +150,8 @@ void normalize_gradient(const NodeView& n, Backward& back) {
   // Both norms are summed before either is used, so they share one barrier.
   Values terms = back.terms(n.out());
   terms.push_back(kAbsent);
-  const ValueId dy = norm.sum(terms[0], n.slope(), n.out(1) != kAbsent || terms[1] != kAbsent, n.out(1), terms[1]);
+  const ValueId dy =
+      norm.sum(terms[0], n.slope(), n.out(1) != kAbsent || terms[1] != kAbsent, n.out(1), terms[1]);
   if (n.has(3)) {
     NormBackward other(n, back, 2);
     other.hand_to_input(other.sum(dy, kNoActivation, false), kNoActivation);
@@ -142,13 +163,16 @@ void normalize_gradient(const NodeView& n, Backward& back) {
 
 void run_norm_gradient_sums(const Launch& k) {
   const kernels::NormGradientSums<kernels::DenseRows> leaves{
-      {k.x(0)}, k.x(1), k.x(2), k.scratch(), tile_rows(k), kernels::kLeafRows, k.size("channels"), k.slope(),
-      k.out(1) != kAbsent ? k.y() : nullptr, k.x<uint8_t>(3), k.x(4)};
+      {k.x(0)},           k.x(1),       k.x(2),
+      k.scratch(),        tile_rows(k), kernels::kLeafRows,
+      k.size("channels"), k.slope(),    k.out(1) != kAbsent ? k.y() : nullptr,
+      k.x<uint8_t>(3),    k.x(4)};
   sum_norm_gradient(k, leaves, kernels::ceil_div(tile_rows(k), kernels::kLeafRows));
 }
 
 void run_norm_gradient(const Launch& k) {
-  k(kernels::NormGradient{k.x(0), k.x(1), norm_totals(k, 2, 3), k.y(), tile_rows(k), k.size("channels"), k.slope()});
+  k(kernels::NormGradient{k.x(0), k.x(1), norm_totals(k, 2, 3), k.y(), tile_rows(k),
+                          k.size("channels"), k.slope()});
 }
 
 }  // namespace
@@ -168,16 +192,20 @@ std::vector<std::string> measured_norms(const ir::Graph& graph) {
 }
 
 Index norm_workspace(const NodeView& n, Index rows, Index group) {
-  return kernels::parts_floats(kernels::ceil_div(rows, group), 2 * n.size("channels")) * kFloatBytes;
+  return kernels::parts_floats(kernels::ceil_div(rows, group), 2 * n.size("channels")) *
+         kFloatBytes;
 }
 
-Type norm_sums_type(const NodeView& n) { return {{2, n.size("channels")}, Element::f32, Scope::group}; }
+Type norm_sums_type(const NodeView& n) {
+  return {{2, n.size("channels")}, Element::f32, Scope::group};
+}
 
 void sum_norm_gradient(const Launch& k, const kernels::Call& leaves, Index parts) {
   const Index width = 2 * k.size("channels");
   k(leaves);
   kernels::sum_all_rows(k.launcher,
-                        {k.scratch(), k.y(k.node.outputs.size() - 1), parts, parts, width, 1.0F, k.earlier_in_group() > 0},
+                        {k.scratch(), k.y(k.node.outputs.size() - 1), parts, parts, width, 1.0F,
+                         k.earlier_in_group() > 0},
                         k.scratch() + parts * width);
 }
 
@@ -185,15 +213,15 @@ kernels::NormTotals norm_totals(const Launch& k, std::size_t coefficients, std::
   return {k.x(coefficients), k.x(sums), k.flag("measured") ? row_share(k) : 0.0F};
 }
 
-Operators batch_norm_operators() {
-  return {{.name = "batch_norm", .infer = infer_batch_norm, .decompose = decompose_batch_norm},
-          {.name = "norm_moments", .run = run_norm_moments, .workspace = leaves_workspace},
-          {.name = "norm_coefficients", .gradient = norm_coefficients_gradient, .run = run_norm_coefficients},
-          {.name = "norm_running_update", .run = run_norm_running_update},
-          {.name = "normalize", .gradient = normalize_gradient, .run = run_normalize, .has_optional_mask = true},
-          {.name = "norm_gradient_sums", .run = run_norm_gradient_sums, .workspace = leaves_workspace},
-          {.name = "norm_parameter_gradients", .run = run_norm_parameter_gradients},
-          {.name = "norm_gradient", .run = run_norm_gradient}};
+Operators batch_norm_ops() {
+  return {{"batch_norm", infer_batch_norm, decompose_batch_norm},
+          {"norm_moments", run_norm_moments, leaves_workspace},
+          {"norm_coefficients", norm_coefficients_gradient, run_norm_coefficients},
+          {"norm_running_update", run_norm_running_update},
+          {"normalize", normalize_gradient, run_normalize, OptionalMask()},
+          {"norm_gradient_sums", run_norm_gradient_sums, leaves_workspace},
+          {"norm_parameter_gradients", run_norm_parameter_gradients},
+          {"norm_gradient", run_norm_gradient}};
 }
 
 }  // namespace overspill::ops

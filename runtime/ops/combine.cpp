@@ -86,12 +86,8 @@ void combine_gradient(const NodeView& n, Backward& back) {
 
 }  // namespace
 
-Operators combine_operators() {
-  return {{.name = "combine",
-           .infer = infer_combine,
-           .decompose = decompose_combine,
-           .gradient = combine_gradient,
-           .run = run_combine}};
+Operators combine_ops() {
+  return {{"combine", infer_combine, decompose_combine, combine_gradient, run_combine}};
 }
 
 }  // namespace overspill::ops

@@ -47,9 +47,9 @@ void run_concat_gradient(const Launch& k) {
 
 }  // namespace
 
-Operators concat_operators() {
-  return {{.name = "concat", .infer = infer_concat, .gradient = concat_gradient, .run = run_concat},
-          {.name = "concat_gradient", .run = run_concat_gradient}};
+Operators concat_ops() {
+  return {{"concat", infer_concat, concat_gradient, run_concat},
+          {"concat_gradient", run_concat_gradient}};
 }
 
 }  // namespace overspill::ops

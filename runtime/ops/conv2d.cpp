@@ -87,17 +87,11 @@ kernels::DepthwiseShape read_windows(const NodeView& n, bool pools) {
           n.size("channels")};
 }
 
-Operators conv2d_operators() {
-  return {{"conv2d", infer_conv2d, nullptr, conv2d_gradient, run_conv2d, conv_workspace, conv_cost,
-           true},
-          {.name = "conv2d_weight_gradient",
-           .run = run_conv2d_weight_gradient,
-           .workspace = conv_workspace,
-           .cost = conv_cost},
-          {.name = "conv2d_input_gradient",
-           .run = run_conv2d_input_gradient,
-           .workspace = conv_workspace,
-           .cost = conv_cost}};
+Operators conv2d_ops() {
+  return {{"conv2d", infer_conv2d, conv2d_gradient, run_conv2d, conv_workspace, conv_cost,
+           OptionalMask()},
+          {"conv2d_weight_gradient", run_conv2d_weight_gradient, conv_workspace, conv_cost},
+          {"conv2d_input_gradient", run_conv2d_input_gradient, conv_workspace, conv_cost}};
 }
 
 }  // namespace overspill::ops

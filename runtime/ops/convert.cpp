@@ -35,12 +35,11 @@ void run_to_indices(const Launch& k) {
 
 ValueId add_indices(Builder& b, ValueId numbers, Index first, Index rows, Index beyond) {
   return b.add("to_indices", {numbers}, {{"first", first}, {"rows", rows}, {"beyond", beyond}},
-               {{b.type(numbers).shape, Element::i32, Scope::sample, {}, ir::IndexRange{rows}}});
+               {Type::of_indices(b.type(numbers).shape, {rows})});
 }
 
-Operators convert_operators() {
-  return {{.name = "convert", .infer = infer_convert, .run = run_convert},
-          {.name = "to_indices", .run = run_to_indices}};
+Operators convert_ops() {
+  return {{"convert", infer_convert, run_convert}, {"to_indices", run_to_indices}};
 }
 
 }  // namespace overspill::ops

@@ -2,8 +2,8 @@
 // has no kernel. Each rewrite takes away one thing that `conv2d` lacks, and leaves a simpler
 // convolution for the next round.
 //
-// The input is [images, size..., inputs]. The weight is [outputs, kernel..., inputs / groups], or if
-// transposed [inputs, kernel..., outputs / groups].
+// The input is [images, size..., inputs]. The weight is [outputs, kernel..., inputs / groups], or
+// if transposed [inputs, kernel..., outputs / groups].
 #include <algorithm>
 #include <utility>
 
@@ -22,13 +22,22 @@ bool all_are(const Shape& values, Index wanted) { return values == Shape(values.
 
 struct Convolution {
   explicit Convolution(const NodeView& n)
-      : x(n.in(0)), weight(n.in(1)), bias(n.in(2)), size(n.sizes("size")), kernel(n.sizes("kernel")),
-        stride(n.sizes("stride")), dilation(n.sizes("dilation")), before(n.sizes("padding_before", 0)),
+      : x(n.in(0)),
+        weight(n.in(1)),
+        bias(n.in(2)),
+        size(n.sizes("size")),
+        kernel(n.sizes("kernel")),
+        stride(n.sizes("stride")),
+        dilation(n.sizes("dilation")),
+        before(n.sizes("padding_before", 0)),
         after(n.sizes("padding_after", n.flag("transposed") ? -ir::kMostElements : 0)),
-        inputs(n.size("inputs")), outputs(n.size("outputs")), groups(n.size("groups")),
+        inputs(n.size("inputs")),
+        outputs(n.size("outputs")),
+        groups(n.size("groups")),
         transposed(n.flag("transposed")) {
     for (const Shape* list : {&kernel, &stride, &dilation, &before, &after})
-      n.require(!size.empty() && list->size() == size.size(), "needs each list to have a number for each axis");
+      n.require(!size.empty() && list->size() == size.size(),
+                "needs each list to have a number for each axis");
     images = n.units(0, kSampleFloats, n.product(framed(1, size, inputs)));
   }
 
@@ -39,21 +48,30 @@ struct Convolution {
     for (std::size_t a = 0; a < rank(); ++a) {
       const Index room = size[a] + before[a] + after[a] - span(a);
       result[a] = transposed ? (size[a] - 1) * stride[a] + span(a) - before[a] - after[a]
-                  : room < 0 ? 0 : room / stride[a] + 1;
+                  : room < 0 ? 0
+                             : room / stride[a] + 1;
     }
     return result;
   }
   [[nodiscard]] View x_view() const { return View::of(framed(images, size, inputs)); }
   [[nodiscard]] View y_view() const { return View::of(framed(images, output_size(), outputs)); }
   [[nodiscard]] View weight_view() const {
-    return View::of(transposed ? framed(inputs, kernel, outputs / groups) : framed(outputs, kernel, inputs / groups));
+    return View::of(transposed ? framed(inputs, kernel, outputs / groups)
+                               : framed(outputs, kernel, inputs / groups));
   }
 
   ValueId add_to(Builder& b) const {
     return b.add("convolution", {x, weight, bias},
-                 {{"size", size}, {"kernel", kernel}, {"stride", stride}, {"dilation", dilation},
-                  {"padding_before", before}, {"padding_after", after}, {"inputs", inputs},
-                  {"outputs", outputs}, {"groups", groups}, {"transposed", transposed}});
+                 {{"size", size},
+                  {"kernel", kernel},
+                  {"stride", stride},
+                  {"dilation", dilation},
+                  {"padding_before", before},
+                  {"padding_after", after},
+                  {"inputs", inputs},
+                  {"outputs", outputs},
+                  {"groups", groups},
+                  {"transposed", transposed}});
   }
   /// The same with the bias added afterwards, to what `compute` gives without it.
   template <class Compute>
@@ -62,7 +80,10 @@ struct Convolution {
     const ValueId y = compute();
     if (shift == kAbsent) return y;
     return b.add("combine", {y, shift},
-                 {{"function", "add"}, {"sizes", Shape{b.type(y).elements() / outputs, outputs}}, {"first", Shape{1, 1}}, {"second", Shape{0, 1}}});
+                 {{"function", "add"},
+                  {"sizes", Shape{b.type(y).elements() / outputs, outputs}},
+                  {"first", Shape{1, 1}},
+                  {"second", Shape{0, 1}}});
   }
 
   ValueId x, weight, bias;
@@ -75,8 +96,11 @@ struct Convolution {
 Types infer_convolution(const NodeView& n) {
   const Convolution c(n);
   n.require(c.rank() <= 8, "has over 8 axes");
-  n.require(c.inputs % c.groups == 0 && c.outputs % c.groups == 0, "has channels that its groups do not divide");
-  n.expect(1, kWeights, c.transposed ? framed(c.inputs, c.kernel, c.outputs / c.groups) : framed(c.outputs, c.kernel, c.inputs / c.groups));
+  n.require(c.inputs % c.groups == 0 && c.outputs % c.groups == 0,
+            "has channels that its groups do not divide");
+  n.expect(1, kWeights,
+           c.transposed ? framed(c.inputs, c.kernel, c.outputs / c.groups)
+                        : framed(c.outputs, c.kernel, c.inputs / c.groups));
   if (n.has(2)) n.expect(2, kWeights, {c.outputs});
   return {{framed(c.images, c.output_size(), c.outputs)}};
 }
@@ -85,7 +109,8 @@ Types infer_convolution(const NodeView& n) {
 void pad_input(Convolution& c, Builder& b, std::size_t a, Index front, Index back) {
   if (front + back == 0) return;
   const Index length = std::exchange(c.size[a], front + c.size[a] + back);
-  c.x = add_scatter(b, c.x, c.x_view().sliced(a + 1, front, length), ir::element_count(c.x_view().sizes));
+  c.x = add_scatter(b, c.x, c.x_view().sliced(a + 1, front, length),
+                    ir::element_count(c.x_view().sizes));
   c.before[a] -= front;
   c.after[a] -= back;
 }
@@ -100,7 +125,8 @@ ValueId split_groups(const Convolution& c, Builder& b) {
   for (Index g = 0; g < c.groups; ++g) {
     part.x = add_gather(b, c.x, c.x_view().sliced(c.rank() + 1, g * part.inputs, part.inputs));
     part.weight = add_gather(b, c.weight, c.weight_view().sliced(0, g * rows, rows));
-    if (c.bias != kAbsent) part.bias = add_gather(b, c.bias, {{part.outputs}, {1}, g * part.outputs});
+    if (c.bias != kAbsent)
+      part.bias = add_gather(b, c.bias, {{part.outputs}, {1}, g * part.outputs});
     parts.push_back(part.add_to(b));
   }
   return b.add("concat", parts, {{"rows", c.images * ir::element_count(c.output_size())}});
@@ -110,7 +136,9 @@ ValueId split_groups(const Convolution& c, Builder& b) {
 ValueId split_phases(Convolution c, Builder& b) {
   const Shape wanted = c.output_size();
   // Two axes at once take the most that a view can have.
-  const std::size_t first = std::find_if(c.dilation.begin(), c.dilation.end(), [](Index d) { return d > 1; }) - c.dilation.begin();
+  const std::size_t first =
+      std::find_if(c.dilation.begin(), c.dilation.end(), [](Index d) { return d > 1; }) -
+      c.dilation.begin();
   const std::size_t end = c.rank() == 2 && c.images == 1 ? 2 : first + 1;
   Shape phases(c.rank(), 1);
   for (std::size_t a = first; a < end; ++a) {
@@ -122,9 +150,11 @@ ValueId split_phases(Convolution c, Builder& b) {
   // [images, phases..., positions..., channels], of a tensor in which the phases take turns.
   const auto by_phase = [&](const View& whole) {
     View view = whole;
-    for (std::size_t a = c.rank(); a-- > 0;) view = view.sliced(a + 1, 0, whole.sizes[a + 1] / phases[a], phases[a]);
+    for (std::size_t a = c.rank(); a-- > 0;)
+      view = view.sliced(a + 1, 0, whole.sizes[a + 1] / phases[a], phases[a]);
     view.sizes.insert(view.sizes.begin() + 1, phases.begin(), phases.end());
-    view.strides.insert(view.strides.begin() + 1, whole.strides.begin() + 1, whole.strides.end() - 1);
+    view.strides.insert(view.strides.begin() + 1, whole.strides.begin() + 1,
+                        whole.strides.end() - 1);
     return view;
   };
   Convolution dense = c;
@@ -144,7 +174,8 @@ ValueId split_phases(Convolution c, Builder& b) {
 /// Zeros between the weight's taps.
 ValueId dilate_weight(Convolution c, Builder& b, std::size_t a) {
   const Index taps = std::exchange(c.kernel[a], c.span(a));
-  c.weight = add_scatter(b, c.weight, c.weight_view().sliced(a + 1, 0, taps, std::exchange(c.dilation[a], 1)),
+  c.weight = add_scatter(b, c.weight,
+                         c.weight_view().sliced(a + 1, 0, taps, std::exchange(c.dilation[a], 1)),
                          ir::element_count(c.weight_view().sizes));
   return c.add_to(b);
 }
@@ -159,25 +190,30 @@ ValueId crop_output(Convolution c, Builder& b, std::size_t a) {
     const Index length = c.output_size()[a];
     c.after[a] = std::min<Index>(back, 0);
     const View room = c.y_view();
-    return add_gather(b, add_scatter(b, whole, room.sliced(a + 1, 0, length), ir::element_count(room.sizes)),
-                      room.sliced(a + 1, front, wanted));
+    return add_gather(
+        b, add_scatter(b, whole, room.sliced(a + 1, 0, length), ir::element_count(room.sizes)),
+        room.sliced(a + 1, front, wanted));
   });
 }
 
-/// A sum, over the taps of the first axis, of convolutions on the other axes. That axis has no padding.
+/// A sum, over the taps of the first axis, of convolutions on the other axes. That axis has no
+/// padding.
 ValueId peel_axis(Convolution c, Builder& b) {
   return c.add_bias_after(b, [&] {
     Convolution slab = c;
-    for (Shape* list : {&slab.size, &slab.kernel, &slab.stride, &slab.dilation, &slab.before, &slab.after})
+    for (Shape* list :
+         {&slab.size, &slab.kernel, &slab.stride, &slab.dilation, &slab.before, &slab.after})
       list->erase(list->begin());
     ValueId sum = kAbsent;
     for (Index tap = 0; tap < c.kernel[0]; ++tap) {
       const Index first = tap * c.dilation[0];
       slab.weight = add_gather(b, c.weight, c.weight_view().sliced(1, tap, 1));
-      if (!c.transposed) slab.x = add_gather(b, c.x, c.x_view().sliced(1, first, c.output_size()[0], c.stride[0]));
+      if (!c.transposed)
+        slab.x = add_gather(b, c.x, c.x_view().sliced(1, first, c.output_size()[0], c.stride[0]));
       ValueId y = slab.add_to(b);
       if (c.transposed)
-        y = add_scatter(b, y, c.y_view().sliced(1, first, c.size[0], c.stride[0]), ir::element_count(c.y_view().sizes));
+        y = add_scatter(b, y, c.y_view().sliced(1, first, c.size[0], c.stride[0]),
+                        ir::element_count(c.y_view().sizes));
       sum = sum == kAbsent ? y : b.add("add", {sum, y});
     }
     return sum;
@@ -188,42 +224,47 @@ ValueId peel_axis(Convolution c, Builder& b) {
 ValueId to_kernel(Convolution c, Builder& b) {
   const Shape result = c.output_size();
   const auto slide = [&](std::size_t a) {
-    return Shape{(c.transposed ? result : c.size)[a], (c.transposed ? c.size : result)[a], c.kernel[a], c.stride[a], c.before[a]};
+    return Shape{(c.transposed ? result : c.size)[a], (c.transposed ? c.size : result)[a],
+                 c.kernel[a], c.stride[a], c.before[a]};
   };
-  const Attributes slides{{"down", c.rank() == 2 ? slide(0) : Shape{1, 1, 1, 1, 0}}, {"across", slide(c.rank() - 1)}};
+  const Attributes slides{{"down", c.rank() == 2 ? slide(0) : Shape{1, 1, 1, 1, 0}},
+                          {"across", slide(c.rank() - 1)}};
   if (c.groups > 1) {
     return c.add_bias_after(b, [&] {
-      const ValueId by_tap = add_gather(b, c.weight, View::of({c.inputs, ir::element_count(c.kernel)}).permuted({1, 0}));
-      return b.add("depthwise", {c.x, by_tap}, with(slides, {{"images", c.images}, {"channels", c.inputs}}));
+      const ValueId by_tap =
+          add_gather(b, c.weight, View::of({ir::element_count(c.kernel), c.inputs}, {1, 0}));
+      return b.add("depthwise", {c.x, by_tap},
+                   with(slides, {{"images", c.images}, {"channels", c.inputs}}));
     });
   }
   if (!c.transposed && all_are(c.kernel, 1) && all_are(c.stride, 1) && all_are(c.before, 0))
     return b.add("linear", {c.x, c.weight, c.bias}, {{"inputs", c.inputs}, {"outputs", c.outputs}});
   if (c.transposed) std::swap(c.inputs, c.outputs);
-  return b.add("conv2d", {c.x, c.weight, c.bias},
-               with(slides, {{"inputs", c.inputs}, {"outputs", c.outputs}, {"transposed", c.transposed}}));
+  return b.add(
+      "conv2d", {c.x, c.weight, c.bias},
+      with(slides, {{"inputs", c.inputs}, {"outputs", c.outputs}, {"transposed", c.transposed}}));
 }
 
 ValueId decompose_convolution(const NodeView& n, Builder& b) {
   Convolution c(n);
   const bool is_depthwise = !c.transposed && c.groups == c.inputs && c.groups == c.outputs;
   if (c.rank() > 2 && !c.transposed) pad_input(c, b, 0, c.before[0], c.after[0]);
-  if (c.rank() > 2) return c.before[0] != 0 || c.after[0] != 0 ? crop_output(c, b, 0) : peel_axis(c, b);
+  if (c.rank() > 2)
+    return c.before[0] != 0 || c.after[0] != 0 ? crop_output(c, b, 0) : peel_axis(c, b);
   if (!c.transposed && !all_are(c.dilation, 1)) return split_phases(c, b);
   for (std::size_t a = 0; a < c.rank(); ++a) {
     const Index even = std::min(c.before[a], c.after[a]);
     if (!c.transposed) pad_input(c, b, a, c.before[a] - even, c.after[a] - even);
     if (c.dilation[a] > 1) return dilate_weight(c, b, a);
     // The kernel can add less than a stride at the end.
-    if (c.before[a] < c.after[a] || c.before[a] - c.after[a] >= c.stride[a]) return crop_output(c, b, a);
+    if (c.before[a] < c.after[a] || c.before[a] - c.after[a] >= c.stride[a])
+      return crop_output(c, b, a);
   }
   return c.groups > 1 && !is_depthwise ? split_groups(c, b) : to_kernel(c, b);
 }
 
 }  // namespace
 
-Operators convolution_operators() {
-  return {{.name = "convolution", .infer = infer_convolution, .decompose = decompose_convolution}};
-}
+Operators convolution_ops() { return {{"convolution", infer_convolution, decompose_convolution}}; }
 
 }  // namespace overspill::ops

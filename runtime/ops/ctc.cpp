@@ -35,12 +35,6 @@ void ctc_gradient(const NodeView& n, Backward& back) {
 
 }  // namespace
 
-Operators ctc_operators() {
-  return {{.name = "ctc",
-           .infer = infer_ctc,
-           .gradient = ctc_gradient,
-           .run = run_ctc,
-           .workspace = ctc_workspace}};
-}
+Operators ctc_ops() { return {{"ctc", infer_ctc, ctc_gradient, run_ctc, ctc_workspace}}; }
 
 }  // namespace overspill::ops

@@ -19,10 +19,13 @@ Types infer_depthwise(const NodeView& n) {
 
 Cost depthwise_cost(const NodeView& n) {
   const kernels::DepthwiseShape s = depthwise_tile(n, 1);
-  return {2.0 * static_cast<double>(s.images * s.down.output * s.across.output * s.channels * s.taps())};
+  return {2.0 *
+          static_cast<double>(s.images * s.down.output * s.across.output * s.channels * s.taps())};
 }
 
-void run_depthwise(const Launch& k) { k(kernels::Depthwise{k.x(0), k.x(1), k.y(), depthwise_tile(k, k.samples)}); }
+void run_depthwise(const Launch& k) {
+  k(kernels::Depthwise{k.x(0), k.x(1), k.y(), depthwise_tile(k, k.samples)});
+}
 
 void depthwise_gradient(const NodeView& n, Backward& back) {
   const ValueId dy = back.gradient(n.out());
@@ -40,7 +43,9 @@ void run_depthwise_weight_gradient(const Launch& k) {
   const Index parts = s.images * s.down.output;
   const Index weights = k.result().elements();
   k(kernels::DepthwiseWeightParts{k.x(0), k.x(1), k.scratch(), s});
-  kernels::sum_all_rows(k.launcher, {k.scratch(), k.y(), parts, parts, weights, 1.0F, k.accumulate()}, k.scratch() + parts * weights);
+  kernels::sum_all_rows(k.launcher,
+                        {k.scratch(), k.y(), parts, parts, weights, 1.0F, k.accumulate()},
+                        k.scratch() + parts * weights);
 }
 
 void run_depthwise_input_gradient(const Launch& k) {
@@ -49,10 +54,11 @@ void run_depthwise_input_gradient(const Launch& k) {
 
 }  // namespace
 
-Operators depthwise_operators() {
-  return {{.name = "depthwise", .infer = infer_depthwise, .gradient = depthwise_gradient, .run = run_depthwise, .cost = depthwise_cost},
-          {.name = "depthwise_weight_gradient", .run = run_depthwise_weight_gradient, .workspace = depthwise_workspace, .cost = depthwise_cost},
-          {.name = "depthwise_input_gradient", .run = run_depthwise_input_gradient, .cost = depthwise_cost}};
+Operators depthwise_ops() {
+  return {{"depthwise", infer_depthwise, depthwise_gradient, run_depthwise, depthwise_cost},
+          {"depthwise_weight_gradient", run_depthwise_weight_gradient, depthwise_workspace,
+           depthwise_cost},
+          {"depthwise_input_gradient", run_depthwise_input_gradient, depthwise_cost}};
 }
 
 }  // namespace overspill::ops

@@ -29,11 +29,6 @@ void dropout_gradient(const NodeView& n, Backward& back) {
 
 }  // namespace
 
-Operators dropout_operators() {
-  return {{.name = "dropout",
-           .infer = infer_dropout,
-           .gradient = dropout_gradient,
-           .run = run_dropout}};
-}
+Operators dropout_ops() { return {{"dropout", infer_dropout, dropout_gradient, run_dropout}}; }
 
 }  // namespace overspill::ops

@@ -1,6 +1,6 @@
-// What fusion makes of a linear layer on edge features. The layer is U[j] + V[i], from two terms for
-// each point, which takes k times fewer products; see kernels::EdgeRows. A norm and a maximum over the
-// edges then read the terms too, so that no edge is stored.
+// What fusion makes of a linear layer on edge features. The layer is U[j] + V[i], from two terms
+// for each point, which takes k times fewer products; see kernels::EdgeRows. A norm and a maximum
+// over the edges then read the terms too, so that no edge is stored.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -17,7 +17,9 @@ kernels::IncomingEdges incoming_at(const Launch& k, std::size_t starts) {
   return {k.x<int32_t>(starts), k.x<int32_t>(starts + 1), kernels::Divisor(k.size("k"))};
 }
 
-Index edge_count(const NodeView& n, Index samples) { return samples * n.size("clouds") * n.size("points") * n.size("k"); }
+Index edge_count(const NodeView& n, Index samples) {
+  return samples * n.size("clouds") * n.size("points") * n.size("k");
+}
 
 /// It gathers a row for each edge so many times.
 template <Index kVisits>
@@ -25,21 +27,26 @@ Cost gathers(const NodeView& n) {
   return {0, kVisits * edge_count(n, 1) * n.size("channels") * kFloatBytes};
 }
 
-Index edge_sums_workspace(const NodeView& n, Index samples) { return norm_workspace(n, edge_count(n, samples), n.size("k")); }
+Index edge_sums_workspace(const NodeView& n, Index samples) {
+  return norm_workspace(n, edge_count(n, samples), n.size("k"));
+}
 
 /// From the layer's weight to that of the two terms, or `backward`.
 void run_edge_weight(const Launch& k) {
-  k(kernels::EdgeWeights{k.x(0), k.y(), k.size("outputs"), k.size("inputs"), k.flag("backward"), k.flag("centre_first")});
+  k(kernels::EdgeWeights{k.x(0), k.y(), k.size("outputs"), k.size("inputs"), k.flag("backward"),
+                         k.flag("centre_first")});
 }
 
 /// Each term takes half.
 void run_edge_bias(const Launch& k) {
-  if (k.flag("backward")) return k(kernels::SumRows{k.x(0), k.y(), 2, 2, k.size("outputs"), 0.5F, false});
+  if (k.flag("backward"))
+    return k(kernels::SumRows{k.x(0), k.y(), 2, 2, k.size("outputs"), 0.5F, false});
   k(kernels::RepeatRows{k.x(0), k.y(), 2, 2, k.size("outputs"), 0.5F});
 }
 
 void run_backwards(const NodeView& n, Backward& back) {
-  back.emit(n.in(0), n.node.op, {back.gradient(n.out())}, with(n.node.attributes, {{"backward", true}}));
+  back.emit(n.in(0), n.node.op, {back.gradient(n.out())},
+            with(n.node.attributes, {{"backward", true}}));
 }
 
 /// From the terms, the neighbours, and perhaps a norm's coefficients.
@@ -54,7 +61,8 @@ void edge_conv_gradient(const NodeView& n, Backward& back) {
     const Values incoming = add_reverse_index(n, back, n.in(1));
     return back.emit(n.in(0), "edge_conv_gradient", {dy, incoming[0], incoming[1]}, own);
   }
-  const ValueId sums = back.add("edge_gradient_sums", {n.in(0), n.in(1), n.in(2), dy}, own, {norm_sums_type(n)});
+  const ValueId sums =
+      back.add("edge_gradient_sums", {n.in(0), n.in(1), n.in(2), dy}, own, {norm_sums_type(n)});
   back.add_gradient(n.in(2), sums);
   const Values incoming = add_reverse_index(n, back, n.in(1));
   Values inputs{n.in(0), n.in(1), n.in(2), dy, incoming[0], incoming[1]};
@@ -68,28 +76,36 @@ void run_edge_conv_gradient(const Launch& k) {
 }
 
 void run_edge_moments(const Launch& k) {
-  const kernels::GroupMoments<kernels::EdgeRows> leaves{edge_rows(k, 1), k.scratch(), edge_count(k, k.samples), k.size("k"), k.size("channels")};
+  const kernels::GroupMoments<kernels::EdgeRows> leaves{
+      edge_rows(k, 1), k.scratch(), edge_count(k, k.samples), k.size("k"), k.size("channels")};
   kernels::accumulate_moments(k.launcher, leaves, k.y(), k.earlier_in_group() * edge_count(k, 1));
 }
 
 void run_edge_gradient_sums(const Launch& k) {
   const Index edges = edge_count(k, k.samples);
-  sum_norm_gradient(k, kernels::NormGradientSums<kernels::EdgeRows>{edge_rows(k, 1), k.x(3), k.x(2), k.scratch(), edges, k.size("k"), k.size("channels"), k.slope()},
+  sum_norm_gradient(k,
+                    kernels::NormGradientSums<kernels::EdgeRows>{edge_rows(k, 1), k.x(3), k.x(2),
+                                                                 k.scratch(), edges, k.size("k"),
+                                                                 k.size("channels"), k.slope()},
                     edges / k.size("k"));
 }
 
 void run_edge_gather(const Launch& k) {
-  k(kernels::GatherEdges{k.x(3), incoming_at(k, 4), k.y(), edge_shape(k, k.samples), edge_rows(k, 1), k.x(2), k.slope()});
+  k(kernels::GatherEdges{k.x(3), incoming_at(k, 4), k.y(), edge_shape(k, k.samples),
+                         edge_rows(k, 1), k.x(2), k.slope()});
 }
 
 void run_edge_norm_gradient(const Launch& k) {
-  k(kernels::EdgeNormGradient{edge_rows(k, 1), k.x(3), incoming_at(k, 4), norm_totals(k, 2, 6), k.y(), edge_shape(k, k.samples)});
+  k(kernels::EdgeNormGradient{edge_rows(k, 1), k.x(3), incoming_at(k, 4), norm_totals(k, 2, 6),
+                              k.y(), edge_shape(k, k.samples)});
 }
 
-/// From the terms, the norm's weight, whose sign turns a maximum into a minimum, and the neighbours.
+/// From the terms, the norm's weight, whose sign turns a maximum into a minimum, and the
+/// neighbours.
 void run_edge_max(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
-  k(kernels::MaxRows<kernels::EdgeRows>{edge_rows(k, 2), k.x(1), k.y(), winners_at(k, k.out(1)), s.clouds * s.points, s.k, s.channels});
+  k(kernels::MaxRows<kernels::EdgeRows>{edge_rows(k, 2), k.x(1), k.y(), winners_at(k, k.out(1)),
+                                        s.clouds * s.points, s.k, s.channels});
 }
 
 /// The `normalize` that follows hands the terms their gradient.
@@ -98,22 +114,23 @@ void edge_max_gradient(const NodeView& /*unused*/, Backward& /*unused*/) {}
 void run_edge_max_norm_gradient(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
   k(kernels::GatherWinningEdges{k.x(1), winners_at(k, k.in(2)), incoming_at(k, 6), k.y(), s});
-  k(kernels::EdgeNormGradient{edge_rows(k, 5), k.y(), incoming_at(k, 6), norm_totals(k, 3, 4), k.y(), s});
+  k(kernels::EdgeNormGradient{edge_rows(k, 5), k.y(), incoming_at(k, 6), norm_totals(k, 3, 4),
+                              k.y(), s});
 }
 
 }  // namespace
 
-Operators edge_conv_operators() {
-  return {{.name = "edge_weight", .gradient = run_backwards, .run = run_edge_weight},
-          {.name = "edge_bias", .gradient = run_backwards, .run = run_edge_bias},
-          {.name = "edge_conv", .gradient = edge_conv_gradient, .run = run_edge_conv, .cost = gathers<1>},
-          {.name = "edge_conv_gradient", .run = run_edge_conv_gradient, .cost = gathers<1>},
-          {.name = "edge_moments", .run = run_edge_moments, .workspace = edge_sums_workspace, .cost = gathers<2>},
-          {.name = "edge_gradient_sums", .run = run_edge_gradient_sums, .workspace = edge_sums_workspace, .cost = gathers<1>},
-          {.name = "edge_gather", .run = run_edge_gather, .cost = gathers<3>},
-          {.name = "edge_norm_gradient", .run = run_edge_norm_gradient, .cost = gathers<2>},
-          {.name = "edge_max", .gradient = edge_max_gradient, .run = run_edge_max, .cost = gathers<1>},
-          {.name = "edge_max_norm_gradient", .run = run_edge_max_norm_gradient, .cost = gathers<3>}};
+Operators edge_conv_ops() {
+  return {{"edge_weight", run_backwards, run_edge_weight},
+          {"edge_bias", run_backwards, run_edge_bias},
+          {"edge_conv", edge_conv_gradient, run_edge_conv, gathers<1>},
+          {"edge_conv_gradient", run_edge_conv_gradient, gathers<1>},
+          {"edge_moments", run_edge_moments, edge_sums_workspace, gathers<2>},
+          {"edge_gradient_sums", run_edge_gradient_sums, edge_sums_workspace, gathers<1>},
+          {"edge_gather", run_edge_gather, gathers<3>},
+          {"edge_norm_gradient", run_edge_norm_gradient, gathers<2>},
+          {"edge_max", edge_max_gradient, run_edge_max, gathers<1>},
+          {"edge_max_norm_gradient", run_edge_max_norm_gradient, gathers<3>}};
 }
 
 }  // namespace overspill::ops

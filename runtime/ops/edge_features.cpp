@@ -62,25 +62,15 @@ kernels::EdgeShape edge_shape(const NodeView& n, Index samples) {
 Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours) {
   const kernels::EdgeShape s = edge_shape(n);
   return b.add_all("reverse_neighbours", {neighbours}, n.node.attributes,
-                   {{{s.clouds, s.points + 1},
-                     Element::i32,
-                     Scope::sample,
-                     {},
-                     ir::IndexRange{s.points + 1, s.k, true}},
-                    {{s.clouds, s.points * s.k},
-                     Element::i32,
-                     Scope::sample,
-                     {},
-                     ir::IndexRange{s.points * s.k}}});
+                   {Type::of_indices({s.clouds, s.points + 1}, {s.points + 1, s.k, true}),
+                    Type::of_indices({s.clouds, s.points * s.k}, {s.points * s.k})});
 }
 
-Operators edge_features_operators() {
+Operators edge_features_ops() {
   return {{"edge_features", infer_edge_features, decompose_edge_features, edge_features_gradient,
            run_edge_features},
-          {.name = "edge_features_gradient", .run = run_edge_features_gradient},
-          {.name = "reverse_neighbours",
-           .run = run_reverse_neighbours,
-           .workspace = reverse_workspace}};
+          {"edge_features_gradient", run_edge_features_gradient},
+          {"reverse_neighbours", run_reverse_neighbours, reverse_workspace}};
 }
 
 }  // namespace overspill::ops

@@ -37,12 +37,9 @@ void function_gradient(const NodeView& n, Backward& back) {
 
 }  // namespace
 
-Operators function_operators() {
-  return {{.name = "function",
-           .infer = infer_function,
-           .gradient = function_gradient,
-           .run = run_function},
-          {.name = "function_gradient", .run = run_function}};
+Operators function_ops() {
+  return {{"function", infer_function, function_gradient, run_function},
+          {"function_gradient", run_function}};
 }
 
 }  // namespace overspill::ops

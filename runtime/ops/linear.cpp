@@ -1,4 +1,5 @@
-// [rows, inputs] times the transpose of a weight of [outputs, inputs], with a bias and an activation.
+// [rows, inputs] times the transpose of a weight of [outputs, inputs], with a bias and an
+// activation.
 #include <array>
 
 #include "ops/shared.hpp"
@@ -13,7 +14,8 @@ Types infer_linear(const NodeView& n) {
   const Index rows = n.units(0, kSampleFloats, n.size("inputs"));
   n.expect(1, kWeights, {outputs, n.size("inputs")});
   if (n.has(2) && n.type(2).is_per_sample()) {  // A row for each equal group of rows.
-    n.require(rows % n.units(2, kSampleFloats, outputs) == 0 && n.slope() == kNoActivation, "has a bad bias");
+    n.require(rows % n.units(2, kSampleFloats, outputs) == 0 && n.slope() == kNoActivation,
+              "has a bad bias");
   } else if (n.has(2)) {
     n.expect(2, kWeights, {outputs});
   }
@@ -42,7 +44,8 @@ Cost linear_cost(const NodeView& n) {
 
 void run_product(const Launch& k) {
   const MatMul p = product_of(k, k.samples);
-  k(MatMul{k.x(0), p.transpose_a, k.x(1), p.transpose_b, k.y(), p.m, p.n, p.k, p.transpose_a && k.accumulate(), k.workspace});
+  k(MatMul{k.x(0), p.transpose_a, k.x(1), p.transpose_b, k.y(), p.m, p.n, p.k,
+           p.transpose_a && k.accumulate(), k.workspace});
 }
 
 void run_linear(const Launch& k) {
@@ -65,8 +68,10 @@ void move_bands(const Launch& k, float* whole, std::array<float*, 2> halves, boo
   const Index stride = strides[0] + strides[1];
   for (std::size_t i = 0; i < widths.size(); whole += widths[i++]) {
     float*& half = halves.at(sides[i]);
-    k(to_whole ? kernels::CopyColumns{half, strides[sides[i]], whole, stride, k.size("outputs"), widths[i]}
-               : kernels::CopyColumns{whole, stride, half, strides[sides[i]], k.size("outputs"), widths[i]});
+    k(to_whole ? kernels::CopyColumns{half, strides[sides[i]], whole, stride, k.size("outputs"),
+                                      widths[i]}
+               : kernels::CopyColumns{whole, stride, half, strides[sides[i]], k.size("outputs"),
+                                      widths[i]});
     half += widths[i];
   }
 }
@@ -75,17 +80,19 @@ void run_split_weight(const Launch& k) { move_bands(k, k.x(0), {k.y(0), k.y(1)},
 void run_join_weight(const Launch& k) { move_bands(k, k.y(), {k.x(0), k.x(1)}, true); }
 
 void split_weight_gradient(const NodeView& n, Backward& back) {
-  back.emit(n.in(0), "join_weight", {back.gradient(n.out(0)), back.gradient(n.out(1))}, n.node.attributes);
+  back.emit(n.in(0), "join_weight", {back.gradient(n.out(0)), back.gradient(n.out(1))},
+            n.node.attributes);
 }
 
 }  // namespace
 
-Operators linear_operators() {
-  return {{"linear", infer_linear, nullptr, linear_gradient, run_linear, linear_workspace, linear_cost, true},
-          {.name = "linear_weight_gradient", .run = run_product, .workspace = linear_workspace, .cost = linear_cost},
-          {.name = "linear_input_gradient", .run = run_product, .workspace = linear_workspace, .cost = linear_cost},
-          {.name = "split_weight", .gradient = split_weight_gradient, .run = run_split_weight},
-          {.name = "join_weight", .run = run_join_weight}};
+Operators linear_ops() {
+  return {{"linear", infer_linear, linear_gradient, run_linear, linear_workspace, linear_cost,
+           OptionalMask()},
+          {"linear_weight_gradient", run_product, linear_workspace, linear_cost},
+          {"linear_input_gradient", run_product, linear_workspace, linear_cost},
+          {"split_weight", split_weight_gradient, run_split_weight},
+          {"join_weight", run_join_weight}};
 }
 
 }  // namespace overspill::ops

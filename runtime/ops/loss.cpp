@@ -35,9 +35,9 @@ void run_total_loss(const Launch& k) {
 
 }  // namespace
 
-Operators loss_operators() {
-  return {{.name = "cross_entropy", .run = run_cross_entropy, .workspace = cross_entropy_workspace},
-          {.name = "total_loss", .run = run_total_loss, .workspace = total_loss_workspace}};
+Operators loss_ops() {
+  return {{"cross_entropy", run_cross_entropy, cross_entropy_workspace},
+          {"total_loss", run_total_loss, total_loss_workspace}};
 }
 
 }  // namespace overspill::ops

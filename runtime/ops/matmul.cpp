@@ -50,9 +50,8 @@ void matmul_gradient(const NodeView& node, Backward& back) {
 
 }  // namespace
 
-Operators matmul_operators() {
-  return {{"matmul", infer_matmul, nullptr, matmul_gradient, run_matmul, matmul_workspace,
-           matmul_cost}};
+Operators matmul_ops() {
+  return {{"matmul", infer_matmul, matmul_gradient, run_matmul, matmul_workspace, matmul_cost}};
 }
 
 }  // namespace overspill::ops

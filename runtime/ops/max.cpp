@@ -18,18 +18,13 @@ Index max_workspace(const NodeView& n, Index samples) {
 }
 
 void run_max(const Launch& k) {
-  const Index groups = k.count(k.result()) / k.size("columns");
+  const Index group = k.size("group");
+  const Index columns = k.size("columns");
+  const Index groups = k.count(k.result()) / columns;
   if (k.result().element == Element::i64)
-    return k(kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), groups, k.size("group"),
-                                     k.size("columns"), true});
-  kernels::max_groups(k.launcher,
-                      {{k.x(0)},
-                       k.x(1),
-                       k.y(),
-                       winners_at(k, k.out(1)),
-                       groups,
-                       k.size("group"),
-                       k.size("columns")},
+    return k(kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), groups, group, columns, true});
+  const kernels::Winners winners = winners_at(k, k.out(1));
+  kernels::max_groups(k.launcher, {{k.x(0)}, k.x(1), k.y(), winners, groups, group, columns},
                       k.scratch());
 }
 
@@ -55,25 +50,17 @@ void run_max_norm_gradient(const Launch& k) {
 
 Types maximum_types(Index groups, Index group, Index columns) {
   return {{{groups, columns}},
-          {{groups, columns},
-           group > kernels::Winners::kMostInByte ? Element::i32 : Element::u8,
-           Scope::sample,
-           {},
-           ir::IndexRange{}}};
+          {{groups, columns}, group > kernels::Winners::kMostInByte ? Element::i32 : Element::u8}};
 }
 
 kernels::Winners winners_at(const Launch& k, ValueId id) {
   return {k.address(id), k.graph.type(id).element == Element::i32};
 }
 
-Operators max_operators() {
-  return {{.name = "max",
-           .infer = infer_max,
-           .gradient = max_gradient,
-           .run = run_max,
-           .workspace = max_workspace},
-          {.name = "max_gradient", .run = run_max_gradient},
-          {.name = "max_norm_gradient", .run = run_max_norm_gradient}};
+Operators max_ops() {
+  return {{"max", infer_max, max_gradient, run_max, max_workspace},
+          {"max_gradient", run_max_gradient},
+          {"max_norm_gradient", run_max_norm_gradient}};
 }
 
 }  // namespace overspill::ops

@@ -38,13 +38,10 @@ void run_max_pool_norm_gradient(const Launch& k) {
 
 }  // namespace
 
-Operators max_pool_operators() {
-  return {{.name = "max_pool",
-           .infer = infer_max_pool,
-           .gradient = max_pool_gradient,
-           .run = run_max_pool},
-          {.name = "max_pool_gradient", .run = run_max_pool_gradient},
-          {.name = "max_pool_norm_gradient", .run = run_max_pool_norm_gradient}};
+Operators max_pool_ops() {
+  return {{"max_pool", infer_max_pool, max_pool_gradient, run_max_pool},
+          {"max_pool_gradient", run_max_pool_gradient},
+          {"max_pool_norm_gradient", run_max_pool_norm_gradient}};
 }
 
 }  // namespace overspill::ops

@@ -26,12 +26,9 @@ void mean_pool_gradient(const NodeView& n, Backward& back) {
 
 }  // namespace
 
-Operators mean_pool_operators() {
-  return {{.name = "mean_pool",
-           .infer = infer_mean_pool,
-           .gradient = mean_pool_gradient,
-           .run = run_bins<kernels::AdaptiveMeanPool>},
-          {.name = "mean_pool_gradient", .run = run_bins<kernels::AdaptiveMeanPoolGradient>}};
+Operators mean_pool_ops() {
+  return {{"mean_pool", infer_mean_pool, mean_pool_gradient, run_bins<kernels::AdaptiveMeanPool>},
+          {"mean_pool_gradient", run_bins<kernels::AdaptiveMeanPoolGradient>}};
 }
 
 }  // namespace overspill::ops

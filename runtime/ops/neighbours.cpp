@@ -13,7 +13,7 @@ Types infer_neighbours(const NodeView& n) {
             "needs a k of at most 128, and at most the points");
   n.require(n.size("first_channel", 0) + n.size("compared") <= s.channels,
             "does not have the channels that it is to compare");
-  return {{{s.clouds, s.points, s.k}, Element::i32, Scope::sample, {}, ir::IndexRange{s.points}}};
+  return {Type::of_indices({s.clouds, s.points, s.k}, {s.points})};
 }
 
 Index neighbours_workspace(const NodeView& n, Index samples) {
@@ -34,12 +34,8 @@ void run_neighbours(const Launch& k) {
 
 }  // namespace
 
-Operators neighbours_operators() {
-  return {{.name = "neighbours",
-           .infer = infer_neighbours,
-           .run = run_neighbours,
-           .workspace = neighbours_workspace,
-           .cost = neighbours_cost}};
+Operators neighbours_ops() {
+  return {{"neighbours", infer_neighbours, run_neighbours, neighbours_workspace, neighbours_cost}};
 }
 
 }  // namespace overspill::ops

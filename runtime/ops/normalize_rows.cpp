@@ -36,12 +36,9 @@ void run_normalize_rows_gradient(const Launch& k) {
 
 }  // namespace
 
-Operators normalize_rows_operators() {
-  return {{.name = "normalize_rows",
-           .infer = infer_normalize_rows,
-           .gradient = normalize_rows_gradient,
-           .run = run_normalize_rows},
-          {.name = "normalize_rows_gradient", .run = run_normalize_rows_gradient}};
+Operators normalize_rows_ops() {
+  return {{"normalize_rows", infer_normalize_rows, normalize_rows_gradient, run_normalize_rows},
+          {"normalize_rows_gradient", run_normalize_rows_gradient}};
 }
 
 }  // namespace overspill::ops

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 namespace overspill::ops {
@@ -110,16 +111,15 @@ Values Builder::add_all(std::string op, Values inputs, Attributes attributes, Ty
   return graph.nodes.emplace_back(std::move(node)).outputs;
 }
 
-ValueId Builder::add_shaped(std::string op, Values inputs, Attributes attributes, Shape shape,
-                            Shape layout) {
+void Builder::shape_last(const Shape& shape, const Shape& layout) {
+  const NodeView n(graph, graph.nodes.back());
+  Shape axes(layout.empty() ? 0 : shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
   ir::check_size("one sample's tensor at " + layer, shape);
-  const ValueId result = add(std::move(op), std::move(inputs), std::move(attributes));
-  Type& own = graph.values[result].type;
-  NodeView(graph, graph.nodes.back())
-      .require(ir::element_count(shape) == own.elements(), "has an output of the wrong size");
-  own.shape = std::move(shape);
-  own.layout = std::move(layout);
-  return result;
+  n.require(ir::element_count(shape) == n.result().elements(), "has an output of the wrong size");
+  n.require(std::ranges::is_permutation(axes, layout), "has a bad layout");
+  graph.values[n.out()].type.shape = shape;
+  graph.values[n.out()].type.layout = layout;
 }
 
 void Builder::add_update(std::string op, Values inputs, Attributes attributes, Values updates) {

@@ -4,6 +4,7 @@
 
 #include <span>
 #include <string_view>
+#include <tuple>
 
 #include "ir/graph.hpp"
 #include "kernels/call.hpp"
@@ -139,9 +140,8 @@ class Builder {
   ValueId add(std::string op, Values inputs, Attributes attributes = {}, Types types = {}) {
     return add_all(std::move(op), std::move(inputs), std::move(attributes), std::move(types)).at(0);
   }
-  /// The same, with the first output in a shape and layout of the caller's choice.
-  ValueId add_shaped(std::string op, Values inputs, Attributes attributes, Shape shape,
-                     Shape layout = {});
+  /// Gives the last node's first output another shape and layout.
+  void shape_last(const Shape& shape, const Shape& layout);
   void add_update(std::string op, Values inputs, Attributes attributes, Values updates);
   [[nodiscard]] const Type& type(ValueId id) const { return graph.type(id); }
 
@@ -178,19 +178,32 @@ struct Cost {
   Index gathered_bytes = 0;  ///< Read again and again from its inputs, by index.
 };
 
+/// Marks an operator whose second output is left out if nothing reads it.
+struct OptionalMask {};
+
 struct Operator {
+  /// Takes any of the rules below, in any order. Each is known by its type.
+  template <class... Rules>
+  Operator(const char* own_name, Rules... rules) : name(own_name) {
+    auto all = std::tie(infer, decompose, gradient, run, workspace, cost);
+    const auto set = [&]<class Rule>(Rule rule) {
+      if constexpr (!std::is_same_v<Rule, OptionalMask>) std::get<Rule&>(all) = rule;
+    };
+    (set(rules), ...);
+    has_optional_mask = (std::is_same_v<Rules, OptionalMask> || ...);
+  }
+
   std::string_view name;
   /// Checks the node and gives its outputs' types. Only operators that have it can be in a model.
   Types (*infer)(const NodeView&) = nullptr;
-  /// Adds simpler nodes and returns the value that replaces the output, or kAbsent to keep the
-  /// node.
+  /// Adds simpler nodes, and returns what replaces the output, or kAbsent to keep the node.
   ValueId (*decompose)(const NodeView&, Builder&) = nullptr;
   void (*gradient)(const NodeView&, Backward&) = nullptr;
   void (*run)(const Launch&) = nullptr;
   /// Bytes, for a tile. More samples must never need less.
   Index (*workspace)(const NodeView&, Index samples) = nullptr;
   Cost (*cost)(const NodeView&) = nullptr;
-  bool has_optional_mask = false;  ///< Its second output is left out if nothing reads it.
+  bool has_optional_mask = false;
 };
 using Operators = std::vector<Operator>;
 

@@ -67,22 +67,14 @@ Index recurrent_workspace(const NodeView& n, Index samples) {
 void run_recurrent(const Launch& k) {
   const Recurrence r(k, k.samples);
   const Index w = r.width;
+  const kernels::Workspace room{k.workspace.data, kProductBytes};
   float* from_hidden = k.scratch() + kProductBytes / kFloatBytes;
   float* hidden = k.y(1);
   float* memory = k.y(r.is_lstm ? 3 : 1);
   k(kernels::CopyColumns{k.x(3), w, hidden, w, r.sequences, w});
   if (r.is_lstm) k(kernels::CopyColumns{k.x(4), w, memory, w, r.sequences, w});
   for (Index turn = 0; turn < r.steps; ++turn, hidden += r.units, memory += r.units) {
-    k(MatMul{hidden,
-             false,
-             k.x(1),
-             true,
-             from_hidden,
-             r.sequences,
-             r.gates,
-             w,
-             false,
-             {k.workspace.data, kProductBytes}});
+    k(MatMul{hidden, false, k.x(1), true, from_hidden, r.sequences, r.gates, w, false, room});
     k(kernels::RecurrentCell{r.cells(), k.x(0) + r.time_of(turn) * r.gates, from_hidden, k.x(2),
                              memory, memory + r.units, hidden + r.units,
                              k.y(2) + turn * CellShape::kSaved * r.units,
@@ -94,8 +86,8 @@ void run_recurrent(const Launch& k) {
 
 void recurrent_gradient(const NodeView& n, Backward& back) {
   const Recurrence r(n);
-  Types types{
-      n.type(0), n.type(0), {{r.units}}};  // By the gates from the input and from the hidden state.
+  // By the gates from the input, by those from the hidden state, and by the first states.
+  Types types{n.type(0), n.type(0), {{r.units}}};
   if (r.is_lstm) types.push_back(types[2]);
   const Values d = back.add_all(
       "recurrent_gradient", {back.gradient(n.out()), n.out(2), n.out(r.is_lstm ? 3 : 1), n.in(1)},
@@ -127,13 +119,10 @@ void run_recurrent_gradient(const Launch& k) {
 
 }  // namespace
 
-Operators recurrent_operators() {
-  return {{"recurrent", infer_recurrent, nullptr, recurrent_gradient, run_recurrent,
-           recurrent_workspace, recurrent_cost},
-          {.name = "recurrent_gradient",
-           .run = run_recurrent_gradient,
-           .workspace = recurrent_workspace,
-           .cost = recurrent_cost}};
+Operators recurrent_ops() {
+  return {{"recurrent", infer_recurrent, recurrent_gradient, run_recurrent, recurrent_workspace,
+           recurrent_cost},
+          {"recurrent_gradient", run_recurrent_gradient, recurrent_workspace, recurrent_cost}};
 }
 
 }  // namespace overspill::ops

@@ -1,56 +1,27 @@
-#include <stdexcept>
-
 #include "ops/operator.hpp"
 
 namespace overspill::ops {
 
 // Each is defined in the file of its name.
 using OperatorFile = Operators();
-OperatorFile activation_operators, add_operators, batch_norm_operators, combine_operators,
-    concat_operators, conv2d_operators, convert_operators, convolution_operators, ctc_operators,
-    depthwise_operators, dropout_operators, edge_conv_operators, edge_features_operators,
-    function_operators, linear_operators, lookup_operators, loss_operators, matmul_operators,
-    max_operators, max_pool_operators, mean_pool_operators, neighbours_operators,
-    normalize_rows_operators, recurrent_operators, resample_operators, reshape_operators,
-    strided_operators, sum_operators, update_operators;
+OperatorFile activation_ops, add_ops, batch_norm_ops, combine_ops, concat_ops, conv2d_ops,
+    convert_ops, convolution_ops, ctc_ops, depthwise_ops, dropout_ops, edge_conv_ops,
+    edge_features_ops, function_ops, linear_ops, lookup_ops, loss_ops, matmul_ops, max_ops,
+    max_pool_ops, mean_pool_ops, neighbours_ops, normalize_rows_ops, recurrent_ops, resample_ops,
+    reshape_ops, strided_ops, sum_ops, update_ops;
 
 const Operator* find_operator(std::string_view name) {
   static const auto all = [] {
     std::map<std::string_view, Operator> table;
-    for (OperatorFile* file : {activation_operators,
-                               add_operators,
-                               batch_norm_operators,
-                               combine_operators,
-                               concat_operators,
-                               conv2d_operators,
-                               convert_operators,
-                               convolution_operators,
-                               ctc_operators,
-                               depthwise_operators,
-                               dropout_operators,
-                               edge_conv_operators,
-                               edge_features_operators,
-                               function_operators,
-                               linear_operators,
-                               lookup_operators,
-                               loss_operators,
-                               matmul_operators,
-                               max_operators,
-                               max_pool_operators,
-                               mean_pool_operators,
-                               neighbours_operators,
-                               normalize_rows_operators,
-                               recurrent_operators,
-                               resample_operators,
-                               reshape_operators,
-                               strided_operators,
-                               sum_operators,
-                               update_operators}) {
-      for (const Operator& op : file()) {
-        if (!table.emplace(op.name, op).second)
-          throw std::logic_error("two operators are named " + std::string(op.name));
-      }
-    }
+    const auto add = [&](const Operators& some) {
+      for (const Operator& op : some) table.emplace(op.name, op);
+    };
+    const auto add_files = [&](auto*... files) { (add(files()), ...); };
+    add_files(activation_ops, add_ops, batch_norm_ops, combine_ops, concat_ops, conv2d_ops,
+              convert_ops, convolution_ops, ctc_ops, depthwise_ops, dropout_ops, edge_conv_ops,
+              edge_features_ops, function_ops, linear_ops, lookup_ops, loss_ops, matmul_ops,
+              max_ops, max_pool_ops, mean_pool_ops, neighbours_ops, normalize_rows_ops,
+              recurrent_ops, resample_ops, reshape_ops, strided_ops, sum_ops, update_ops);
     return table;
   }();
   const auto found = all.find(name);

@@ -30,12 +30,8 @@ void resample_gradient(const NodeView& n, Backward& back) {
 
 }  // namespace
 
-Operators resample_operators() {
-  return {{.name = "resample",
-           .infer = infer_resample,
-           .gradient = resample_gradient,
-           .run = run_resample,
-           .cost = resample_cost}};
+Operators resample_ops() {
+  return {{"resample", infer_resample, resample_gradient, run_resample, resample_cost}};
 }
 
 }  // namespace overspill::ops

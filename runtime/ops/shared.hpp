@@ -68,11 +68,10 @@ struct View {
   Shape strides;
   Index offset = 0;
 
-  /// All of a row-major tensor.
-  static View of(const Shape& sizes);
+  /// All of a tensor. `layout` is as in ir::Type.
+  static View of(const Shape& sizes, const Shape& layout = {});
   /// Leaves `count` positions of an axis, from `first` on and `step` apart.
   [[nodiscard]] View sliced(std::size_t axis, Index first, Index count, Index step = 1) const;
-  [[nodiscard]] View permuted(const Shape& axes) const;
   /// The same elements in the fewest axes.
   [[nodiscard]] View merged() const;
 };

@@ -1,6 +1,7 @@
 // Copies between a dense tensor and a view of another: `gather` and `scatter`. Each is the other's
 // gradient. A gather that is `spread` gives each sample a copy of what the batch shares.
 #include <algorithm>
+#include <utility>
 
 #include "ops/shared.hpp"
 
@@ -27,7 +28,9 @@ View read_view(const NodeView& n, Index elements) {
   return view;
 }
 
-Attributes as_attributes(const View& view) { return {{"sizes", view.sizes}, {"strides", view.strides}, {"offset", view.offset}}; }
+Attributes as_attributes(const View& view) {
+  return {{"sizes", view.sizes}, {"strides", view.strides}, {"offset", view.offset}};
+}
 
 bool is_all_of(const View& view, Index elements) {
   return ir::element_count(view.sizes) == elements && view.merged().strides == Shape{1};
@@ -39,18 +42,22 @@ std::vector<Stride> beside_dense(const Launch& k, Index words) {
   const Shape& strides = k.sizes("strides", 0);
   std::vector<Stride> axes(sizes.size());
   Index dense = words;
-  for (std::size_t i = axes.size(); i-- > 0; dense *= sizes[i]) axes[i] = {sizes[i], words * strides[i], dense};
+  for (std::size_t i = axes.size(); i-- > 0; dense *= sizes[i])
+    axes[i] = {sizes[i], words * strides[i], dense};
   if (words > 1) axes.push_back({words, 1, 1});
   return axes;
 }
 
 void rearrange(const Launch& k, const float* from, float* to, std::vector<Stride> axes) {
-  axes.insert(axes.begin(), {k.copies(k.result()), k.type(0).is_per_sample() ? k.type(0).bytes() / kFloatBytes : 0, k.result().bytes() / kFloatBytes});
+  axes.insert(axes.begin(), {k.copies(k.result()),
+                             k.type(0).is_per_sample() ? k.type(0).bytes() / kFloatBytes : 0,
+                             k.result().bytes() / kFloatBytes});
   k(kernels::Rearrange{from, to, kernels::Walk(axes)});
 }
 
 Types infer_gather(const NodeView& n) {
-  return {{read_view(n, n.units(0, kAnyNumbers)).sizes, n.type(0).element, n.flag("spread") ? Scope::sample : n.type(0).scope}};
+  return {{read_view(n, n.units(0, kAnyNumbers)).sizes, n.type(0).element,
+           n.flag("spread") ? Scope::sample : n.type(0).scope}};
 }
 
 void run_gather(const Launch& k) {
@@ -66,7 +73,8 @@ void gather_gradient(const NodeView& n, Backward& back) {
     distinct.sizes.push_back(view.sizes[i]);
     distinct.strides.push_back(view.strides[i]);
   }
-  const ValueId sums = add_unbroadcast(back, back.gradient(n.out()), view.sizes, view.strides, n.type(0).scope);
+  const ValueId sums =
+      add_unbroadcast(back, back.gradient(n.out()), view.sizes, view.strides, n.type(0).scope);
   back.add_gradient(n.in(0), add_scatter(back, sums, distinct, n.type(0).elements()));
 }
 
@@ -74,7 +82,9 @@ Types infer_scatter(const NodeView& n) {
   const View view = read_view(n, n.size("elements"));
   n.require(std::count(view.strides.begin(), view.strides.end(), 0) == 0, "cannot repeat");
   n.expect(0, n.real("fill") == 0 ? kAnyNumbers : kAnyFloats, view.sizes);
-  return {{{n.size("elements")}, n.type(0).element == Element::i64 ? Element::i64 : Element::f32, n.type(0).scope}};
+  return {{{n.size("elements")},
+           n.type(0).element == Element::i64 ? Element::i64 : Element::f32,
+           n.type(0).scope}};
 }
 
 ValueId decompose_scatter(const NodeView& n, Builder& /*unused*/) {
@@ -85,14 +95,17 @@ void run_scatter(const Launch& k) {
   const Index words = k.result().element_bytes() / kFloatBytes;
   std::vector<Stride> axes = beside_dense(k, words);
   for (Stride& axis : axes) std::swap(axis.first, axis.second);
-  std::stable_sort(axes.begin(), axes.end(), [](const Stride& a, const Stride& b) { return a.second > b.second; });
+  std::stable_sort(axes.begin(), axes.end(),
+                   [](const Stride& a, const Stride& b) { return a.second > b.second; });
   if (axes.back().second != 1) axes.emplace_back();
-  if (k.type(0).elements() < k.result().elements()) k(kernels::Fill{k.y(), words * k.count(k.result()), k.real("fill")});
+  if (k.type(0).elements() < k.result().elements())
+    k(kernels::Fill{k.y(), words * k.count(k.result()), k.real("fill")});
   rearrange(k, k.x(0), k.y() + words * k.size("offset", 0), axes);
 }
 
 void scatter_gradient(const NodeView& n, Backward& back) {
-  back.emit(n.in(0), "gather", {back.gradient(n.out())}, as_attributes(read_view(n, n.size("elements"))));
+  back.emit(n.in(0), "gather", {back.gradient(n.out())},
+            as_attributes(read_view(n, n.size("elements"))));
 }
 
 }  // namespace
@@ -103,9 +116,13 @@ const Shape& walked_sizes(const NodeView& n) {
   return sizes;
 }
 
-View View::of(const Shape& sizes) {
-  View view{sizes, Shape(sizes.size(), 1)};
-  for (std::size_t i = sizes.size(); i-- > 1;) view.strides[i - 1] = view.strides[i] * sizes[i];
+View View::of(const Shape& sizes, const Shape& layout) {
+  View view{sizes, Shape(sizes.size())};
+  Index stride = 1;
+  for (std::size_t i = sizes.size(); i-- > 0;) {
+    const std::size_t axis = layout.empty() ? i : layout[i];
+    view.strides[axis] = std::exchange(stride, stride * sizes[axis]);
+  }
   return view;
 }
 
@@ -113,15 +130,6 @@ View View::sliced(std::size_t axis, Index first, Index count, Index step) const 
   View view{sizes, strides, offset + first * strides[axis]};
   view.sizes[axis] = count;
   view.strides[axis] *= step;
-  return view;
-}
-
-View View::permuted(const Shape& axes) const {
-  View view{.offset = offset};
-  for (const Index axis : axes) {
-    view.sizes.push_back(sizes[axis]);
-    view.strides.push_back(strides[axis]);
-  }
   return view;
 }
 
@@ -140,16 +148,18 @@ View View::merged() const {
 }
 
 ValueId add_gather(Builder& b, ValueId x, const View& view) {
-  return is_all_of(view, b.type(x).elements()) ? x : b.add("gather", {x}, as_attributes(view.merged()));
+  return is_all_of(view, b.type(x).elements()) ? x
+                                               : b.add("gather", {x}, as_attributes(view.merged()));
 }
 
 ValueId add_scatter(Builder& b, ValueId x, const View& view, Index elements) {
   if (is_all_of(view, elements)) return x;
-  return b.add("scatter", {x}, with(as_attributes(view.merged()), {{"elements", elements}, {"fill", 0}}));
+  return b.add("scatter", {x},
+               with(as_attributes(view.merged()), {{"elements", elements}, {"fill", 0}}));
 }
 
-Operators strided_operators() {
-  return {{.name = "gather", .infer = infer_gather, .gradient = gather_gradient, .run = run_gather},
+Operators strided_ops() {
+  return {{"gather", infer_gather, gather_gradient, run_gather},
           {"scatter", infer_scatter, decompose_scatter, scatter_gradient, run_scatter}};
 }
 

@@ -75,17 +75,10 @@ ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& 
                                   : b.add("sum_samples", {x}, {}, {{{kept}, Element::f32, scope}});
 }
 
-Operators sum_operators() {
-  return {{.name = "sum",
-           .infer = infer_sum,
-           .gradient = sum_or_repeat_gradient,
-           .run = run_sum,
-           .workspace = sum_workspace},
-          {.name = "repeat",
-           .infer = infer_repeat,
-           .gradient = sum_or_repeat_gradient,
-           .run = run_repeat},
-          {.name = "sum_samples", .run = run_sum_samples, .workspace = sum_samples_workspace}};
+Operators sum_ops() {
+  return {{"sum", infer_sum, sum_or_repeat_gradient, run_sum, sum_workspace},
+          {"repeat", infer_repeat, sum_or_repeat_gradient, run_repeat},
+          {"sum_samples", run_sum_samples, sum_samples_workspace}};
 }
 
 }  // namespace overspill::ops

@@ -12,8 +12,7 @@ Graph add_loss(Graph graph, const ir::Type& logits, bool weighs_classes) {
     made = b.add_all("total_loss", {graph.output}, {}, results);
   } else {
     const Index classes = logits.channels();
-    const ir::Type labels{
-        {logits.rows()}, ir::Element::i32, ir::Scope::sample, {}, ir::IndexRange{classes}};
+    const auto labels = ir::Type::of_indices({logits.rows()}, {classes});
     Values inputs{graph.output, graph.add({labels, ir::Role::labels}, b.layer)};
     if (weighs_classes)
       inputs.push_back(

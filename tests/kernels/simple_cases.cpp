@@ -108,17 +108,6 @@ void conform<RepeatRows>(Rig& rig) {
 }
 
 template <>
-void conform<Transpose>(Rig& rig) {
-  const Floats x = random_floats(2 * rig.cells, 1);
-  float* y = rig.result(2 * rig.cells);
-  rig.run(Transpose{rig.put(x), y, 2, rig.columns, kRows});
-  rig.expect(
-      y, tabulate(2 * rig.cells, [&](Index i) {
-        return x[i / rig.cells * rig.cells + i % rig.columns * kRows + i % rig.cells / rig.columns];
-      }));
-}
-
-template <>
 void conform<SumRows>(Rig& rig) {
   for (const Index rows : {1, 64, 65, 4097}) {
     const Floats x = random_floats(rows * rig.columns, 1);

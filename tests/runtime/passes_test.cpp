@@ -44,14 +44,14 @@ TEST_CASE("a small model goes through every pass") {
       training::print_graph(model, options_for(4), "model"),
       {"f32[1, 8, 8, 3] = input image", "f32[1, 4, 6, 6] layout [0, 2, 3, 1] = convolution(",
        "f32[10, 144] per batch = parameter fc.weight"});
-  CHECK(operators_after("layout", model) == "convolution batch_norm relu transpose linear");
+  CHECK(operators_after("layout", model) == "convolution batch_norm relu gather linear");
   const std::string norm = "conv2d norm_moments norm_coefficients norm_running_update normalize";
-  CHECK(operators_after("decompose", model) == norm + " relu transpose linear");
-  CHECK(operators_after("fusion", model) == norm + " transpose linear");
-  const std::string forward = norm + " transpose linear cross_entropy";
+  CHECK(operators_after("decompose", model) == norm + " relu gather linear");
+  CHECK(operators_after("fusion", model) == norm + " gather linear");
+  const std::string forward = norm + " gather linear cross_entropy";
   CHECK(operators_after("loss", model) == forward);
   const std::string head = forward + " linear_weight_gradient linear_input_gradient";
-  const std::string middle = " transpose norm_gradient_sums norm_gradient norm_parameter_gradients";
+  const std::string middle = " scatter norm_gradient_sums norm_gradient norm_parameter_gradients";
   CHECK(operators_after("autodiff", model) == head + middle + " conv2d_weight_gradient");
   CHECK(operators_after("optimiser", model) ==
         head + " update" + middle + " update update conv2d_weight_gradient update");
@@ -72,7 +72,7 @@ TEST_CASE("frozen layers get no gradient, and clipped updates wait for the last 
   options.frozen = {"conv"};
   options.clip_gradient_norm = 1;
   CHECK(operators_after("optimiser", tiny_model(), options)
-            .ends_with("gradient_norm transpose norm_gradient_sums norm_parameter_gradients "
+            .ends_with("gradient_norm scatter norm_gradient_sums norm_parameter_gradients "
                        "gradient_norm gradient_norm clip_factor update update update"));
 }
 

@@ -24,19 +24,19 @@ namespace overspill::kernels {
 
 /// The registry of kernels. Each back end visits it, so one that lacks a kernel does not compile.
 using Call =
-    std::variant<Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows,
-                 Transpose, SumRows, MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient,
-                 GroupMoments<DenseRows>, GroupMoments<EdgeRows>, MergeMoments, NormCoefficients,
-                 UpdateRunningMoments, Normalize, NormGradientSums<DenseRows>,
-                 NormGradientSums<EdgeRows>, NormGradient, PooledNormGradient<MaxRowsGradient>,
-                 PooledNormGradient<MaxPoolGradient>, MaxPool, MaxPoolGradient, AdaptiveMeanPool,
-                 AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold, NearestNeighbours,
-                 ReverseNeighbours, EdgeFeatures, EdgeFeaturesGradient, EdgeWeights, EdgeValues,
-                 GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, SumSquares,
-                 ClipFactor, SgdUpdate, AdamUpdate, Rearrange, Combine, Fill, Apply, NormalizeRows,
-                 NormalizeRowsGradient, Convert, CombineIntegers, ReduceIntegers, ToIndices, Lookup,
-                 LookupGradient, MixRows, Depthwise, DepthwiseInputGradient, DepthwiseWeightParts,
-                 RecurrentCell, RecurrentCellGradient, Ctc>;
+    std::variant<Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows, SumRows,
+                 MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient, GroupMoments<DenseRows>,
+                 GroupMoments<EdgeRows>, MergeMoments, NormCoefficients, UpdateRunningMoments,
+                 Normalize, NormGradientSums<DenseRows>, NormGradientSums<EdgeRows>, NormGradient,
+                 PooledNormGradient<MaxRowsGradient>, PooledNormGradient<MaxPoolGradient>, MaxPool,
+                 MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul, Convolve,
+                 Unfold, Fold, NearestNeighbours, ReverseNeighbours, EdgeFeatures,
+                 EdgeFeaturesGradient, EdgeWeights, EdgeValues, GatherEdges, GatherWinningEdges,
+                 EdgeNormGradient, CrossEntropy, SumSquares, ClipFactor, SgdUpdate, AdamUpdate,
+                 Rearrange, Combine, Fill, Apply, NormalizeRows, NormalizeRowsGradient, Convert,
+                 CombineIntegers, ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows,
+                 Depthwise, DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell,
+                 RecurrentCellGradient, Ctc>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

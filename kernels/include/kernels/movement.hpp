@@ -42,20 +42,4 @@ struct RepeatRows {
   }
 };
 
-/// [matrices, height, width] to [matrices, width, height].
-struct Transpose {
-  const float* x;
-  float* y;
-  Index matrices;
-  Index height;
-  Index width;
-
-  [[nodiscard]] Grid grid() const { return {matrices * width, height}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index column) const {
-    const float* first = x + (quotient(row, width) * (height - 1) + column) * width + row;
-    L::store(y + row * height + column, L::gather(first, width));
-  }
-};
-
 }  // namespace overspill::kernels
