@@ -9,7 +9,8 @@ set_target_properties(overspill_library PROPERTIES
 target_compile_features(overspill_library PUBLIC cxx_std_20)
 target_include_directories(overspill_library INTERFACE $<INSTALL_INTERFACE:include>)
 target_link_libraries(overspill_library PRIVATE
-  -Wl,--whole-archive $<TARGET_FILE:overspill_runtime> -Wl,--no-whole-archive overspill_runtime)
+  -Wl,--whole-archive $<TARGET_FILE:overspill_runtime> $<TARGET_FILE:overspill_io> -Wl,--no-whole-archive
+  overspill_runtime)
 target_link_options(overspill_library PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 # Always lib, never lib64: the command looks for the CUDA module in ../lib.
@@ -18,7 +19,7 @@ install(TARGETS overspill_library EXPORT Overspill LIBRARY DESTINATION lib)
 if(OVERSPILL_HAS_CUDA)
   install(TARGETS overspill_cuda LIBRARY DESTINATION lib)
 endif()
-install(DIRECTORY runtime/include/overspill DESTINATION include)
+install(DIRECTORY runtime/include/overspill io/public/overspill DESTINATION include)
 install(DIRECTORY docs samples DESTINATION share/overspill)
 
 install(EXPORT Overspill NAMESPACE Overspill:: FILE OverspillConfig.cmake DESTINATION lib/cmake/Overspill)

@@ -22,6 +22,7 @@ add_library(overspill_io STATIC
   src/prepare/layout.cpp
   src/prepare/pipeline.cpp
   src/prepare/point_sampling.cpp
+  src/prepare/prepare.cpp
   src/prepare/scenes.cpp
   src/prepare/set_writer.cpp
   src/prepare/shapes.cpp
@@ -34,7 +35,8 @@ add_library(overspill_io STATIC
   src/spool.cpp
   src/text.cpp
   src/unpacked.cpp)
-target_include_directories(overspill_io PUBLIC include PRIVATE src)
+# public/ has the part of the installed API that is defined here.
+target_include_directories(overspill_io PUBLIC include public PRIVATE src)
 target_link_libraries(overspill_io PRIVATE
   overspill_hdf5 fmt::fmt Iconv::Iconv nlohmann_json::nlohmann_json TBB::tbb ZLIB::ZLIB)
 add_subdirectory(src/geometry)

@@ -73,7 +73,7 @@ add_library(Overspill::overspill ALIAS overspill_runtime)
 set_source_files_properties(devices/cuda_module.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(overspill_runtime PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
 target_compile_features(overspill_runtime PUBLIC cxx_std_20)
-target_include_directories(overspill_runtime PUBLIC include PRIVATE .)
+target_include_directories(overspill_runtime PUBLIC include ../io/public PRIVATE .)
 target_link_libraries(overspill_runtime PRIVATE
   overspill_io overspill_kernels_cpu overspill_scheduler
   fmt::fmt nlohmann_json::nlohmann_json TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})

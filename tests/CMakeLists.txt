@@ -85,14 +85,16 @@ target_compile_options(overspill_fuzz_targets PRIVATE -O0)
 target_link_libraries(overspill_fuzz_targets PRIVATE overspill_io fmt::fmt)
 
 # Each public header, as the only thing in a unit.
-file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/include/overspill/*.hpp)
+set(public_folders ${PROJECT_SOURCE_DIR}/runtime/include ${PROJECT_SOURCE_DIR}/io/public)
+list(TRANSFORM public_folders APPEND /overspill/*.hpp OUTPUT_VARIABLE patterns)
+file(GLOB public_headers CONFIGURE_DEPENDS ${patterns})
 add_library(overspill_headers_alone OBJECT)
 foreach(header ${public_headers})
   get_filename_component(name ${header} NAME_WE)
   file(CONFIGURE OUTPUT alone/${name}.cpp CONTENT "#include <overspill/${name}.hpp>\n")
   target_sources(overspill_headers_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/alone/${name}.cpp)
 endforeach()
-target_include_directories(overspill_headers_alone PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+target_include_directories(overspill_headers_alone PRIVATE ${public_folders})
 set_target_properties(overspill_headers_alone PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 
 foreach(folder ${folders})

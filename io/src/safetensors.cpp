@@ -41,7 +41,7 @@ class ContentChecksum {
   }
 
  private:
-  nlohmann::json content_;
+  nlohmann::json content_ = nlohmann::json::object();
 };
 
 float from_half(std::uint16_t bits) {

@@ -3,36 +3,9 @@
 
 #include <algorithm>
 
-#include "io/inspect.hpp"
-#include "io/prepare.hpp"
-#include "overspill/prepare.hpp"
 #include "training/stored_samples.hpp"
 
 namespace overspill {
-namespace {
-
-void check(const PrepareOptions& options) {
-  const auto require = [](bool holds, const char* message) {
-    if (!holds) throw std::invalid_argument(message);
-  };
-  const auto within = [](auto value, double low, double high) {
-    return value >= low && value <= high;
-  };
-  require(within(options.points.value_or(2), 2, 1e6), "a sample must have 2 to 1000000 points");
-  require(within(options.block_size, 1e-9, 1e9), "the block size must be from 1e-9 to 1e9");
-  require(within(options.stride.value_or(options.block_size) / options.block_size, 0.0999, 1000),
-          "the stride must be from a tenth of the block size to 1000 times it");
-  require(within(options.size.value_or(1), 1, 4096), "the size must be from 1 to 4096");
-  require(within(options.segments.value_or(1), 1, 1024), "there must be 1 to 1024 segments");
-  require(options.segments.value_or(1) * options.size.value_or(224) * options.size.value_or(224) <=
-              100'000'000,
-          "a clip can have at most 100 million pixels");
-  require(within(options.test_fraction.value_or(0), 0, 0.999),
-          "the test fraction must be 0 or more, and below 1");
-  require(within(options.threads.value_or(1), 1, 1024), "there must be 1 to 1024 threads");
-}
-
-}  // namespace
 
 DataSet open_data(const std::filesystem::path& path, const DataOptions& options) {
   using training::StoredSamples;
@@ -67,47 +40,6 @@ DataSet open_data(const std::filesystem::path& path, const DataOptions& options)
           std::move(stored.warnings),
           options.count_labels ? std::move(counts) : std::vector<std::int64_t>(),
           stored.ignored_label};
-}
-
-PreparedData prepare(RawData kind, const std::filesystem::path& source,
-                     const std::filesystem::path& out, const PrepareOptions& options) {
-  check(options);
-  const auto run = kind == RawData::images   ? io::prepare_images
-                   : kind == RawData::shapes ? io::prepare_shapes
-                                             : io::prepare_scenes;
-  io::Prepared prepared = run({source,
-                               out,
-                               options.points,
-                               options.farthest_points,
-                               options.label_column,
-                               options.block_size,
-                               options.stride,
-                               options.test_area,
-                               options.size,
-                               options.segments,
-                               options.test_fraction,
-                               options.classes_file,
-                               options.seed,
-                               options.threads,
-                               options.strict,
-                               options.overwrite,
-                               options.on_progress,
-                               options.unlabelled,
-                               options.colour_column,
-                               options.include});
-  PreparedData result{prepared.train_samples,
-                      prepared.test_samples,
-                      std::move(prepared.classes),
-                      {},
-                      std::move(prepared.warnings)};
-  for (const io::Skipped& file : prepared.skipped)
-    result.skipped.push_back({file.path, file.reason});
-  return result;
-}
-
-std::string inspect(const std::filesystem::path& path, const InspectOptions& options) {
-  return io::inspect(path, {options.preview, options.label_column, options.test_area,
-                            options.data_key, options.label_key});
 }
 
 }  // namespace overspill

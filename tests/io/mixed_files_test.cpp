@@ -10,23 +10,21 @@
 
 using namespace overspill::io;
 using namespace overspill::test;
+using overspill::PreparedData;
 
 namespace {
 
 struct MixedFolder {
   Scratch raw;
   Scratch work;
-  PrepareOptions options{.source = raw.path(),
-                         .out = work / "set",
-                         .points = 150,
-                         .test_fraction = 0,
-                         .overwrite = true};
-  Prepared prepared;
+  Preparation options{
+      {.points = 150, .test_fraction = 0, .overwrite = true}, raw.path(), work / "set"};
+  PreparedData prepared;
   Floats data;  ///< Of the first sample, as are the labels.
   std::vector<std::int32_t> labels;
 
   /// Returns the warnings.
-  std::string run(Prepared (*prepare)(const PrepareOptions&)) {
+  std::string run(PreparedData (*prepare)(const Preparation&)) {
     prepared = prepare(options);
     DataSet set = open_data_set(options.out, {.for_evaluation = true});
     data.resize(element_count(set.train.sample_shape()));

@@ -12,6 +12,7 @@
 using namespace overspill::io;
 using namespace overspill::test;
 using doctest::Approx;
+using overspill::PreparedData;
 
 namespace {
 
@@ -21,7 +22,7 @@ using Doubles = std::vector<double>;
 struct Job {
   Scratch raw;
   Scratch work;
-  PrepareOptions options{.source = raw.path(), .out = work / "set", .overwrite = true};
+  Preparation options{{.overwrite = true}, raw.path(), work / "set"};
 
   [[nodiscard]] Doubles stored(const std::string& split, const char* name) const {
     const hdf5::Lock lock;
@@ -73,7 +74,7 @@ TEST_CASE_FIXTURE(Job, "a mesh is sampled by area, centred and scaled to the uni
              "510000.1 5460000.1 3\n510000.1 5460000.1 3\n510000.1 5460000.1 3\n");
   write_file(raw / "README.txt", "1 2 3\n");
   options.points = 4000;
-  const Prepared prepared = prepare_shapes(options);
+  const PreparedData prepared = prepare_shapes(options);
   CHECK(prepared.classes == Names{"a", "b"});
   REQUIRE(prepared.skipped.size() == 2);
   check_mentions(prepared.skipped[0].path + prepared.skipped[0].reason, {"dot.xyz", "one place"});
@@ -101,7 +102,7 @@ TEST_CASE_FIXTURE(
   check_refused([&] { prepare_shapes(options); },
                 {"cow.txt", "--label-column", "a folder for each class"});
   options.label_column = "-1";
-  options.farthest = true;
+  options.farthest_points = true;
   CHECK(prepare_shapes(options).classes == Names{"50", "52", "53"});
   const Doubles labels = stored("train", "label");
   for (std::size_t i = 0; i < 3; ++i) {
@@ -109,7 +110,7 @@ TEST_CASE_FIXTURE(
           (labels[i] == 0 ? 0.1 : 1e-5));
   }
   options.points = 100;  // More than it has: each point once, then repeats.
-  options.farthest = false;
+  options.farthest_points = false;
   prepare_shapes(options);
   const Doubles x = restored(0);
   CHECK(std::set(x.begin(), x.begin() + 92).size() == 92);
@@ -124,7 +125,7 @@ TEST_CASE_FIXTURE(
   write_file(raw / "synsetoffset2category.txt", "Airplane\t02691156\n");
   write_file(raw / "train_test_split/shuffled_val_file_list.json", R"(["shape_data/02691156/b"])");
   options.points = 2;
-  const Prepared prepared = prepare_shapes(options);
+  const PreparedData prepared = prepare_shapes(options);
   CHECK(prepared.classes == Names{"02691156/1", "02691156/2", "02773838/1", "02773838/2"});
   CHECK(prepared.skipped.empty());
   CHECK(read_file(options.out / "test_sources.txt") == "02691156/points/b.pts\n");
@@ -165,7 +166,7 @@ TEST_CASE_FIXTURE(Job, "S3DIS rooms become nine-channel blocks") {
   write_file(raw / "Area_1/closet_1/Annotations/wall_1.txt", "0 0 0 1 1 1\n0.5 0.25 2 1 1 1\n");
   options.points = 64;
   options.test_area = 2;
-  const Prepared prepared = prepare_scenes(options);
+  const PreparedData prepared = prepare_scenes(options);
   CHECK(prepared.train_samples == 3);
   CHECK(prepared.test_samples == 2);
   CHECK(prepared.classes.size() == 13);
@@ -222,14 +223,13 @@ TEST_CASE_FIXTURE(Job,
   write_file(raw / "modelnet10_test.txt", "bed_2\r\n");
   options.out = raw / "set";
   for (int run = 0; run < 2; ++run) {
-    const Prepared prepared = prepare_shapes(options);
+    const PreparedData prepared = prepare_shapes(options);
     CHECK(prepared.classes == Names{"bed", "cup"});
     REQUIRE(prepared.skipped.size() == 1);
     check_mentions(prepared.skipped[0].path, {"cup_2.stl"});
     CHECK(read_file(options.out / "test_sources.txt") == "bed/bed_2.txt\n");
   }
-  check_refused([&] { prepare_shapes({.source = options.out, .out = work / "again"}); },
-                {"data set already"});
+  check_refused([&] { prepare_shapes({{}, options.out, work / "again"}); }, {"data set already"});
 }
 
 TEST_CASE_FIXTURE(Job, "a room's classes match in any case, and what is missing is said") {

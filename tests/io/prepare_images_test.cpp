@@ -11,6 +11,7 @@
 
 using namespace overspill::io;
 using namespace overspill::test;
+using overspill::PreparedData;
 using namespace std::string_literals;
 
 namespace {
@@ -38,7 +39,7 @@ struct Source {
   }
 
   void check_fails(std::initializer_list<std::string> phrases) const {
-    check_refused([&] { prepare_images({raw.path(), out}); }, phrases);
+    check_refused([&] { prepare_images({{}, raw.path(), out}); }, phrases);
     CHECK(std::filesystem::is_empty(work.path()));
   }
 };
@@ -46,7 +47,7 @@ struct Source {
 }  // namespace
 
 TEST_CASE_FIXTURE(Source, "IDX files become a standardised data set") {
-  const Prepared prepared = prepare_images({raw.path(), out / ""});
+  const PreparedData prepared = prepare_images({{}, raw.path(), out / ""});
   CHECK(prepared.train_samples == 2);
   CHECK(prepared.test_samples == 1);
   CHECK(read_file(out / "classes.txt") == "0\n1\n2\n");
@@ -60,12 +61,16 @@ TEST_CASE_FIXTURE(Source, "IDX files become a standardised data set") {
   CHECK(relative_error(pixels, Floats{1, -1}) < 1e-6);
   CHECK(label[0] == 1);
 
-  check_refused([&] { prepare_images({raw.path(), out}); }, {"already"});
+  check_refused([&] { prepare_images({{}, raw.path(), out}); }, {"already"});
   CHECK(open_data_set(out, {}).train.size() == 2);
 }
 
 TEST_CASE_FIXTURE(Source, "bad IDX files are named, and leave nothing behind") {
-  check_refused([&] { prepare_images({work.path(), out}); }, {work.path(), "expected IDX files"});
+  check_refused(
+      [&] {
+        prepare_images({{}, work.path(), out});
+      },
+      {work.path(), "expected IDX files"});
   write_file(labels, idx_file({3}, "abc"));
   check_fails({"train-labels", "3 labels for 2 images"});
   write_file(labels, idx_file({2}, "a"));
@@ -86,7 +91,7 @@ TEST_CASE_FIXTURE(Source, "bad IDX files are named, and leave nothing behind") {
 
 TEST_CASE_FIXTURE(Source, "IDX labels from 1 are mapped, and images can be scaled") {
   write_file(labels, idx_file({2}, "\x07\x01"));
-  CHECK(prepare_images({.source = raw.path(), .out = out, .size = 4}).classes ==
+  CHECK(prepare_images({{.size = 4}, raw.path(), out}).classes ==
         std::vector<std::string>{"1", "7"});
   CHECK(open_data_set(out, {}).train.sample_shape() == Shape{4, 4, 1});
 }
@@ -111,8 +116,8 @@ TEST_CASE("folders of images keep their labels whatever litter lies among them")
         "__MACOSX/train/1/a.png", "wrapper/train/README.md", "wrapper/train/2/._b.JPEG"}) {
     write_file(raw / litter, grey_png(9));
   }
-  PrepareOptions options{.source = raw.path(), .out = work / "set", .size = 2};
-  const Prepared prepared = prepare_images(options);
+  Preparation options{{.size = 2}, raw.path(), work / "set"};
+  const PreparedData prepared = prepare_images(options);
   CHECK(prepared.classes == std::vector<std::string>{"#3", "2", "10"});
   REQUIRE(prepared.skipped.size() == 1);
   check_mentions(prepared.skipped[0].path, {"broken.jpg"});
@@ -141,7 +146,9 @@ TEST_CASE("folders of images keep their labels whatever litter lies among them")
   check_refused([&] { prepare_images(options); }, {"order.txt", "lacks the class"});
   write_file(options.out / "notes.txt", "mine");
   check_refused(
-      [&] { prepare_images({.source = raw.path(), .out = options.out, .overwrite = true}); },
+      [&] {
+        prepare_images({{.overwrite = true}, raw.path(), options.out});
+      },
       {"notes.txt", "not replaced"});
 }
 
@@ -151,8 +158,7 @@ TEST_CASE("a folder of frames gives the middle one of each segment, in natural o
   for (int frame = 0; frame < 12; ++frame)
     write_file(raw / ("jump/v1/img_" + std::to_string(frame) + ".png"), grey_png(frame));
   write_file(raw / "run/v2/only.png", grey_png(100));
-  prepare_images(
-      {.source = raw.path(), .out = work / "set", .size = 1, .segments = 3, .test_fraction = 0});
+  prepare_images({{.size = 1, .segments = 3, .test_fraction = 0}, raw.path(), work / "set"});
   DataSet set = open_data_set(work / "set", {});
   CHECK(set.train.sample_shape() == Shape{3, 1, 1, 3});
   Floats pixels(18);
@@ -171,10 +177,10 @@ TEST_CASE("classes and splits are found in the layouts that sets are published i
   const auto prepare = [](const Paths& files) {
     const Scratch raw;
     for (const std::string& file : files) write_file(raw / file, grey_png(0));
-    const PrepareOptions options{
-        .source = raw.path(), .out = raw / "set", .size = 1, .test_fraction = 0, .overwrite = true};
+    const Preparation options{
+        {.size = 1, .test_fraction = 0, .overwrite = true}, raw.path(), raw / "set"};
     prepare_images(options);  // So the second run also finds this set among its sources.
-    const Prepared prepared = prepare_images(options);
+    const PreparedData prepared = prepare_images(options);
     return fmt::format("{}: {} + {} - {}", fmt::join(prepared.classes, " "), prepared.train_samples,
                        prepared.test_samples, prepared.skipped.size());
   };

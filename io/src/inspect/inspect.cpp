@@ -1,5 +1,3 @@
-#include "io/inspect.hpp"
-
 #include <fmt/format.h>
 
 #include <fstream>
@@ -11,6 +9,7 @@
 #include "io/safetensors.hpp"
 #include "io/text.hpp"
 #include "listing.hpp"
+#include "overspill/prepare.hpp"
 #include "prepare/idx_images.hpp"
 #include "prepare/labelled_points.hpp"
 
@@ -29,7 +28,7 @@ struct Finding {
 Finding inspect_geometry(const fs::path& path, const InspectOptions& options) {
   Reading reading;
   const auto geometry = std::make_shared<Geometry>(
-      read_points(path, {.label_column = options.label_column},
+      read_points(path, {{.label_column = options.label_column}},
                   options.label_column || find_label_file(path), reading));
   std::optional<std::pair<Point, Point>> box;
   std::size_t finite = 0;
@@ -246,8 +245,10 @@ Finding find(const fs::path& path, const InspectOptions& options) {
 }
 
 }  // namespace
+}  // namespace overspill::io
 
-std::string inspect(const fs::path& path, const InspectOptions& options) {
+std::string overspill::inspect(const std::filesystem::path& path, const InspectOptions& options) {
+  using namespace io;
   std::error_code unreachable;
   if (!options.preview.empty() && (!lower_case_name(options.preview).ends_with(".png") ||
                                    fs::equivalent(path, options.preview, unreachable))) {
@@ -263,5 +264,3 @@ std::string inspect(const fs::path& path, const InspectOptions& options) {
   finding.facts["problems"] = finding.problems;
   return finding.facts.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
-
-}  // namespace overspill::io

@@ -106,12 +106,12 @@ bool is_idx_file(const fs::path& path) {
          contains(name, "images") != contains(name, "labels") && !is_image_file(path);
 }
 
-Prepared prepare_idx_images(const PrepareOptions& options, const std::vector<std::string>& files) {
+PreparedData prepare_idx_images(const Preparation& options, const std::vector<std::string>& files) {
   const std::map<bool, IdxPair> splits = pair_files(options.source, files);
   const fs::path& first = splits.at(false).images;
   const Shape stored = image_shape(IdxReader(first), first);
   const Shape shape{options.size.value_or(stored[0]), options.size.value_or(stored[1]), stored[2]};
-  Prepared outcome;
+  PreparedData outcome;
   std::vector<Source> sources;
   for (const auto& [is_test, pair] : splits) {
     const std::vector<Source> more = read_labels(pair, is_test);

@@ -32,7 +32,7 @@ bool may_be_image(const fs::path& path) {
 }
 
 /// Small images, such as CIFAR's, are not worth enlarging.
-std::int64_t choose_size(const std::vector<std::string>& files, Prepared& outcome) {
+std::int64_t choose_size(const std::vector<std::string>& files, PreparedData& outcome) {
   constexpr std::size_t kProbes = 16;
   std::int64_t size = 0;
   for (std::size_t i = 0; i < files.size(); i += files.size() / kProbes + 1) {
@@ -59,7 +59,7 @@ std::vector<std::uint8_t> read_clip(const Source& clip, std::int64_t segments, s
 
 }  // namespace
 
-Prepared prepare_images(const PrepareOptions& options) {
+PreparedData prepare_images(const Preparation& options) {
   std::vector<std::string> files = find_raw_files(options.source, may_be_image);
   std::vector<std::string> idx_files = find_raw_files(options.source, is_idx_file);
   if (!options.segments && !options.unlabelled && !idx_files.empty() &&
@@ -72,7 +72,7 @@ Prepared prepare_images(const PrepareOptions& options) {
            "expected IDX files here, such as train-images-idx3-ubyte.gz, or folders of JPEG and "
            "PNG files");
   }
-  Prepared outcome;
+  PreparedData outcome;
   keep_included(files, options);
   drop_masks(files, options, outcome);
   std::vector<Source> sources =

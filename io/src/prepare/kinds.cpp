@@ -75,13 +75,13 @@ bool look_like_masks(const std::vector<std::string>& files) {
   return votes > 0;
 }
 
-std::size_t count_classes(const std::vector<std::string>& files, const PrepareOptions& options) {
+std::size_t count_classes(const std::vector<std::string>& files, const Preparation& options) {
   return categories_of(group_sources(options.source, files)).size();
 }
 
 }  // namespace
 
-void keep_included(std::vector<std::string>& files, const PrepareOptions& options) {
+void keep_included(std::vector<std::string>& files, const Preparation& options) {
   if (options.include.empty() || files.empty()) return;
   std::erase_if(files, [&](const fs::path& file) {
     const std::string name = file.lexically_relative(options.source);
@@ -105,7 +105,8 @@ void drop_label_clouds(std::vector<std::string>& files) {
   });
 }
 
-void drop_masks(std::vector<std::string>& files, const PrepareOptions& options, Prepared& outcome) {
+void drop_masks(std::vector<std::string>& files, const Preparation& options,
+                PreparedData& outcome) {
   if (!options.include.empty()) return;
   const auto stem_of = [&](const fs::path& file) {
     return masked_stem(file.lexically_relative(options.source));
@@ -149,7 +150,7 @@ void drop_masks(std::vector<std::string>& files, const PrepareOptions& options, 
   outcome.warnings.push_back(fmt::format("{}, and are left out. {}", guess, remedy));
 }
 
-void mark_other_formats(std::vector<Source>& sources, const PrepareOptions& options) {
+void mark_other_formats(std::vector<Source>& sources, const Preparation& options) {
   if (!options.include.empty()) return;
   // What scanners and modellers write comes first. LAS is last, since it has a label for each point
   // whether or not anyone filled it in.
@@ -177,8 +178,8 @@ void mark_other_formats(std::vector<Source>& sources, const PrepareOptions& opti
   sources = std::move(sorted);
 }
 
-void warn_of_copies(const std::vector<Source>& sources, const PrepareOptions& options,
-                    Prepared& outcome) {
+void warn_of_copies(const std::vector<Source>& sources, const Preparation& options,
+                    PreparedData& outcome) {
   if (!options.include.empty()) return;
   std::unordered_map<std::string, const Source*> by_stem;
   for (const Source& source : sources) by_stem.emplace(without_extension(source.name), &source);

@@ -16,7 +16,7 @@ namespace {
 
 /// The labels of a second cloud, which must have the same points.
 std::vector<std::int64_t> read_label_cloud(const fs::path& path, const Geometry& cloud,
-                                           const PrepareOptions& options) {
+                                           const Preparation& options) {
   Geometry twin = read_geometry(path, {options.label_column});
   for (std::size_t i = 0; twin.points.size() == cloud.points.size() && i < twin.points.size();
        ++i) {
@@ -46,7 +46,7 @@ std::optional<fs::path> find_label_file(const fs::path& cloud) {
   return std::nullopt;
 }
 
-Geometry read_points(const fs::path& path, const PrepareOptions& options, bool labelled,
+Geometry read_points(const fs::path& path, const Preparation& options, bool labelled,
                      Reading& reading) {
   std::optional<fs::path> labels = labelled ? find_label_file(path) : std::nullopt;
   if (labels && options.label_column && !is_label_cloud(*labels)) labels.reset();

@@ -14,8 +14,8 @@ bool is_label_cloud(const std::filesystem::path& file);
 
 /// Passes the reader's warnings on. With `labelled`, the result has a label for each point, which
 /// may be kNoLabel.
-Geometry read_points(const std::filesystem::path& path, const PrepareOptions& options,
-                     bool labelled, Reading& reading);
+Geometry read_points(const std::filesystem::path& path, const Preparation& options, bool labelled,
+                     Reading& reading);
 
 /// Makes the points that have kNoLabel not finite, so that none is sampled and the others keep
 /// their places in the file.

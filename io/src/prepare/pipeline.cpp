@@ -19,13 +19,13 @@ void Reading::attempt(const std::filesystem::path& path, const std::function<voi
   }
 }
 
-void report_progress(const PrepareOptions& options, std::int64_t done, std::int64_t total) {
+void report_progress(const Preparation& options, std::int64_t done, std::int64_t total) {
   if (options.on_progress && !options.on_progress(done, total))
     throw std::runtime_error("stopped, so nothing was written");
 }
 
-void run_pipeline(const std::vector<Source>& sources, const PrepareOptions& options,
-                  Prepared& outcome, const std::function<void(const Source&, Reading&)>& read) {
+void run_pipeline(const std::vector<Source>& sources, const Preparation& options,
+                  PreparedData& outcome, const std::function<void(const Source&, Reading&)>& read) {
   constexpr std::size_t kMostWarnings = 100;
   const int cores = tbb::this_task_arena::max_concurrency();
   tbb::task_arena arena(std::min(options.threads.value_or(cores), cores));

@@ -43,7 +43,7 @@ std::string room_name(const Source& source) {
 }
 
 /// S3DIS keeps a whole copy of each room beside its annotations, and a file of angles in each area.
-std::vector<Source> find_scans(const PrepareOptions& options) {
+std::vector<Source> find_scans(const Preparation& options) {
   const fs::path& root = options.source;
   std::vector<std::string> files = find_raw_files(root, is_geometry_file);
   keep_included(files, options);
@@ -61,7 +61,7 @@ std::vector<Source> find_scans(const PrepareOptions& options) {
   return scans;
 }
 
-void split_by_area(std::vector<Source>& scans, const PrepareOptions& options) {
+void split_by_area(std::vector<Source>& scans, const Preparation& options) {
   std::set<std::int64_t> areas;
   for (Source& scan : scans) {
     if (const auto area = area_of(scan.path)) areas.insert(*area);
@@ -89,7 +89,7 @@ bool is_coloured_by_label(const Geometry& scan) {
                      [&](const auto& entry) { return entry.second != palette.begin()->second; });
 }
 
-Geometry read_scan(const fs::path& file, const PrepareOptions& options, bool labelled,
+Geometry read_scan(const fs::path& file, const Preparation& options, bool labelled,
                    Reading& reading) {
   Geometry scan = read_points(file, options, labelled, reading);
   const auto warn = [&](const std::string& warning) {
@@ -112,7 +112,7 @@ Geometry read_scan(const fs::path& file, const PrepareOptions& options, bool lab
 }
 
 /// A room's objects, end to end. Each point's label is its object's place in `classes`.
-Geometry read_room(const Source& room, const PrepareOptions& options,
+Geometry read_room(const Source& room, const Preparation& options,
                    std::vector<std::string>& classes, Reading& reading) {
   constexpr std::uintmax_t kLeastLineBytes =
       24;  // In practice. What is reserved and not used costs nothing.
@@ -144,7 +144,7 @@ Geometry read_room(const Source& room, const PrepareOptions& options,
 
 class SceneWriter {
  public:
-  SceneWriter(const PrepareOptions& options, bool annotated)
+  SceneWriter(const Preparation& options, bool annotated)
       : table_(options.classes_file),
         writer_(options, "ply_data_"),
         count_(options.points.value_or(4096)) {
@@ -188,7 +188,7 @@ class SceneWriter {
     }
   }
 
-  void finish(Prepared& outcome) {
+  void finish(PreparedData& outcome) {
     for (const auto& [name, count] : strangers_) {
       outcome.warnings.push_back(fmt::format("'{}' is not a class, so its {} object{} as clutter",
                                              name, count, count > 1 ? "s count" : " counts"));
@@ -205,10 +205,10 @@ class SceneWriter {
 
 }  // namespace
 
-Prepared prepare_scenes(const PrepareOptions& options) {
+PreparedData prepare_scenes(const Preparation& options) {
   std::vector<Source> scans = find_scans(options);
   const bool annotated = is_annotation(scans.front().files.front());
-  Prepared outcome;
+  PreparedData outcome;
   if (annotated && options.label_column)
     outcome.warnings.emplace_back(
         "a room's labels are its files' names, so the label column is ignored");

@@ -27,7 +27,7 @@ std::pair<hid_t, std::size_t> describe(Row::Type type) {
   return {H5T_NATIVE_DOUBLE, 8};
 }
 
-void require_free(const PrepareOptions& options) {
+void require_free(const Preparation& options) {
   std::error_code failure;
   const fs::path& out = options.out;
   if (fs::equivalent(out, ".", failure))
@@ -55,7 +55,7 @@ void require_free(const PrepareOptions& options) {
 
 }  // namespace
 
-SetWriter::SetWriter(const PrepareOptions& options, std::string shard_prefix)
+SetWriter::SetWriter(const Preparation& options, std::string shard_prefix)
     : options_(options), shard_prefix_(std::move(shard_prefix)), staged_(options.out) {
   require_free(options);
   std::error_code failure;
@@ -142,9 +142,9 @@ void SetWriter::add_labels(Part& part, const ClassTable::Final& classes, const S
 }
 
 void SetWriter::finish(const ClassTable& table, const Shape& label_shape, const Scaling& scaling,
-                       Prepared& outcome) {
+                       PreparedData& outcome) {
   if (size(options_.unlabelled) == 0) {
-    const std::vector<Skipped>& skipped = outcome.skipped;
+    const std::vector<SkippedFile>& skipped = outcome.skipped;
     refuse(options_.source,
            "nothing in it gives a training sample" +
                (skipped.empty() ? ""

@@ -25,7 +25,7 @@ struct Row {
 class SetWriter {
  public:
   /// Refuses an `out` that holds anything, unless that is a data set and may be overwritten.
-  SetWriter(const PrepareOptions& options, std::string shard_prefix);
+  SetWriter(const Preparation& options, std::string shard_prefix);
 
   /// All samples of a split have the same rows, starting with `data`. `codes` are the ClassTable's.
   void add(bool is_test, const std::string& source, const std::vector<Row>& rows,
@@ -36,7 +36,7 @@ class SetWriter {
   void list_rooms() { lists_rooms_ = true; }
   /// `label_shape` is one sample's. `scaling` is stored unless it is empty.
   void finish(const ClassTable& table, const Shape& label_shape, const Scaling& scaling,
-              Prepared& outcome);
+              PreparedData& outcome);
 
  private:
   struct Part {
@@ -56,7 +56,7 @@ class SetWriter {
   [[nodiscard]] std::filesystem::path sources_path(const Part& part) const;
   void require_written(const std::ios& stream) const;
 
-  const PrepareOptions& options_;
+  const Preparation& options_;
   std::string shard_prefix_;
   Staged staged_;
   std::array<Part, 2> splits_{Part{"train"}, Part{"test"}};

@@ -56,7 +56,7 @@ bool may_be_shape(const fs::path& path) {
 }
 
 /// ShapeNet's .seg files number the parts of each category afresh. Its categories are eight digits.
-std::string part_group(const Source& source, const PrepareOptions& options) {
+std::string part_group(const Source& source, const Preparation& options) {
   const std::string& name = source.category;
   return !options.label_column && name.size() == 8 &&
                  name.find_first_not_of("0123456789") == std::string::npos
@@ -66,7 +66,7 @@ std::string part_group(const Source& source, const PrepareOptions& options) {
 
 }  // namespace
 
-Prepared prepare_shapes(const PrepareOptions& options) {
+PreparedData prepare_shapes(const Preparation& options) {
   const std::int64_t count = options.points.value_or(2048);
   bool has_label_files = false;
   std::vector<std::string> files = find_raw_files(options.source, [&](const fs::path& file) {
@@ -82,7 +82,7 @@ Prepared prepare_shapes(const PrepareOptions& options) {
   const bool has_categories = !categories_of(sources).empty();
   const bool by_point =
       !options.unlabelled && (options.label_column || !has_categories || has_label_files);
-  Prepared outcome;
+  PreparedData outcome;
   ClassTable table(options.classes_file);
   apply_split_lists(options.source, sources);
   if (!by_point) {
@@ -101,7 +101,7 @@ Prepared prepare_shapes(const PrepareOptions& options) {
     Geometry geometry = read_points(source.path, options, by_point, reading);
     if (by_point) leave_out_unlabelled(geometry, source.path, reading);
     Random random = source.random(options.seed);
-    const SampledPoints sampled = sample_points(geometry, count, options.farthest, random);
+    const SampledPoints sampled = sample_points(geometry, count, options.farthest_points, random);
     std::vector<std::int64_t> point_labels;
     for (std::size_t i = 0; by_point && i < sampled.sources.size(); ++i)
       point_labels.push_back(geometry.labels[sampled.sources[i]]);

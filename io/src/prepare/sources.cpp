@@ -27,8 +27,8 @@ bool is_litter(const fs::path& path) {
 }
 
 /// Test classes that training lacks mostly mean that the folders were misread.
-void check_test_classes(const std::vector<Source>& sources, const PrepareOptions& options,
-                        Prepared& outcome) {
+void check_test_classes(const std::vector<Source>& sources, const Preparation& options,
+                        PreparedData& outcome) {
   std::set<std::string> trained;
   std::set<std::string> tested;
   for (const Source& source : sources)
@@ -115,8 +115,8 @@ std::vector<std::string> categories_of(const std::vector<Source>& sources) {
   return {names.begin(), names.end()};
 }
 
-void require_categories(std::vector<Source>& sources, const PrepareOptions& options,
-                        Prepared& outcome, const std::string& remedy) {
+void require_categories(std::vector<Source>& sources, const Preparation& options,
+                        PreparedData& outcome, const std::string& remedy) {
   if (categories_of(sources).empty()) {
     refuse(options.source,
            "expected a folder for each class, as CLASS/train, train/CLASS or CLASS" + remedy);
@@ -139,7 +139,8 @@ void mark_unlabelled(std::vector<Source>& sources) {
   }
 }
 
-void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, Prepared& outcome) {
+void settle_splits(std::vector<Source>& sources, const Preparation& options,
+                   PreparedData& outcome) {
   const auto count = [&](std::optional<bool> split) {
     return std::count_if(sources.begin(), sources.end(), [&](const Source& source) {
       return source.is_test == split && !source.stands_in;

@@ -38,13 +38,13 @@ std::vector<std::string> categories_of(const std::vector<Source>& sources);
 
 /// Drops the sources that lie in no class folder, and lists those that may be data. Refuses to drop
 /// all, or splits that share no class.
-void require_categories(std::vector<Source>& sources, const PrepareOptions& options,
-                        Prepared& outcome, const std::string& remedy);
+void require_categories(std::vector<Source>& sources, const Preparation& options,
+                        PreparedData& outcome, const std::string& remedy);
 
 /// Makes every source one for testing, of one class.
 void mark_unlabelled(std::vector<Source>& sources);
 
 /// Settles every source's split. If none is for testing, a seeded share of each category is.
-void settle_splits(std::vector<Source>& sources, const PrepareOptions& options, Prepared& outcome);
+void settle_splits(std::vector<Source>& sources, const Preparation& options, PreparedData& outcome);
 
 }  // namespace overspill::io
