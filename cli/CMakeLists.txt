@@ -8,7 +8,7 @@ add_library(overspill_commands OBJECT
   doctor_command.cpp
   evaluation_commands.cpp
   flags.cpp
-  job.cpp
+  ../runtime/training/job.cpp
   main.cpp
   metrics_report.cpp
   plan_command.cpp
@@ -16,15 +16,15 @@ add_library(overspill_commands OBJECT
   profile_report.cpp
   progress.cpp
   report.cpp
-  run_folder.cpp
-  run_logs.cpp
-  run_settings.cpp
-  run_state.cpp
+  ../runtime/training/run_folder.cpp
+  ../runtime/training/run_logs.cpp
+  ../runtime/training/run_settings.cpp
+  ../runtime/training/run_state.cpp
   training_commands.cpp
-  training_run.cpp
+  ../runtime/training/training_run.cpp
   units.cpp)
 target_compile_definitions(overspill_commands PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
-target_include_directories(overspill_commands PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_include_directories(overspill_commands PRIVATE . ../runtime ../runtime/training)
 target_link_libraries(overspill_commands
   PUBLIC Overspill::overspill fmt::fmt
   PRIVATE overspill_io CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

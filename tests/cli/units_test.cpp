@@ -1,6 +1,6 @@
 #include "cli/units.hpp"
 
-#include "cli/loss_watch.hpp"
+#include "training/loss_watch.hpp"
 #include "overspill/plan.hpp"
 #include "support/checks.hpp"
 
