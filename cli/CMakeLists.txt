@@ -1,6 +1,5 @@
 add_library(overspill_commands OBJECT
   arguments.cpp
-  budget_sweep.cpp
   config_file.cpp
   console.cpp
   data_commands.cpp
@@ -8,7 +7,6 @@ add_library(overspill_commands OBJECT
   doctor_command.cpp
   evaluation_commands.cpp
   flags.cpp
-  ../runtime/training/job.cpp
   main.cpp
   metrics_report.cpp
   plan_command.cpp
@@ -16,15 +14,10 @@ add_library(overspill_commands OBJECT
   profile_report.cpp
   progress.cpp
   report.cpp
-  ../runtime/training/run_folder.cpp
-  ../runtime/training/run_logs.cpp
-  ../runtime/training/run_settings.cpp
-  ../runtime/training/run_state.cpp
   training_commands.cpp
-  ../runtime/training/training_run.cpp
   units.cpp)
 target_compile_definitions(overspill_commands PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
-target_include_directories(overspill_commands PRIVATE . ../runtime ../runtime/training)
+target_include_directories(overspill_commands PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(overspill_commands
   PUBLIC Overspill::overspill fmt::fmt
   PRIVATE overspill_io CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

@@ -1,6 +1,7 @@
+#include "commands.hpp"
 #include "config_file.hpp"
 #include "flags.hpp"
-#include "run_settings.hpp"
+#include "io/names.hpp"
 
 namespace overspill::cli {
 namespace {
@@ -14,49 +15,52 @@ void respell_flags(std::vector<std::string>& words) {
 }
 
 void add_commands(CLI::App& app, Arguments& arguments) {
-  const auto add = [&](CLI::App& parent, Command which, const char* name, const char* help,
-                       const char* examples) -> CLI::App& {
+  const auto add = [&](CLI::App& parent, decltype(Arguments::command) run, const char* name,
+                       const char* help, const char* examples, Purpose purpose = {}) -> Group {
     CLI::App* command = parent.add_subcommand(name, help);
     command->footer(fmt::format("Examples:\n{}", examples));
-    command->callback([&arguments, which] { arguments.command = which; });
-    return *command;
+    command->callback([&arguments, run, purpose] {
+      arguments.command = run;
+      arguments.config.purpose = purpose;
+    });
+    return {*command, arguments};
   };
-  add_training_flags(add(app, Command::train, "train", "Train, and evaluate on the test split",
+  add_training_flags(add(app, run_train, "train", "Train, and evaluate on the test split",
                          "  overspill train --model dgcnn-seg --data s3dis --test-area 5 "
                          "--device-memory 3GiB --out run\n"
                          "  overspill train --resume --out run\n"
                          "  overspill train --model resnet18 --data pets --init "
                          "resnet18.safetensors --reinit fc \\\n"
-                         "    --freeze '!layer4,!fc' --lr 0.01 --epochs 5"),
-                     arguments);
+                         "    --freeze '!layer4,!fc' --lr 0.01 --epochs 5",
+                         Purpose::train));
   add_training_flags(
-      add(app, Command::plan, "plan", "Say whether a model fits, how, and how much slower",
+      add(app, run_plan, "plan", "Say whether a model fits, how, and how much slower",
           "  overspill plan --model resnet50 --input-shape 224x224x3 --batch-size 256 "
           "--device-memory 3GiB\n"
-          "  overspill plan --config dgcnn-seg.toml --machine gtx1050ti --sweep"),
-      arguments);
+          "  overspill plan --config dgcnn-seg.toml --machine gtx1050ti --sweep",
+          Purpose::plan));
   add_training_flags(
-      add(app, Command::profile, "profile", "Run a few steps, and show where their time goes",
+      add(app, run_profile, "profile", "Run a few steps, and show where their time goes",
           "  overspill profile --model resnet50 --input-shape 224x224x3 --batch-size 64 "
-          "--device-memory 1GiB"),
-      arguments);
+          "--device-memory 1GiB",
+          Purpose::profile));
   add_evaluation_flags(
-      add(app, Command::eval, "eval", "Measure accuracy, IoU and confusion on labelled data",
+      add(app, run_evaluation, "eval", "Measure accuracy, IoU and confusion on labelled data",
           "  overspill eval --run run --best\n"
           "  overspill eval --model dgcnn-cls --init dgcnn.safetensors --data modelnet_h5 --points "
-          "1024"),
-      arguments);
-  add_evaluation_flags(add(app, Command::predict, "predict", "Write each sample's logits and label",
+          "1024",
+          Purpose::eval));
+  add_evaluation_flags(add(app, run_evaluation, "predict", "Write each sample's logits and label",
                            "  overspill predict --run run --data new.h5 --out labels.h5\n"
-                           "  overspill predict --run run --ply rooms"),
-                       arguments);
+                           "  overspill predict --run run --ply rooms",
+                           Purpose::predict));
 
   CLI::App& prepare = *app.add_subcommand("prepare", "Turn raw files into HDF5 shards");
   const auto add_kind = [&](RawData kind, const char* name, const char* help,
                             const char* examples) {
-    CLI::App& command = add(prepare, Command::prepare, name, help, examples);
-    command.preparse_callback([&arguments, kind](std::size_t) { arguments.raw_data = kind; });
-    add_prepare_flags(command, kind, arguments);
+    const Group flags = add(prepare, run_prepare, name, help, examples);
+    flags.command.preparse_callback([&arguments, kind](std::size_t) { arguments.raw_data = kind; });
+    add_prepare_flags(flags, kind);
   };
   add_kind(RawData::images, "images",
            "From folders of JPEG and PNG files or of video frames, or from IDX files",
@@ -65,14 +69,12 @@ void add_commands(CLI::App& app, Arguments& arguments) {
            "  overspill prepare shapes ModelNet40 --points 1024 --out modelnet_h5");
   add_kind(RawData::scenes, "scenes", "From S3DIS rooms or labelled scans, cut into blocks",
            "  overspill prepare scenes Stanford3dDataset_v1.2 --test-area 5 --out s3dis_h5");
-  add_inspect_flags(
-      add(app, Command::inspect, "inspect", "Describe a data set, raw file, weights file or run",
-          "  overspill inspect modelnet_h5 --preview samples.png"),
-      arguments);
-  add_doctor_flags(
-      add(app, Command::doctor, "doctor", "Say what this machine can do, and what is wrong with it",
-          "  overspill doctor\n  overspill doctor --device cuda:1 --json"),
-      arguments);
+  add_inspect_flags(add(app, run_inspect, "inspect",
+                        "Describe a data set, raw file, weights file or run",
+                        "  overspill inspect modelnet_h5 --preview samples.png"));
+  add_doctor_flags(add(app, run_doctor, "doctor",
+                       "Say what this machine can do, and what is wrong with it",
+                       "  overspill doctor\n  overspill doctor --device cuda:1 --json"));
   app.footer(
       "Examples:\n  overspill doctor\n"
       "  overspill prepare shapes ModelNet40 --points 1024 --out modelnet_h5\n"
@@ -116,7 +118,7 @@ void check_flags(const Words& words, const KnownFlags& known) {
   for (const std::string& word : words) {
     if (word == "--") return;
     if (!word.starts_with("--")) continue;
-    const std::string flag = word.substr(0, word.find('='));
+    const std::string flag = flag_name(word);
     if (!known.contains(flag)) {
       const std::string hint = io::did_you_mean(flag == "--learning-rate" ? "--lr" : flag, names);
       throw std::invalid_argument(fmt::format("{} is not a flag of this command{}", flag,
@@ -127,30 +129,9 @@ void check_flags(const Words& words, const KnownFlags& known) {
   }
 }
 
-Words given_flags(const CLI::App& command) {
-  Words flags;
-  for (const CLI::Option* option : command.get_options()) {
-    for (const std::string& value : option->reduced_results()) {
-      if (option->get_expected_min() > 0) flags.push_back(option->get_name() + "=" + value);
-    }
-    if (option->get_expected_max() == 0 && option->count() > 0 && option->as<bool>())
-      flags.push_back(option->get_name());
-  }
-  return flags;
-}
-
 }  // namespace
 
-std::string name_of(Optimizer optimizer) {
-  return words_for(optimizer)[static_cast<int>(optimizer)];
-}
-std::string name_of(Schedule schedule) { return words_for(schedule)[static_cast<int>(schedule)]; }
-std::string name_of(Strategy strategy) { return words_for(strategy)[static_cast<int>(strategy)]; }
-std::string name_of(Precision precision) {
-  return words_for(precision)[static_cast<int>(precision)];
-}
-
-std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
+std::optional<Arguments> parse_arguments(Words words) {
   Arguments arguments;
   CLI::App app("Trains models that are larger than the card, at their full batch size.",
                "overspill");
@@ -167,7 +148,12 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   const KnownFlags known = flags_of(*command);
   check_flags(words, known);
   add_config_flags(words, depth, known);
-  if (command->get_name() == "train") add_resumed_flags(words, depth);
+  // A resumed run may have these among its stored flags, so `run_train` checks them.
+  if (command->get_name() == "train" && given_value(words, "--resume") &&
+      !given_value(words, "--help")) {
+    for (const char* stored : {"--model", "--data"})
+      app.get_subcommand("train")->get_option(stored)->required(false);
+  }
   const std::string name = fmt::format("{}", fmt::join(words.begin(), words.begin() + depth, " "));
   std::reverse(words.begin(), words.end());  // CLI11 takes them from the back.
   try {
@@ -179,7 +165,6 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
     throw std::invalid_argument(
         fmt::format("{}. See overspill {}--help", problem.what(), name.empty() ? "" : name + " "));
   }
-  arguments.flags = given_flags(*command);
   return arguments;
 }
 

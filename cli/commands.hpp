@@ -5,11 +5,11 @@
 
 namespace overspill::cli {
 
-int run_train(Arguments arguments);
-int run_profile(Arguments arguments);
+int run_train(const Arguments& arguments);
+int run_profile(const Arguments& arguments);
 int run_plan(const Arguments& arguments);
 /// `eval` or `predict`.
-int run_evaluation(const Arguments& given);
+int run_evaluation(const Arguments& arguments);
 int run_prepare(const Arguments& arguments);
 int run_inspect(const Arguments& arguments);
 int run_doctor(const Arguments& arguments);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "words.hpp"
+#include "arguments.hpp"
 
 namespace overspill::cli {
 

@@ -105,8 +105,8 @@ int run_prepare(const Arguments& arguments) {
 
 int run_inspect(const Arguments& arguments) {
   InspectOptions options = arguments.inspection;
-  options.data_key = arguments.data_key.value_or(options.data_key);
-  options.label_key = arguments.label_key.value_or(options.label_key);
+  options.data_key = arguments.config.data_options.data_key;
+  options.label_key = arguments.config.data_options.label_key;
   const std::string facts = inspect(arguments.source, options);
   print(arguments.json ? facts + "\n" : inspection_text(arguments.source, Json::parse(facts)));
   return 0;

@@ -9,20 +9,19 @@ constexpr const char* kLabelColumnHelp =
 
 }  // namespace
 
-void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
+void add_prepare_flags(const Group& flags, RawData kind) {
+  Arguments& a = flags.arguments;
   PrepareOptions& p = a.preparation;
   const auto length = number<double>(1e-9, 1e9, "a length from 1e-9 to 1e9");
-  const Group own{command, "Samples"};
+  const Group own = flags.under("Samples");
   own.value("SOURCE", "DIR", a.source, some_text, "The folder of raw files")->required();
   if (kind == RawData::images) {
-    own.value("--size", "N", p.size, number<std::int64_t>(1, 4096, "a whole number from 1 to 4096"),
+    own.value("--size", "N", p.size, whole_number(1, 4096),
               "The side of the stored squares (default 224, or less for small images)");
-    own.value("--segments", "N", p.segments,
-              number<std::int64_t>(1, 1024, "a whole number from 1 to 1024"),
+    own.value("--segments", "N", p.segments, whole_number(1, 1024),
               "Take each folder of frames as a video, and store N of them");
   } else {
-    own.value("--points", "N", p.points,
-              number<std::int64_t>(2, 1'000'000, "a whole number from 2 to 1000000"),
+    own.value("--points", "N", p.points, whole_number(2, 1'000'000),
               kind == RawData::shapes ? "Points a shape (default 2048)"
                                       : "Points a block (default 4096)");
     own.value("--label-column", "N", p.label_column, some_text, kLabelColumnHelp);
@@ -35,15 +34,15 @@ void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
     own.value("--block-size", "M", p.block_size, length,
               "The side of a block, in the scan's units (default 1)");
     own.value("--stride", "M", p.stride, length, "Between training blocks (default half a block)");
-    own.value("--colour-column", "N", p.colour_column,
-              number<int>(0, 4093, "a whole number from 0 to 4093"),
+    own.value("--colour-column", "N", p.colour_column, whole_number<int>(0, 4093),
               "The column of red, from 0, where columns have no names (default: guessed)");
     own.value("--test-area", "N", p.test_area, from_one, "Test on the rooms of Area_N");
   }
-  const Group set{command, "Data set"};
+  const Group set = flags.under("Data set");
   set.value("--out", "DIR", a.out, some_text, "The new data set's folder")->required();
-  set.patterns("--include", p.include,
-               "Read only these paths, such as '*.ply'; '!*_small.*' means all but those");
+  set.value("--include", "GLOB", p.include, list_of(some_text),
+            "Read only these paths, such as '*.ply'; '!*_small.*' means all but those")
+      ->join(',');
   set.value("--test-fraction", "X", p.test_fraction,
             number<double>(0, 0.999, "a number of 0 or more, below 1"),
             "Held out if the files have no test split (default 0.2)");
@@ -52,18 +51,18 @@ void add_prepare_flags(CLI::App& command, RawData kind, Arguments& a) {
   set.flag("--unlabelled", p.unlabelled,
            "New data for predict: look for no classes, labels or splits");
   for (const char* flag : {"--test-fraction", "--classes-file", "--label-column", "--test-area"}) {
-    if (CLI::Option* option = command.get_option_no_throw(flag)) option->excludes("--unlabelled");
+    if (CLI::Option* option = flags.command.get_option_no_throw(flag))
+      option->excludes("--unlabelled");
   }
   set.value("--seed", "N", p.seed, any_seed, "For sampling and the split (default 0)");
-  set.value("--threads", "N", p.threads, number<int>(1, 1024, "a whole number from 1 to 1024"),
-            "By default all cores");
+  set.value("--threads", "N", p.threads, whole_number<int>(1, 1024), "By default all cores");
   set.flag("--strict", p.strict, "Stop at an unreadable file, and do not skip it");
   set.flag("--overwrite", p.overwrite, "Replace a data set that is there already");
-  add_common_flags(set, a);
+  add_common_flags(set);
 }
 
-void add_inspect_flags(CLI::App& command, Arguments& a) {
-  const Group options{command, "Options"};
+void add_inspect_flags(const Group& options) {
+  Arguments& a = options.arguments;
   options
       .value("PATH", "PATH", a.source, some_text,
              "A data set, a raw file or folder, a weights file or a run")
@@ -72,8 +71,8 @@ void add_inspect_flags(CLI::App& command, Arguments& a) {
   options.value("--label-column", "N", a.inspection.label_column, some_text, kLabelColumnHelp);
   options.value("--test-area", "N", a.inspection.test_area, from_one,
                 "Split an S3DIS set on this area");
-  add_key_flags(options, a);
-  add_common_flags(options, a);
+  add_key_flags(options);
+  add_common_flags(options);
 }
 
 }  // namespace overspill::cli

@@ -2,7 +2,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
-#include "json.hpp"
+#include "training/json.hpp"
 #include "units.hpp"
 
 namespace overspill::cli {
@@ -49,7 +49,7 @@ std::string diagnosis_text(const Json& facts) {
 }  // namespace
 
 int run_doctor(const Arguments& arguments) {
-  const Json facts = Json::parse(diagnose(arguments.trainer.device));
+  const Json facts = Json::parse(diagnose(arguments.config.trainer.device));
   print(arguments.json ? dump(facts) : diagnosis_text(facts));
   return facts["ok"] == true ? 0 : 1;
 }

@@ -3,10 +3,9 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "io/names.hpp"
-#include "metrics_report.hpp"
 #include "progress.hpp"
 #include "report.hpp"
-#include "run_settings.hpp"
+#include "training/run_settings.hpp"
 #include "units.hpp"
 
 namespace overspill::cli {
@@ -15,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Before any work, so that a typo costs no time.
-void check_outputs(const Arguments& arguments) {
+void check_outputs(const Arguments& arguments, const RunConfig& config) {
   if (arguments.out.empty() && arguments.ply.empty())
     throw std::invalid_argument("--out FILE.h5 or --ply DIR is required");
   std::error_code absent;
@@ -27,43 +26,43 @@ void check_outputs(const Arguments& arguments) {
     require(out.has_filename() && !fs::is_directory(out, absent), "--out", out,
             "is a folder; name an .h5 file");
     require(out.extension() != ".ply", "--out", out, "would be HDF5; --ply DIR writes PLY files");
-    require(!fs::equivalent(out, arguments.data, absent), "--out", out, "is the data itself");
+    require(!fs::equivalent(out, config.data, absent), "--out", out, "is the data itself");
     const std::string name = out.filename();
     const auto split = io::as_split_name(name, io::Validation::is_no_split);
     const bool is_named_as_shard =
         name.starts_with("ply_data") ||
         (split && (split->is_whole_word || !split->is_test || fs::exists(out, absent)));
-    require(!fs::equivalent(fs::absolute(out).parent_path(), arguments.data, absent) ||
-                !is_named_as_shard,
-            "--out", out, "would count as a shard of the data; write it somewhere else");
-    require(arguments.overwrite || !fs::exists(out, absent), "--out", out,
+    require(
+        !fs::equivalent(fs::absolute(out).parent_path(), config.data, absent) || !is_named_as_shard,
+        "--out", out, "would count as a shard of the data; write it somewhere else");
+    require(config.overwrite || !fs::exists(out, absent), "--out", out,
             "is there already; name another file, or add --overwrite");
     require(fs::is_directory(fs::absolute(out).parent_path(), absent), "--out", out,
             "is in a folder that does not exist");
   }
   if (const fs::path ply = arguments.ply; !ply.empty() && fs::exists(ply, absent)) {
     require(fs::is_directory(ply), "--ply", ply, "is not a folder");
-    require(arguments.overwrite || fs::is_empty(ply), "--ply", ply,
+    require(config.overwrite || fs::is_empty(ply), "--ply", ply,
             "is not empty; name another folder, or add --overwrite");
   }
 }
 
 }  // namespace
 
-int run_evaluation(const Arguments& given) {
-  const Arguments arguments = with_run_defaults(given);
-  if (arguments.model.empty() || arguments.trainer.initial_weights.empty())
+int run_evaluation(const Arguments& arguments) {
+  const RunConfig config = with_run_defaults(arguments.config);
+  if (config.model.empty() || config.trainer.initial_weights.empty())
     throw std::invalid_argument("--run DIR, or --model with --init, is required");
-  if (arguments.data.empty()) throw std::invalid_argument("--data is required");
-  const bool predicts = arguments.command == Command::predict;
-  if (predicts) check_outputs(arguments);
-  const Job job = make_job(arguments);
+  if (config.data.empty()) throw std::invalid_argument("--data is required");
+  const bool predicts = config.purpose == Purpose::predict;
+  if (predicts) check_outputs(arguments, config);
+  const Job job = make_job(config);
   tell(job.warnings);
   Trainer trainer(job.model, job.trainer);
   tell(trainer.plan().notes);
 
   Samples& samples = *job.evaluated;
-  if (predicts && job.data.test && !arguments.test_split)
+  if (predicts && job.data.test && !config.test_split)
     tell({"this covers the test split; --split train covers the other"});
   Metrics metrics;
   std::int64_t done = 0;
@@ -89,12 +88,12 @@ int run_evaluation(const Arguments& given) {
   }
 
   if (!predicts && !counts_a_label(metrics))
-    throw std::invalid_argument(arguments.data +
+    throw std::invalid_argument(config.data +
                                 ": every label is the ignored one, so there is nothing to score");
 
   const char* split = !job.data.test ? "all" : &samples == job.data.test.get() ? "test" : "train";
   Json result = predicts ? Json{{"samples", done}, {"out", arguments.out}, {"ply", arguments.ply}}
-                         : metrics_object(metrics, true);
+                         : metrics_object(metrics);
   result.update({{"split", split},
                  {"class_names", job.data.class_names},
                  {"device", trainer.device()},

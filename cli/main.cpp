@@ -2,7 +2,7 @@
 #include <iostream>
 #include <new>
 
-#include "commands.hpp"
+#include "arguments.hpp"
 #include "console.hpp"
 #include "report.hpp"
 #include "units.hpp"
@@ -12,16 +12,6 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
 constexpr int kBudgetTooSmall = 3;
-
-int run(const overspill::cli::Arguments& arguments) {
-  using namespace overspill::cli;
-  if (arguments.command == Command::train) return run_train(arguments);
-  if (arguments.command == Command::plan) return run_plan(arguments);
-  if (arguments.command == Command::profile) return run_profile(arguments);
-  if (arguments.command == Command::prepare) return run_prepare(arguments);
-  if (arguments.command == Command::inspect) return run_inspect(arguments);
-  return arguments.only_evaluates() ? run_evaluation(arguments) : run_doctor(arguments);
-}
 
 }  // namespace
 
@@ -36,7 +26,7 @@ int main(int argc, char** argv) {
   cli::survive_size_limits();
   try {
     const auto arguments = cli::parse_arguments(words);
-    return arguments ? run(*arguments) : 0;
+    return arguments ? arguments->command(*arguments) : 0;
   } catch (const BudgetError& error) {
     const bool device = error.memory() == BudgetError::Memory::device;
     return fail(kBudgetTooSmall,

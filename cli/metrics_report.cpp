@@ -1,10 +1,11 @@
-#include "metrics_report.hpp"
-
+// An evaluation's figures.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
 
+#include "report.hpp"
+#include "training/run_logs.hpp"
 #include "units.hpp"
 
 namespace overspill::cli {
@@ -36,17 +37,8 @@ std::string confusion_text(const std::vector<std::vector<std::int64_t>>& confusi
 
 }  // namespace
 
-bool counts_a_label(const Metrics& metrics) {
-  return std::any_of(metrics.class_iou.begin(), metrics.class_iou.end(),
-                     [](const std::optional<double>& iou) { return iou.has_value(); });
-}
-
-Json metrics_object(const Metrics& metrics, bool by_class) {
-  Json json{{"samples", metrics.samples},
-            {"accuracy", metrics.accuracy},
-            {"mean_class_accuracy", metrics.mean_class_accuracy},
-            {"miou", metrics.miou}};
-  if (!by_class) return json;
+Json metrics_object(const Metrics& metrics) {
+  Json json = overall_metrics(metrics);
   for (const auto& iou : metrics.class_iou) json["class_iou"].push_back(or_null(iou));
   for (const auto& accuracy : metrics.class_accuracy)
     json["class_accuracy"].push_back(or_null(accuracy));

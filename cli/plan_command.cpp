@@ -1,11 +1,32 @@
+#include <bit>
+
 #include "commands.hpp"
 #include "console.hpp"
-#include "plan_report.hpp"
-#include "profile_report.hpp"
 #include "report.hpp"
 
 namespace overspill::cli {
 namespace {
+
+/// Plans at falling device budgets, from the in-core size of `asked` to near its least.
+std::vector<SweepPoint> sweep_budgets(const Model& model, TrainerOptions options,
+                                      const PlanSummary& asked) {
+  constexpr std::size_t kMostPoints = 9;
+  // Only some tiles have measured costs, and rows must be comparable.
+  options.cost_cache.clear();
+  std::vector<SweepPoint> points;
+  for (std::size_t budget = asked.in_core_bytes;
+       budget >= asked.minimum_device_bytes && points.size() < kMostPoints;
+       budget = std::bit_floor(budget - 1)) {
+    options.device_memory = budget;
+    SweepPoint& point = points.emplace_back(SweepPoint{budget});
+    try {
+      point.plan = plan(model, options);
+    } catch (const BudgetError& refusal) {
+      point.least_host_bytes = refusal.least_bytes();
+    }
+  }
+  return points;
+}
 
 /// A host budget that is too small may do with more of the device, which a sweep still shows.
 PlanSummary plan_or_sweep(const Arguments& arguments, const Job& job) {
@@ -23,7 +44,7 @@ PlanSummary plan_or_sweep(const Arguments& arguments, const Job& job) {
 }  // namespace
 
 int run_plan(const Arguments& arguments) {
-  const Job job = make_job(arguments);
+  const Job job = make_job(arguments.config);
   tell(job.warnings);
   const PlanSummary summary = plan_or_sweep(arguments, job);
   tell(summary.notes);

@@ -1,11 +1,11 @@
-#include "plan_report.hpp"
-
+// A plan, for a reader.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "report.hpp"
 #include "units.hpp"
 
 namespace overspill::cli {

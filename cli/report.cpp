@@ -1,10 +1,7 @@
 #include "report.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include "json.hpp"
-#include "metrics_report.hpp"
 #include "units.hpp"
 
 namespace overspill::cli {
@@ -51,27 +48,28 @@ std::string as_json(const PlanSummary& plan, const std::vector<SweepPoint>& swee
   return dump(json);
 }
 
-std::string as_json(const Outcome& outcome) {
-  return dump(
-      {{"device", outcome.device},
-       {"hardware", outcome.hardware},
-       {"steps", outcome.steps},
-       {"loss", outcome.loss},
-       {"step_seconds", or_null(outcome.step_seconds)},
-       {"plan", plan_object(outcome.plan)},
-       {"eval", outcome.metrics ? metrics_object(*outcome.metrics, true) : Json()},
-       {"best",
-        outcome.best ? Json{{"step", outcome.best->step}, {"score", outcome.best->score}} : Json()},
-       {"profile", outcome.profile ? profile_object(*outcome.profile) : Json()},
-       {"out", outcome.folder}});
+std::string as_json(const Run& run, const RunResult& result,
+                    const std::optional<ProfileSummary>& profile) {
+  const std::optional<Best>& best = result.best;
+  return dump({{"device", run.trainer.device()},
+               {"hardware", run.trainer.hardware()},
+               {"steps", run.state.last.step},
+               {"loss", run.state.last.loss},
+               {"step_seconds", or_null(result.step_seconds)},
+               {"plan", plan_object(run.trainer.plan())},
+               {"eval", result.metrics ? metrics_object(*result.metrics) : Json()},
+               {"best", best ? Json{{"step", best->step}, {"score", best->score}} : Json()},
+               {"profile", profile ? profile_object(*profile) : Json()},
+               {"out", run.folder.path().string()}});
 }
 
-std::string profile_json(const Outcome& outcome) {
-  Json json = profile_object(outcome.profile.value());
-  json.update({{"device", outcome.device},
-               {"hardware", outcome.hardware},
-               {"plan", plan_object(outcome.plan)},
-               {"out", outcome.folder}});
+std::string profile_json(const ProfileSummary& profile, const Trainer& trainer,
+                         const std::string& folder) {
+  Json json = profile_object(profile);
+  json.update({{"device", trainer.device()},
+               {"hardware", trainer.hardware()},
+               {"plan", plan_object(trainer.plan())},
+               {"out", folder}});
   return dump(json);
 }
 
@@ -85,32 +83,25 @@ std::string as_json(const PreparedData& prepared) {
                {"warnings", prepared.warnings}});
 }
 
-std::string as_json(const StepReport& step) {
-  return dump({{"step", step.step},
-               {"epoch", step.epoch},
-               {"loss", step.loss},
-               {"lr", step.learning_rate},
-               {"seconds", step.seconds}});
-}
-
 std::string error_json(const std::string& message) { return dump({{"error", message}}); }
 
-std::string as_text(const Job& job, const Outcome& outcome) {
-  std::string text = fmt::format("trained {} steps on {}, to a loss of {:.4f}", outcome.steps,
-                                 outcome.device == "cpu"
-                                     ? "the CPU"
-                                     : fmt::format("{} ({})", outcome.device, outcome.hardware),
-                                 outcome.loss);
-  if (outcome.step_seconds)
-    text += fmt::format(", at {} a step", format_duration(*outcome.step_seconds));
+std::string as_text(const Run& run, const RunResult& result) {
+  const StepReport& last = run.state.last;
+  const std::string device = run.trainer.device();
+  std::string text = fmt::format(
+      "trained {} steps on {}, to a loss of {:.4f}", last.step,
+      device == "cpu" ? "the CPU" : fmt::format("{} ({})", device, run.trainer.hardware()),
+      last.loss);
+  if (result.step_seconds)
+    text += fmt::format(", at {} a step", format_duration(*result.step_seconds));
   text += "\n";
-  if (outcome.metrics)
-    text += "test " + metrics_text(*outcome.metrics, job.data.class_names, false);
-  if (outcome.best && outcome.best->step != outcome.steps) {
-    text += fmt::format("the best weights, from step {}, scored {:.2f}%\n", outcome.best->step,
-                        100 * outcome.best->score);
+  if (result.metrics)
+    text += "test " + metrics_text(*result.metrics, run.job.data.class_names, false);
+  if (result.best && result.best->step != last.step) {
+    text += fmt::format("the best weights, from step {}, scored {:.2f}%\n", result.best->step,
+                        100 * result.best->score);
   }
-  return text + fmt::format("the run is in {}\n", printable(outcome.folder));
+  return text + fmt::format("the run is in {}\n", printable(run.folder.path()));
 }
 
 }  // namespace overspill::cli

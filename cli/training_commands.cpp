@@ -4,12 +4,11 @@
 
 #include "commands.hpp"
 #include "console.hpp"
-#include "plan_report.hpp"
-#include "profile_report.hpp"
-#include "run_files.hpp"
-#include "run_settings.hpp"
-#include "training_run.hpp"
-#include "units.hpp"
+#include "progress.hpp"
+#include "random_samples.hpp"
+#include "report.hpp"
+#include "training/run_files.hpp"
+#include "training/run_settings.hpp"
 
 namespace overspill::cli {
 namespace {
@@ -31,171 +30,85 @@ Window start_profile(Trainer& trainer, const Job& job, Window window, const char
   return window;
 }
 
-/// Writes the files, and returns the text.
-std::string finish_profile(Trainer& trainer, const Job& job, Outcome& outcome) {
-  const Profile profile = trainer.finish_profile();
-  outcome.profile = profile.summary();
-  return profile_text(profile.summary(), trainer.plan(),
-                      outcome.device == "cpu" ? "the CPU" : printable(outcome.hardware)) +
-         write_profile(profile, job, outcome.folder);
-}
+void show_plan(const Job& job, const PlanSummary& plan) { std::cerr << overview_text(job, plan); }
 
-/// At the run's earlier tile, unless another is asked for or the budgets cannot hold it.
-Trainer make_trainer(const Job& job, std::optional<std::int64_t> earlier_tile) {
-  if (earlier_tile && !job.trainer.tile) {
-    TrainerOptions options = job.trainer;
-    options.tile = earlier_tile;
-    try {
-      return {job.model, options};
-    } catch (const BudgetError& refusal) {
-      tell({fmt::format("the run's tile of {} needs {} of {} memory, so another is chosen",
-                        *earlier_tile, format_bytes(refusal.least_bytes()),
-                        refusal.memory() == BudgetError::Memory::device ? "device" : "host")});
-    }
-  }
-  return {job.model, job.trainer};
-}
-
-void resume(Trainer& trainer, const RunFolder& folder, const CheckpointInfo& checkpoint,
-            std::int64_t steps) {
-  trainer.load_checkpoint(folder.checkpoint());
-  const auto warn = [](const char* what, const auto& before, const auto& now) {
-    if (before != now)
-      tell({fmt::format(
-          "warning: the {} was {} and is {} now, so rounding will differ from an unbroken run's",
-          what, before, now)});
+/// Shows a run's progress on stderr, and stops it at a signal. `after_step` is told each step's
+/// number.
+RunHooks console_hooks(const Run& run, const std::function<void(std::int64_t)>& after_step) {
+  const auto watch_steps = [&run, after_step] {
+    const auto bar = std::make_shared<Progress>(run.job.fit.steps, "steps", run.state.last.step);
+    return [&run, after_step, bar](const StepReport& report) {
+      bar->update(report.step, fmt::format("epoch {}/{}  loss {:.4f}  lr {:.2g}", report.epoch,
+                                           run.job.epochs, report.loss, report.learning_rate));
+      after_step(report.step);
+    };
   };
-  warn("tile", checkpoint.tile, trainer.plan().tile);
-  warn("device", checkpoint.platform, trainer.platform());
-  tell({checkpoint.steps < steps
-            ? fmt::format("resuming after step {} of {}", checkpoint.steps, steps)
-            : fmt::format("the run has done its {} steps already", checkpoint.steps)});
-}
-
-/// Calls a checkpoint good only if a good loss has followed it.
-void tell_how_to_resume(const RunFolder& folder, const RunState& state, bool is_diverging) {
-  if (folder.checkpoint().empty()) return;
-  const std::string latest = folder.checkpoint();
-  const std::string good = folder.path() / checkpoint_name(state.good_step);
-  const std::string command = "overspill train --resume --out " + folder.path().string();
-  if (latest == good || !is_diverging) {
-    tell({fmt::format("the {} checkpoint is {}; go on from it {}: {}",
-                      latest == good ? "last good" : "latest", latest,
-                      is_diverging ? "by adding a lower --lr or a --clip-grad-norm to" : "with",
-                      command)});
-  } else if (state.good_step == 0) {
-    tell(
-        {fmt::format("{} may have diverged, and there is no earlier one that is known not to; "
-                     "start again with --overwrite and a lower --lr",
-                     latest)});
-  } else {
-    tell({fmt::format(
-        "the last good checkpoint is {}. To go back to it, {}add a lower --lr or a "
-        "--clip-grad-norm to: {}",
-        good,
-        RunState::from(read_checkpoint(latest)).losses.has_run_away ? ""
-                                                                    : "delete the later ones, and ",
-        command)});
-  }
-}
-
-/// Under the same rate a run would only diverge again, so it goes back only if that was changed.
-void leave_diverged(RunFolder& folder, CheckpointInfo& checkpoint, RunState& state,
-                    const Json& settings) {
-  if (!state.losses.has_run_away) return;
-  if (!state.tracks_good_step) state.good_step = folder.find_step_with_good_loss();
-  const auto differs = [&](const char* key) {
-    return state.settings.value(key, Json()) != settings.at(key);
+  const auto watch_test = [&run] {
+    const auto bar = std::make_shared<Progress>(run.job.data.test->size(), "samples", 0,
+                                                Progress::Manner::if_slow);
+    return [bar](std::int64_t done) { bar->update(done, "testing"); };
   };
-  const std::string diverged = folder.checkpoint();
-  const auto good = state.good_step > 0 && (differs("lr") || differs("clip_grad_norm"))
-                        ? folder.go_back_to(state.good_step)
-                        : std::nullopt;
-  tell({fmt::format("warning: the loss had run away when {} was saved{}", diverged,
-                    good ? ", so the run goes back to the last good checkpoint" : "")});
-  if (!good) return;
-  checkpoint = *good;
-  state = RunState::from(checkpoint);
-  state.good_step = checkpoint.steps;
+  const auto on_evaluation = [](std::int64_t epoch, const Metrics& metrics, bool is_best) {
+    tell({fmt::format("epoch {}: {}{}", epoch, metrics_line(metrics),
+                      is_best ? " (the best so far)" : "")});
+  };
+  return {tell, [] { return caught_signal() != 0; }, watch_steps, watch_test, on_evaluation};
 }
 
 }  // namespace
 
-int run_train(Arguments arguments) {
-  RunFolder folder(arguments);
-  std::optional<CheckpointInfo> checkpoint =
-      arguments.resume ? folder.find_checkpoint() : std::nullopt;
-  RunState state = checkpoint ? RunState::from(*checkpoint) : RunState();
-  if (checkpoint) keep_ignored_class(arguments, state.settings);
-  Job job = make_job(arguments);
-  tell(job.warnings);
-  const Json settings = recipe_settings(arguments, job);
-  std::optional<std::int64_t> earlier_tile;
-  if (checkpoint) {
-    leave_diverged(folder, *checkpoint, state, settings);
-    tell(compare_settings(state.settings, settings));
-    earlier_tile = checkpoint->tile;
-    job.trainer.initial_weights.clear();
-  } else if (arguments.resume) {
-    earlier_tile = folder.find_earlier_start(settings);
-    job.trainer.initial_weights = folder.follow_replaced(job.trainer.initial_weights);
-    tell({"there is no checkpoint yet, so the run starts from the beginning"});
+int run_train(const Arguments& arguments) {
+  const RunConfig config = with_stored_flags(arguments.config, tell);
+  if (config.model.empty() || config.data.empty()) {
+    throw std::invalid_argument(fmt::format("{} is required. See overspill train --help",
+                                            config.model.empty() ? "--model" : "--data"));
   }
-  Trainer trainer = make_trainer(job, earlier_tile);
-  tell(trainer.plan().notes);
-  std::cerr << overview_text(job, trainer.plan());
-  if (checkpoint) resume(trainer, folder, *checkpoint, job.fit.steps);
-  std::optional<Window> window = arguments.profile;
-  if (window && window->first <= trainer.steps_done()) window.reset();
-  if (window) window = start_profile(trainer, job, *window, "--profile");
+  Run run = open_run(config, tell, show_plan);
+  std::optional<Window> window = config.profile;
+  if (window && window->first <= run.trainer.steps_done()) window.reset();
+  if (window) window = start_profile(run.trainer, run.job, *window, "--profile");
+  std::optional<ProfileSummary> summary;
+  const auto finish_profile = [&](std::int64_t step) {
+    if (!window || summary || step < (caught_signal() == 0 ? window->last : window->first)) return;
+    const Profile profile = run.trainer.finish_profile();
+    summary = profile.summary();
+    std::cerr << '\n' << report_profile(profile, run.trainer, run.job, run.folder.path());
+  };
 
   catch_signals();
-  state.settings = with_machine_settings(settings, job, trainer);
-  Outcome outcome{
-      .device = trainer.device(), .hardware = trainer.hardware(), .plan = trainer.plan()};
-  try {
-    folder.begin(state.settings);
-    outcome.folder = folder.path();
-    TrainingRun run(arguments, job, trainer, folder, state);
-    run.run([&](std::int64_t step) {
-      if (window && !outcome.profile &&
-          step >= (caught_signal() == 0 ? window->last : window->first))
-        std::cerr << '\n' << finish_profile(trainer, job, outcome);
-    });
-    run.describe(outcome);
-  } catch (const std::exception& failure) {
-    tell_how_to_resume(
-        folder, state,
-        state.losses.has_run_away ||
-            std::string_view(failure.what()).find("learning rate") != std::string::npos);
-    throw;
-  }
-  if (!job.data.test) tell({"there are no test samples, so nothing is evaluated"});
-  if (caught_signal() != 0) tell({fmt::format("stopped by a signal after step {}", outcome.steps)});
-  if (state.losses.has_run_away)
+  const RunResult result = train_run(run, console_hooks(run, finish_profile));
+  const bool has_diverged = run.state.losses.has_run_away;
+  if (!run.job.data.test) tell({"there are no test samples, so nothing is evaluated"});
+  if (caught_signal() != 0)
+    tell({fmt::format("stopped by a signal after step {}", run.state.last.step)});
+  if (has_diverged)
     tell({fmt::format("warning: the loss is not back, so {} holds weights that have diverged",
                       kWeightsFile)});
-  if (caught_signal() != 0 || state.losses.has_run_away)
-    tell_how_to_resume(folder, state, state.losses.has_run_away);
-  print(arguments.json ? as_json(outcome) : as_text(job, outcome));
+  if (caught_signal() != 0 || has_diverged) tell(advice_on_resuming(run, has_diverged));
+  print(arguments.json ? as_json(run, result, summary) : as_text(run, result));
   return caught_signal() != 0 ? 128 + caught_signal() : 0;
 }
 
-int run_profile(Arguments arguments) {
+int run_profile(const Arguments& arguments) {
   constexpr std::int64_t kUsualSteps = 3;
-  const Window asked =
-      arguments.profile.value_or(Window{2, arguments.steps.value_or(kUsualSteps) + 1});
-  arguments.steps = asked.last;
-  arguments.learning_rate =
-      0;  // It costs the same, and no weights are kept, so nothing need diverge.
-  arguments.min_learning_rate.reset();
-  RunFolder folder(arguments);
-  const Job job = make_job(arguments);
+  RunConfig config = arguments.config;
+  const Window asked = config.profile.value_or(Window{2, config.steps.value_or(kUsualSteps) + 1});
+  config.steps = config.fit.steps = asked.last;
+  // It costs the same, and no weights are kept, so nothing need diverge.
+  config.learning_rate = 0;
+  config.min_learning_rate.reset();
+  RunFolder folder(config, tell);
+  Job job = make_job(config);
+  if (!job.data.train) {
+    job.data.train =
+        std::make_unique<RandomSamples>(job.trainer.batch_size, job.model_options.sample_shape,
+                                        job.labels_per_sample, job.data.classes);
+  }
   tell(job.warnings);
   Trainer trainer(job.model, job.trainer);
   tell(trainer.plan().notes);
-  std::cerr << overview_text(job, trainer.plan());
-  start_profile(trainer, job, asked, arguments.profile ? "--profile" : "--steps");
+  show_plan(job, trainer.plan());
+  start_profile(trainer, job, asked, config.profile ? "--profile" : "--steps");
   folder.create();
   {
     Progress progress(job.fit.steps, "steps");
@@ -204,12 +117,9 @@ int run_profile(Arguments arguments) {
       return true;
     });
   }
-  Outcome outcome{.device = trainer.device(),
-                  .hardware = trainer.hardware(),
-                  .plan = trainer.plan(),
-                  .folder = folder.path()};
-  const std::string text = finish_profile(trainer, job, outcome);
-  print(arguments.json ? profile_json(outcome) : text);
+  const Profile profile = trainer.finish_profile();
+  const std::string text = report_profile(profile, trainer, job, folder.path());
+  print(arguments.json ? profile_json(profile.summary(), trainer, folder.path()) : text);
   return 0;
 }
 

@@ -67,7 +67,15 @@ add_library(overspill_runtime STATIC
   training/self_test.cpp
   training/state_dict.cpp
   training/step_plans.cpp
-  training/trainer.cpp)
+  training/trainer.cpp
+  training/job.cpp
+  training/resuming.cpp
+  training/run_config.cpp
+  training/run_folder.cpp
+  training/run_logs.cpp
+  training/run_settings.cpp
+  training/run_state.cpp
+  training/training_run.cpp)
 add_library(Overspill::overspill ALIAS overspill_runtime)
 # The stand-in for CUDA replaces this object when it links.
 set_source_files_properties(devices/cuda_module.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

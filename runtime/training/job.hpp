@@ -1,17 +1,18 @@
 #pragma once
 
-#include "arguments.hpp"
+#include "overspill/builtin.hpp"
+#include "training/run_config.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
 
-/// What a command that runs a model is to do, with every default filled in.
+/// A RunConfig with its data opened, its model built and every default filled in.
 struct Job {
   std::string model_name;
   BuiltinOptions model_options;
   Model model;
   std::optional<std::uint32_t> file_fingerprint;  ///< If the model is from a file.
-  DataOptions data_options;
-  DataSet data;  ///< Without samples if only a shape was given.
+  std::int64_t labels_per_sample = 0;             ///< That the model takes.
+  DataSet data;                                   ///< Without samples if only a shape was given.
   TrainerOptions trainer;
   FitOptions fit;
   std::int64_t steps_per_epoch = 0;
@@ -20,10 +21,10 @@ struct Job {
   Samples* evaluated = nullptr;  ///< The split of `data` that `eval` or `predict` covers.
 };
 
-/// Whether `--model` gives a path, and not a built-in model's name.
+/// Whether `model` is a path, and not a built-in model's name.
 bool is_model_file(const std::string& model);
 
 /// Opens and checks the data, and builds the model for it.
-Job make_job(const Arguments& arguments);
+Job make_job(const RunConfig& config);
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

@@ -5,7 +5,7 @@
 
 #include "io/exact_json.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
 
 using io::Json;
 
@@ -19,4 +19,4 @@ Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace overspill::cli {
+namespace overspill::training {
 
 /// Tells from a run's losses whether its weights are still worth going back to.
 struct LossWatch {
@@ -28,4 +28,4 @@ struct LossWatch {
   }
 };
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace overspill::cli {
+namespace overspill::training {
 
 /// A file that is created if need be, and appended to without a buffer. Failures throw
 /// std::system_error.
@@ -47,4 +47,4 @@ class OpenFile {
   int descriptor_;
 };
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

@@ -7,13 +7,15 @@
 #include <filesystem>
 #include <map>
 
-namespace overspill::cli {
+namespace overspill::training {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kBestFile = "best.safetensors";
 inline constexpr const char* kSettingsFile = "settings.json";
 inline constexpr const char* kMetricsFile = "metrics.jsonl";
 inline constexpr const char* kEvalFile = "eval.jsonl";
+inline constexpr const char* kTraceFile = "trace.json";
+inline constexpr const char* kReportFile = "report.html";
 inline constexpr std::string_view kEventsPrefix = "events.out.tfevents.";
 
 inline std::string checkpoint_name(std::int64_t step) {
@@ -45,4 +47,4 @@ inline NumberedFiles list_checkpoints(const std::filesystem::path& folder) {
   return list_numbered(folder, checkpoint_name);
 }
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

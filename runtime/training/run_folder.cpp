@@ -1,17 +1,15 @@
-#include "run_folder.hpp"
+#include "training/run_folder.hpp"
 
 #include <sys/file.h>
 
 #include <array>
 #include <fstream>
 
-#include "console.hpp"
 #include "io/safetensors.hpp"
-#include "profile_report.hpp"
-#include "run_files.hpp"
-#include "run_settings.hpp"
+#include "training/run_files.hpp"
+#include "training/run_settings.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
 namespace {
 
 namespace fs = std::filesystem;
@@ -30,7 +28,8 @@ constexpr std::array kReplacements{std::pair{kWeightsFile, "replaced.safetensors
 
 }  // namespace
 
-RunFolder::RunFolder(const Arguments& arguments) : arguments_(arguments), path_(arguments.out) {
+RunFolder::RunFolder(const RunConfig& config, Notify notify)
+    : config_(config), notify_(std::move(notify)), path_(config.out) {
   std::error_code unreachable;
   if (path_.empty() || !fs::exists(path_, unreachable)) return;
   if (!fs::is_directory(path_)) {
@@ -43,13 +42,13 @@ RunFolder::RunFolder(const Arguments& arguments) : arguments_(arguments), path_(
 /// The system lets go of the lock when the process ends, however it does.
 void RunFolder::lock() {
   try {
-    lock_.emplace(path_ / kLockFile);
+    lock_ = std::make_unique<OpenFile>(path_ / kLockFile);
   } catch (const std::system_error& failure) {
     refuse_unwritable(path_, failure.code());
   }
   if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK)
-      return tell(
+      return notify_(
           {path_.string() + " cannot be locked on this file system, so start no second run there"});
     std::string holder;
     std::getline(std::ifstream(path_ / kLockFile), holder);
@@ -65,26 +64,26 @@ void RunFolder::lock() {
 }
 
 void RunFolder::require_unused() const {
-  if (arguments_.overwrite) return;
+  if (config_.overwrite) return;
   const NumberedFiles checkpoints = list_checkpoints(path_);
   std::vector<std::string> names;
-  const bool trains = arguments_.command == Command::train;
-  if (trains && !arguments_.resume) {
+  const bool trains = config_.purpose == Purpose::train;
+  if (trains && !config_.resume) {
     names = {kWeightsFile, kBestFile, kMetricsFile, kEvalFile, kSettingsFile};
     if (!checkpoints.empty()) names.push_back(checkpoints.begin()->second.filename());
   } else if (trains && checkpoints.empty()) {
     names = {kWeightsFile};  // They are saved after a checkpoint, so someone has removed that.
   }
-  if (!trains || (arguments_.profile && !arguments_.resume))
+  if (!trains || (config_.profile && !config_.resume))
     names.insert(names.end(), {kTraceFile, kReportFile});
   for (const std::string& name : names) {
     std::error_code unreachable;
     if (!fs::exists(path_ / name, unreachable)) continue;
     throw std::invalid_argument(fmt::format(
         "--out: {} holds {} already{}; {}choose another folder, or {} --overwrite", path_.string(),
-        name, trains && arguments_.resume ? ", but no checkpoint to resume" : "",
-        trains && !arguments_.resume ? "add --resume to go on with that run, " : "",
-        arguments_.resume ? "replace it with" : "add"));
+        name, trains && config_.resume ? ", but no checkpoint to resume" : "",
+        trains && !config_.resume ? "add --resume to go on with that run, " : "",
+        config_.resume ? "replace it with" : "add"));
   }
 }
 
@@ -97,7 +96,7 @@ std::optional<CheckpointInfo> RunFolder::find_checkpoint() {
       const CheckpointInfo info = read_checkpoint(file->second);
       checkpoint_ = file->second;
       for (std::string& problem : damage) problem += "; going back to the checkpoint before it";
-      tell(damage);
+      notify_(damage);
       return info;
     } catch (const std::invalid_argument& problem) {
       damage.emplace_back(problem.what());
@@ -129,7 +128,7 @@ std::optional<CheckpointInfo> RunFolder::go_back_to(std::int64_t step) try {
   checkpoint_ = file;
   return info;
 } catch (const std::invalid_argument& problem) {
-  tell({fmt::format("warning: the last good checkpoint cannot be used: {}", problem.what())});
+  notify_({fmt::format("warning: the last good checkpoint cannot be used: {}", problem.what())});
   return std::nullopt;
 }
 
@@ -174,8 +173,8 @@ void RunFolder::create() {
   if (path_.empty()) {
     // Creating the folder is the test, so two runs that start together get different ones.
     for (int number = 1; !failure; ++number) {
-      path_ = fs::path("runs") /
-              fmt::format("{}-{}", fs::path(arguments_.model).stem().string(), number);
+      path_ =
+          fs::path("runs") / fmt::format("{}-{}", fs::path(config_.model).stem().string(), number);
       if (fs::create_directories(path_, failure)) break;
     }
   } else {
@@ -184,7 +183,7 @@ void RunFolder::create() {
   if (failure) refuse_unwritable(path_, failure);
   lock();
   // Another run may have come and gone while this one was planning.
-  if (!list_checkpoints(path_).empty() && arguments_.resume)
+  if (!list_checkpoints(path_).empty() && config_.resume)
     throw std::invalid_argument(
         fmt::format("--out: another run has just used {}; try again", path_.string()));
   require_unused();
@@ -250,9 +249,9 @@ std::optional<Best> RunFolder::find_best(const std::string& test_data) const {
   for (int number = 1; aside.empty() || fs::exists(aside); ++number)
     aside = path_ / fmt::format("earlier-best-{}.safetensors", number);
   fs::rename(file, aside);
-  tell({fmt::format("warning: {}, so scoring starts again; the best weights so far are now {}",
-                    cause, aside.string())});
+  notify_({fmt::format("warning: {}, so scoring starts again; the best weights so far are now {}",
+                       cause, aside.string())});
   return std::nullopt;
 }
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

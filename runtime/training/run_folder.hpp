@@ -1,18 +1,24 @@
 #pragma once
 
-#include "arguments.hpp"
-#include "open_file.hpp"
-#include "report.hpp"
-#include "run_state.hpp"
+#include "training/open_file.hpp"
+#include "training/run_config.hpp"
+#include "training/run_state.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
+
+/// The highest accuracy so far, or mIoU where each point has a label.
+struct Best {
+  std::int64_t step = 0;
+  double score = 0;
+};
 
 /// Where a run's files go, locked against other runs. An earlier run there is resumed or replaced
 /// only if that was asked for.
 class RunFolder {
  public:
   /// Checks the place, and creates nothing yet but the lock of a folder that is there.
-  explicit RunFolder(const Arguments& arguments);
+  /// `config` must outlive this.
+  RunFolder(const RunConfig& config, Notify notify);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
@@ -51,11 +57,12 @@ class RunFolder {
   void require_unused() const;
   void clear_earlier_run() const;
 
-  const Arguments& arguments_;
+  const RunConfig& config_;
+  Notify notify_;
   std::filesystem::path path_;
-  std::optional<OpenFile> lock_;
+  std::unique_ptr<OpenFile> lock_;
   std::filesystem::path checkpoint_;
   bool restarts_ = false;  ///< The same run was here before, and left no checkpoint.
 };
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

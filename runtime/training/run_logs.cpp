@@ -1,13 +1,11 @@
-#include "run_logs.hpp"
+#include "training/run_logs.hpp"
 
 #include <fstream>
 
 #include "io/events.hpp"
-#include "metrics_report.hpp"
-#include "report.hpp"
-#include "run_files.hpp"
+#include "training/run_files.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
 namespace {
 
 /// The bytes up to the end of the last whole line of `step` or an earlier one.
@@ -32,6 +30,13 @@ std::filesystem::path next_events_file(const std::filesystem::path& folder) {
 
 }  // namespace
 
+Json overall_metrics(const Metrics& metrics) {
+  return {{"samples", metrics.samples},
+          {"accuracy", metrics.accuracy},
+          {"mean_class_accuracy", metrics.mean_class_accuracy},
+          {"miou", metrics.miou}};
+}
+
 RunLogs::RunLogs(const std::filesystem::path& folder, std::int64_t steps,
                  std::int64_t evaluated_step)
     : folder_(folder), steps_(folder / kMetricsFile), events_(next_events_file(folder)) {
@@ -43,7 +48,11 @@ RunLogs::RunLogs(const std::filesystem::path& folder, std::int64_t steps,
 }
 
 void RunLogs::add_step(const StepReport& report) {
-  steps_.append(as_json(report));
+  steps_.append(dump({{"step", report.step},
+                      {"epoch", report.epoch},
+                      {"loss", report.loss},
+                      {"lr", report.learning_rate},
+                      {"seconds", report.seconds}}));
   events_.append(io::scalar_event(report.step, {{"train/loss", report.loss},
                                                 {"train/lr", report.learning_rate},
                                                 {"train/step_seconds", report.seconds}}));
@@ -51,7 +60,7 @@ void RunLogs::add_step(const StepReport& report) {
 
 void RunLogs::add_evaluation(const StepReport& after, const Metrics& metrics) {
   Json line{{"step", after.step}, {"epoch", after.epoch}};
-  line.update(metrics_object(metrics, false));
+  line.update(overall_metrics(metrics));
   if (!evaluations_) evaluations_.emplace(folder_ / kEvalFile);
   evaluations_->append(dump(line));
   events_.append(
@@ -66,4 +75,4 @@ void RunLogs::flush_to_disk() const {
   events_.flush_to_disk();
 }
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

@@ -2,10 +2,14 @@
 
 #include <optional>
 
-#include "open_file.hpp"
 #include "overspill/trainer.hpp"
+#include "training/json.hpp"
+#include "training/open_file.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
+
+/// The figures that are not by class, under the keys that logs and results share.
+Json overall_metrics(const Metrics& metrics);
 
 /// A run's figures, as JSON lines and as TensorBoard events.
 class RunLogs {
@@ -26,4 +30,4 @@ class RunLogs {
   OpenFile events_;
 };
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

@@ -1,36 +1,31 @@
-#include "run_settings.hpp"
+#include "training/run_settings.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
 
-#include "console.hpp"
-#include "run_files.hpp"
+#include "training/run_files.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr int kRunVersion = 2;
 
-std::string flag_name(const std::string& flag) { return flag.substr(0, flag.find('=')); }
-
-/// The flags that a resumed run takes over, with paths that hold from any folder.
-Words lasting_flags(const Words& flags) {
-  const std::set<std::string> passing{"--out",  "--resume",  "--overwrite", "--config",
-                                      "--json", "--profile", "--tile"};
-  Words lasting;
-  for (const std::string& flag : flags) {
+/// With paths that hold from any folder, and without the switches that were turned off.
+Words flags_to_store(const RunConfig& config) {
+  Words stored;
+  for (const std::string& flag : config.flags) {
     const std::string name = flag_name(flag);
-    if (passing.contains(name)) continue;
-    const bool is_path = name == "--data" || name == "--init" ||
-                         (name == "--model" && is_model_file(flag.substr(name.size() + 1)));
-    lasting.push_back(is_path ? name + "=" + fs::absolute(flag.substr(name.size() + 1)).string()
-                              : flag);
+    if (name.starts_with("--no-") && flag != name) continue;
+    const bool is_path =
+        name == "--data" || name == "--init" || (name == "--model" && is_model_file(config.model));
+    stored.push_back(is_path ? name + "=" + fs::absolute(flag.substr(name.size() + 1)).string()
+                             : flag);
   }
-  return lasting;
+  return stored;
 }
 
 template <class Value>
@@ -38,23 +33,22 @@ void take_default(std::optional<Value>& option, const Json& stored) {
   if (!option && !stored.is_null()) option = stored.get<Value>();
 }
 
-void take_run_defaults(Arguments& arguments, const Json& settings) {
-  DataOptions& data = arguments.data_options;
-  if (arguments.model.empty()) arguments.model = settings.at("model");
+void take_run_defaults(RunConfig& config, const Json& settings) {
+  DataOptions& data = config.data_options;
+  if (config.model.empty()) config.model = settings.at("model");
   // An exported model is in its run's weights too, so the file that it came from may be gone.
-  if (arguments.model.starts_with("exported "))
-    arguments.model = fs::path(arguments.run) / kWeightsFile;
-  if (arguments.data.empty()) arguments.data = settings.at("data");
-  if (arguments.model.starts_with("dgcnn")) take_default(arguments.k, settings.at("k"));
-  take_default(arguments.batch_size, settings.at("batch_size"));
+  if (config.model.starts_with("exported ")) config.model = fs::path(config.run) / kWeightsFile;
+  if (config.data.empty()) config.data = settings.at("data");
+  if (config.model.starts_with("dgcnn")) take_default(config.k, settings.at("k"));
+  take_default(config.batch_size, settings.at("batch_size"));
   take_default(data.classes, settings.at("classes"));
   take_default(data.points, settings.at("points"));
-  take_default(arguments.data_key, settings.at("data_key"));
-  take_default(arguments.label_key, settings.at("label_key"));
+  if (!config.has("--data-key")) data.data_key = settings.at("data_key");
+  if (!config.has("--label-key")) data.label_key = settings.at("label_key");
   take_default(data.ignored_value, settings.at("ignore_label"));
-  keep_ignored_class(arguments, settings);
+  config = with_ignored_class(config, settings);
   std::error_code absent;
-  const fs::path path = arguments.data;
+  const fs::path path = config.data;
   // Other data needs the area only if it has no split of its own.
   if (fs::equivalent(path, settings.at("data").get<std::string>(), absent) ||
       (fs::exists(path / "room_filelist.txt", absent) &&
@@ -69,7 +63,7 @@ void take_run_defaults(Arguments& arguments, const Json& settings) {
 
 }  // namespace
 
-Json recipe_settings(const Arguments& arguments, const Job& job) {
+Json run_settings(const RunConfig& config, const Job& job) {
   const TrainerOptions& options = job.trainer;
   return {{"version", kRunVersion},
           {"model", job.file_fingerprint ? fmt::format("exported {:08x}", *job.file_fingerprint)
@@ -81,20 +75,20 @@ Json recipe_settings(const Arguments& arguments, const Job& job) {
           {"std", job.data.deviation},
           {"k", job.model_options.k},
           {"dropout", job.model_options.dropout},
-          {"init", arguments.trainer.initial_weights.empty()
+          {"init", config.trainer.initial_weights.empty()
                        ? ""
-                       : fs::absolute(arguments.trainer.initial_weights).string()},
+                       : fs::absolute(config.trainer.initial_weights).string()},
           {"reinit", options.redrawn},
           {"freeze", options.frozen},
           {"freeze_bn", options.frozen_statistics},
           {"bn_group", or_null(options.batch_norm_group)},
-          {"data", std::filesystem::absolute(arguments.data).string()},
-          {"data_key", job.data_options.data_key},
-          {"label_key", job.data_options.label_key},
+          {"data", std::filesystem::absolute(config.data).string()},
+          {"data_key", config.data_options.data_key},
+          {"label_key", config.data_options.label_key},
           {"samples", job.data.train->size()},
           {"fingerprint", fmt::format("{:016x}", job.data.train->fingerprint())},
-          {"points", or_null(arguments.data_options.points)},
-          {"test_area", or_null(arguments.data_options.test_area)},
+          {"points", or_null(config.data_options.points)},
+          {"test_area", or_null(config.data_options.test_area)},
           {"batch_size", options.batch_size},
           {"drop_last", job.fit.drop_last},
           {"shuffle", job.fit.shuffle},
@@ -111,12 +105,12 @@ Json recipe_settings(const Arguments& arguments, const Job& job) {
           {"warmup_steps", job.fit.warmup_steps},
           {"clip_grad_norm", or_null(options.clip_gradient_norm)},
           {"class_weights", options.class_weights},
-          {"ignore_label", or_null(job.data_options.ignored_value)},
+          {"ignore_label", or_null(config.data_options.ignored_value)},
           {"ignored_class", or_null(options.ignored_label)},
           {"label_smoothing", options.label_smoothing},
           {"seed", options.seed},
           {"precision", name_of(options.precision)},
-          {"flags", lasting_flags(arguments.flags)}};
+          {"flags", flags_to_store(config)}};
 }
 
 Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer) {
@@ -150,34 +144,37 @@ Json read_settings(const fs::path& folder) {
   return upgraded(std::move(settings));
 }
 
-void keep_ignored_class(Arguments& arguments, const Json& settings) {
-  DataOptions& data = arguments.data_options;
+RunConfig with_ignored_class(RunConfig config, const Json& settings) {
+  DataOptions& data = config.data_options;
   if (or_null(data.ignored_value) == settings.at("ignore_label"))
     take_default(data.ignored_label, settings.at("ignored_class"));
+  return config;
 }
 
-void add_resumed_flags(Words& words, std::size_t command_words) {
-  if (!given_value(words, "--resume") || given_value(words, "--help")) return;
-  const std::optional<std::string> out = given_value(words, "--out");
-  if (!out) throw std::invalid_argument("--resume needs --out, to name the run's folder");
+RunConfig with_stored_flags(const RunConfig& given, const Notify& notify) {
+  if (!given.resume) return given;
+  if (given.out.empty())
+    throw std::invalid_argument("--resume needs --out, to name the run's folder");
   // A whole command says which machine it is for, and starts a run that has no checkpoint afresh.
-  const bool whole = given_value(words, "--model").has_value();
-  if (whole && list_checkpoints(*out).empty()) return;
+  const bool whole = !given.model.empty();
+  if (whole && list_checkpoints(given.out).empty()) return given;
   const std::set<std::string> machine{"--device", "--device-memory", "--host-memory", "--strategy",
                                       "--link-bandwidth"};
-  Words flags;
+  Words stored;
   try {
-    read_settings(*out)["flags"].get_to(flags);
+    read_settings(given.out)["flags"].get_to(stored);
   } catch (const std::invalid_argument& problem) {
     if (!whole)
       throw std::invalid_argument(
           fmt::format("--resume: {}; give the run's own flags, from --model on", problem.what()));
-    tell({fmt::format("warning: {}; only the flags given now count", problem.what())});
+    notify({fmt::format("warning: {}; only the flags given now count", problem.what())});
   }
-  std::erase_if(flags, [&](const std::string& flag) {
-    return is_overridden(flag_name(flag), words) || (whole && machine.contains(flag_name(flag)));
-  });
-  words.insert(words.begin() + command_words, flags.begin(), flags.end());
+  RunConfig config = given;
+  for (const std::string& flag : stored) {
+    const std::string name = flag_name(flag);
+    if (!is_overridden(name, given.flags) && !(whole && machine.contains(name))) config.set(flag);
+  }
+  return config;
 }
 
 std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
@@ -231,25 +228,25 @@ std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
   return warnings;
 }
 
-Arguments with_run_defaults(Arguments arguments) {
-  if (arguments.run.empty()) return arguments;
-  const fs::path folder = arguments.run;
+RunConfig with_run_defaults(RunConfig config) {
+  if (config.run.empty()) return config;
+  const fs::path folder = config.run;
   try {
-    take_run_defaults(arguments, read_settings(folder));
+    take_run_defaults(config, read_settings(folder));
   } catch (const Json::exception& problem) {
     throw std::invalid_argument(
         fmt::format("{}: it is damaged ({})", (folder / kSettingsFile).string(), problem.what()));
   }
-  fs::path& weights = arguments.trainer.initial_weights;
-  if (!weights.empty()) return arguments;
-  weights = folder / (arguments.best ? kBestFile : kWeightsFile);
+  fs::path& weights = config.trainer.initial_weights;
+  if (!weights.empty()) return config;
+  weights = folder / (config.best ? kBestFile : kWeightsFile);
   if (!fs::exists(weights)) {
     throw std::invalid_argument(
         fmt::format("--run: {} has no {}: {}", folder.string(), weights.filename().string(),
-                    arguments.best ? "that is saved when the run is evaluated on a test split"
-                                   : "it has not saved a checkpoint yet"));
+                    config.best ? "that is saved when the run is evaluated on a test split"
+                                : "it has not saved a checkpoint yet"));
   }
-  return arguments;
+  return config;
 }
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

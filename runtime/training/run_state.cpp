@@ -1,8 +1,8 @@
-#include "run_state.hpp"
+#include "training/run_state.hpp"
 
-#include "run_settings.hpp"
+#include "training/run_settings.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
 
 RunState RunState::from(const CheckpointInfo& checkpoint) try {
   const Json note = io::from_exact_bytes(Json::parse(checkpoint.note));
@@ -34,4 +34,4 @@ std::string RunState::note() const {
                                     {"good_step", good_step}}));
 }
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

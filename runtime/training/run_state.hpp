@@ -1,10 +1,10 @@
 #pragma once
 
-#include "json.hpp"
-#include "loss_watch.hpp"
 #include "overspill/trainer.hpp"
+#include "training/json.hpp"
+#include "training/loss_watch.hpp"
 
-namespace overspill::cli {
+namespace overspill::training {
 
 /// What a checkpoint's note holds: the part of a run's state that the trainer does not own.
 // NOLINTNEXTLINE(bugprone-exception-escape): it is about the destructor of nlohmann's JSON.
@@ -23,4 +23,4 @@ struct RunState {
   [[nodiscard]] std::string note() const;
 };
 
-}  // namespace overspill::cli
+}  // namespace overspill::training

@@ -29,9 +29,9 @@ struct Workplace {
 
 TEST_CASE_FIXTURE(Workplace, "train learns out of core and leaves a run") {
   const auto sizes = run("plan", "--tile 4 --json").json();
-  const std::string recipe = "--tile 4 --epochs 15 --lr 0.02 --json ";
+  const std::string settings = "--tile 4 --epochs 15 --lr 0.02 --json ";
   const std::string budget = "--device-memory " + sizes["minimum_device_bytes"].dump();
-  const Finished finished = run("train", recipe + budget + " --out tight");
+  const Finished finished = run("train", settings + budget + " --out tight");
   const auto result = finished.json();
   check_mentions(finished.err, {"30/30", "loss", "steps/s", "last batch, of 1"});
   CHECK(result["steps"] == 30);
@@ -39,7 +39,7 @@ TEST_CASE_FIXTURE(Workplace, "train learns out of core and leaves a run") {
   CHECK(result["eval"]["samples"] == 9);
   CHECK(result["eval"]["miou"] == 1);
   CHECK(result["plan"]["device_bytes"] <= sizes["minimum_device_bytes"]);
-  CHECK(result["plan"]["host_bytes"] == run("plan", recipe + budget).json()["host_bytes"]);
+  CHECK(result["plan"]["host_bytes"] == run("plan", settings + budget).json()["host_bytes"]);
   CHECK(nlohmann::json::parse(read_file(folder / "tight/settings.json"))["version"] == 2);
 
   std::istringstream metrics(read_file(folder / "tight/metrics.jsonl"));
@@ -51,7 +51,7 @@ TEST_CASE_FIXTURE(Workplace, "train learns out of core and leaves a run") {
   CHECK(line["epoch"] == 15);
   CHECK(line["loss"] == result["loss"]);
 
-  CHECK(run("train", recipe).json()["out"] == "runs/convnet-1");
+  CHECK(run("train", settings).json()["out"] == "runs/convnet-1");
   const std::string weights = read_file(folder / "tight/model.safetensors");
   CHECK((read_file(folder / "runs/convnet-1/model.safetensors") == weights));
 

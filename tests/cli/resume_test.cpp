@@ -8,9 +8,9 @@ using namespace overspill::test;
 TEST_CASE_FIXTURE(LongRun, "a run that is killed again and again ends as an unbroken one does") {
   const char* asked = std::getenv("OVERSPILL_KILLS");
   const std::size_t kills = asked != nullptr ? std::strtoul(asked, nullptr, 10) : 6;
-  const std::string recipe = fmt::format(
+  const std::string settings = fmt::format(
       "--steps {} --tile 2 --optimizer adam --checkpoint-every 2 --json", 12 * kills + 30);
-  const auto unbroken = train(recipe + " --out unbroken").json();
+  const auto unbroken = train(settings + " --out unbroken").json();
   std::mt19937 random(kills);
   for (std::size_t kill = 0; kill < kills; ++kill) {
     const std::size_t least = unbroken["plan"]["minimum_device_bytes"];
@@ -21,9 +21,9 @@ TEST_CASE_FIXTURE(LongRun, "a run that is killed again and again ends as an unbr
     const std::string action =
         fmt::format("sleep {}; kill -KILL $run",
                     0.001 * static_cast<double>(random() % (steps == 0 ? 300 : 40)));
-    CHECK(interrupt(recipe + budget, steps, action).status == 137);
+    CHECK(interrupt(settings + budget, steps, action).status == 137);
   }
-  const auto resumed = train(recipe + " --resume --out run").json();
+  const auto resumed = train(settings + " --resume --out run").json();
   check_same_as_unbroken();
   for (const char* key : {"steps", "loss", "eval", "best"}) CHECK(resumed[key] == unbroken[key]);
   CHECK(read_json_lines(folder / "run/metrics.jsonl").size() == unbroken["steps"]);
@@ -148,4 +148,17 @@ TEST_CASE_FIXTURE(LongRun, "the best weights are never lost, nor said to be what
   train("--resume --seed 4 --steps 1").check(2, {"another run's best.safetensors"});
   train("--overwrite --init run/best.safetensors --lr 1e30").check(1, {"the loss is"});
   CHECK(shell(folder, "overspill train --resume --out run --lr 0.01 --steps 1").status == 0);
+}
+
+TEST_CASE_FIXTURE(LongRun, "a resumed run stores its earlier flags, but for those overridden now") {
+  CHECK(train("--out run --epochs 1 --no-shuffle --tile 2 --class-weights balanced").status == 0);
+  CHECK(shell(folder, "overspill train --resume --out run --steps 4 --lr 0.02").status == 0);
+  const std::string data = std::filesystem::canonical(folder / "data");
+  const auto stored = nlohmann::json::parse(read_file(folder / "run/settings.json"))["flags"];
+  CHECK(stored == nlohmann::json{"--model=dgcnn-seg", "--k=3", "--data=" + data, "--batch-size=4",
+                                 "--no-shuffle", "--steps=4", "--lr=0.02",
+                                 "--class-weights=balanced", "--device=" + test_device(),
+                                 "--no-measure"});
+  shell(folder, "overspill train --resume --out new --model convnet")
+      .check(2, {"--data is required"});
 }

@@ -1,8 +1,8 @@
 #include "cli/units.hpp"
 
-#include "training/loss_watch.hpp"
 #include "overspill/plan.hpp"
 #include "support/checks.hpp"
+#include "training/loss_watch.hpp"
 
 using namespace overspill::cli;
 using overspill::parse_bytes;
@@ -29,7 +29,7 @@ TEST_CASE("shapes are sizes joined by x") {
 }
 
 TEST_CASE("a loss that ran away and settled at chance is not back") {
-  LossWatch watch;
+  overspill::training::LossWatch watch;
   const auto hold = [&](double loss) {
     for (int step = 0; step < 200; ++step) watch.add(loss);
     return watch.add(loss);

@@ -1,0 +1,117 @@
+// Starting a run, afresh or from its checkpoint.
+#include "training/run_files.hpp"
+#include "training/run_settings.hpp"
+#include "training/training_run.hpp"
+
+namespace overspill::training {
+namespace {
+
+/// Under the same rate a run would only diverge again, so it goes back only if that was changed.
+void leave_diverged(RunFolder& folder, CheckpointInfo& checkpoint, RunState& state,
+                    const Json& settings, const Notify& notify) {
+  if (!state.losses.has_run_away) return;
+  if (!state.tracks_good_step) state.good_step = folder.find_step_with_good_loss();
+  const auto differs = [&](const char* key) {
+    return state.settings.value(key, Json()) != settings.at(key);
+  };
+  const std::string diverged = folder.checkpoint();
+  const auto good = state.good_step > 0 && (differs("lr") || differs("clip_grad_norm"))
+                        ? folder.go_back_to(state.good_step)
+                        : std::nullopt;
+  notify({fmt::format("warning: the loss had run away when {} was saved{}", diverged,
+                      good ? ", so the run goes back to the last good checkpoint" : "")});
+  if (!good) return;
+  checkpoint = *good;
+  state = RunState::from(checkpoint);
+  state.good_step = checkpoint.steps;
+}
+
+/// At the run's earlier tile, unless another is asked for or the budgets cannot hold it.
+Trainer make_trainer(const Job& job, std::optional<std::int64_t> earlier_tile,
+                     const Notify& notify) {
+  if (earlier_tile && !job.trainer.tile) {
+    TrainerOptions options = job.trainer;
+    options.tile = earlier_tile;
+    try {
+      return {job.model, options};
+    } catch (const BudgetError& refusal) {
+      notify({fmt::format("the run's tile of {} needs {} of {} memory, so another is chosen",
+                          *earlier_tile, format_bytes(refusal.least_bytes()),
+                          refusal.memory() == BudgetError::Memory::device ? "device" : "host")});
+    }
+  }
+  return {job.model, job.trainer};
+}
+
+void resume(Trainer& trainer, const RunFolder& folder, const CheckpointInfo& checkpoint,
+            std::int64_t steps, const Notify& notify) {
+  trainer.load_checkpoint(folder.checkpoint());
+  const auto warn = [&](const char* what, const auto& before, const auto& now) {
+    if (before != now)
+      notify({fmt::format(
+          "warning: the {} was {} and is {} now, so rounding will differ from an unbroken run's",
+          what, before, now)});
+  };
+  warn("tile", checkpoint.tile, trainer.plan().tile);
+  warn("device", checkpoint.platform, trainer.platform());
+  notify({checkpoint.steps < steps
+              ? fmt::format("resuming after step {} of {}", checkpoint.steps, steps)
+              : fmt::format("the run has done its {} steps already", checkpoint.steps)});
+}
+
+}  // namespace
+
+Run open_run(const RunConfig& config, const Notify& notify,
+             const std::function<void(const Job&, const PlanSummary&)>& on_plan) {
+  RunFolder folder(config, notify);
+  std::optional<CheckpointInfo> checkpoint =
+      config.resume ? folder.find_checkpoint() : std::nullopt;
+  RunState state = checkpoint ? RunState::from(*checkpoint) : RunState();
+  Job job = make_job(checkpoint ? with_ignored_class(config, state.settings) : config);
+  notify(job.warnings);
+  const Json settings = run_settings(config, job);
+  std::optional<std::int64_t> earlier_tile;
+  if (checkpoint) {
+    leave_diverged(folder, *checkpoint, state, settings, notify);
+    notify(compare_settings(state.settings, settings));
+    earlier_tile = checkpoint->tile;
+    job.trainer.initial_weights.clear();
+  } else if (config.resume) {
+    earlier_tile = folder.find_earlier_start(settings);
+    job.trainer.initial_weights = folder.follow_replaced(job.trainer.initial_weights);
+    notify({"there is no checkpoint yet, so the run starts from the beginning"});
+  }
+  Trainer trainer = make_trainer(job, earlier_tile, notify);
+  notify(trainer.plan().notes);
+  on_plan(job, trainer.plan());
+  if (checkpoint) resume(trainer, folder, *checkpoint, job.fit.steps, notify);
+  state.settings = with_machine_settings(settings, job, trainer);
+  return {config, std::move(folder), std::move(state), std::move(job), std::move(trainer)};
+}
+
+/// Calls a checkpoint good only if a good loss has followed it.
+std::vector<std::string> advice_on_resuming(const Run& run, bool is_diverging) {
+  const std::string latest = run.folder.checkpoint();
+  if (latest.empty()) return {};
+  const std::string good = run.folder.path() / checkpoint_name(run.state.good_step);
+  const std::string command = "overspill train --resume --out " + run.folder.path().string();
+  if (latest == good || !is_diverging) {
+    return {fmt::format("the {} checkpoint is {}; go on from it {}: {}",
+                        latest == good ? "last good" : "latest", latest,
+                        is_diverging ? "by adding a lower --lr or a --clip-grad-norm to" : "with",
+                        command)};
+  }
+  if (run.state.good_step == 0) {
+    return {
+        fmt::format("{} may have diverged, and there is no earlier one that is known not to; "
+                    "start again with --overwrite and a lower --lr",
+                    latest)};
+  }
+  const bool goes_back_unaided = RunState::from(read_checkpoint(latest)).losses.has_run_away;
+  return {
+      fmt::format("the last good checkpoint is {}. To go back to it, {}add a lower --lr or a "
+                  "--clip-grad-norm to: {}",
+                  good, goes_back_unaided ? "" : "delete the later ones, and ", command)};
+}
+
+}  // namespace overspill::training
