@@ -1,6 +1,5 @@
 add_library(overspill_commands OBJECT
   arguments.cpp
-  budget_sweep.cpp
   config_file.cpp
   console.cpp
   data_commands.cpp
@@ -8,7 +7,6 @@ add_library(overspill_commands OBJECT
   doctor_command.cpp
   evaluation_commands.cpp
   flags.cpp
-  job.cpp
   main.cpp
   metrics_report.cpp
   plan_command.cpp
@@ -16,12 +14,7 @@ add_library(overspill_commands OBJECT
   profile_report.cpp
   progress.cpp
   report.cpp
-  run_folder.cpp
-  run_logs.cpp
-  run_settings.cpp
-  run_state.cpp
   training_commands.cpp
-  training_run.cpp
   units.cpp)
 target_compile_definitions(overspill_commands PRIVATE OVERSPILL_VERSION="${PROJECT_VERSION}")
 target_include_directories(overspill_commands PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
