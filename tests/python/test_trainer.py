@@ -243,7 +243,7 @@ def test_changed_attributes_are_followed_and_other_changes_are_named():
     optimizer = optim.SGD(model.parameters(), 0)
     trainer, other = trainer_for(model, x, optimizer=optimizer), network().state_dict()
     model.load_state_dict(other)
-    with pytest.raises(ValueError, match=r"call trainer\.load_state_dict"):
+    with pytest.raises(ValueError, match=r"give others to trainer\.load_state_dict"):
         trainer.step(x, y)
     trainer.load_state_dict(other)
     for momentum in (0.1, 0.7):
