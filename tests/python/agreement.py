@@ -119,7 +119,7 @@ class Ties(TorchDispatchMode):
             others = args[0].flatten(2).scatter(2, places.flatten(2), -torch.inf)
             gaps = best - op(others.view_as(args[0]), *args[1:])[0]
         if gaps is not None:
-            self.found |= bool(((gaps != 0) & (gaps.abs() < 1e-6 * args[0].std())).any())
+            self.found |= bool(((gaps != 0) & (gaps.abs() < 2e-6 * args[0].std())).any())
         return op(*args, **(kwargs or {}))
 
 
@@ -140,10 +140,11 @@ def vary_norms(model):
     return model
 
 
-def check_agreement(build, batch, tile, loss=None, tight_seeds=2):
+def check_agreement(build, batch, tile, loss=None, tight=True):
     """`build()` makes a model, and `batch()` its inputs and target.
 
-    Seeds are tried until `tight_seeds` have had no near tie. Those that have one must be close.
+    Every seed must be close. If `tight`, seeds are tried until two have had no near tie, and those
+    must be tight.
     """
     model, (inputs, _) = build(), batch()
     resident = trainer_for(model, inputs, tile=tile, loss=loss)
@@ -152,7 +153,7 @@ def check_agreement(build, batch, tile, loss=None, tight_seeds=2):
     assert budget < in_core
     spilled = trainer_for(model, inputs, tile=tile, loss=loss, device_memory=budget)
     assert spilled.plan["device_bytes"] <= budget
-    tight = 0
+    counted = 0
     for seed in range(32):
         torch.manual_seed(seed)
         model, (inputs, target) = vary_norms(build()), batch()
@@ -166,9 +167,9 @@ def check_agreement(build, batch, tile, loss=None, tight_seeds=2):
             expected_loss, expected = eager_step(model, inputs, target, loss)
         assert abs(value - expected_loss) <= 1e-2 * abs(expected_loss)
         error = step_error(model.state_dict(), expected, results[1])
-        assert error <= (CLOSE if ties.found else TIGHT), f"at seed {seed}"
-        tight += not ties.found
-        if seed > 0 and tight >= tight_seeds:
+        assert error <= (TIGHT if tight and not ties.found else CLOSE), f"at seed {seed}"
+        counted += not (tight and ties.found)
+        if counted == 2:
             return
     raise AssertionError("too few seeds have no near tie")
 

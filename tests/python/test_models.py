@@ -71,8 +71,8 @@ FULL = {
     "name", [*SMALL, *(pytest.param(one, marks=pytest.mark.full) for one in FULL)]
 )
 def test_a_tiled_step_out_of_core_agrees_with_pytorch(name):
-    # A full model has so many ReLUs that one is nearly tied at every seed.
-    check_agreement(*(SMALL | FULL)[name], tight_seeds=2 if name in SMALL else 0)
+    # A full model has so many ReLUs, and so much rounding before them, that some always tip.
+    check_agreement(*(SMALL | FULL)[name], tight=name in SMALL)
     with smoothed():
         check_agreement(*(SMALL | FULL)[name])
 
