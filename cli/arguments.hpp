@@ -16,6 +16,7 @@ struct Arguments {
   std::string out;  ///< For `prepare` and `predict`.
   std::string ply;
   bool sweep = false;
+  std::string printed_pass;
   std::optional<std::string> report;  ///< Empty text if no file was named.
 
   std::string source;  ///< For `prepare` and `inspect`.

@@ -3,6 +3,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "report.hpp"
+#include "training/print_graph.hpp"
 
 namespace overspill::cli {
 namespace {
@@ -46,6 +47,11 @@ PlanSummary plan_or_sweep(const Arguments& arguments, const Job& job) {
 int run_plan(const Arguments& arguments) {
   const Job job = make_job(arguments.config);
   tell(job.warnings);
+  if (!arguments.printed_pass.empty()) {
+    const std::string text = training::print_graph(job.model, job.trainer, arguments.printed_pass);
+    print(arguments.json ? dump(Json{{"graph", text}}) : text);
+    return 0;
+  }
   const PlanSummary summary = plan_or_sweep(arguments, job);
   tell(summary.notes);
   if (!arguments.json) print(overview_text(job, summary) + layers_text(summary));

@@ -13,6 +13,7 @@
 #include "scheduler/simulator.hpp"
 #include "training/freezing.hpp"
 #include "training/measured_costs.hpp"
+#include "training/print_graph.hpp"
 
 namespace overspill {
 namespace training {
@@ -232,7 +233,8 @@ std::string print_graph(const Model& model, const TrainerOptions& options,
   passes::training_graph(freeze(checked(model, options), options), options,
                          [&](std::string_view name, const ir::Graph& graph) {
                            names.push_back(name);
-                           if (name == pass) text = ir::print(graph);
+                           if (name == pass || (name == "optimiser" && pass == "optimizer"))
+                             text = ir::print(graph);
                          });
   if (!text.empty()) return text;
   throw std::invalid_argument(

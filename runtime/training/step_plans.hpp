@@ -62,7 +62,4 @@ class StepPlans {
 /// For the device that the options select, or the machine that they name.
 StepPlans plans_without_training(const Model& model, const TrainerOptions& options);
 
-/// The graph of a training step as it is after a pass. Throws if there is none of that name.
-std::string print_graph(const Model& model, const TrainerOptions& options, const std::string& pass);
-
 }  // namespace overspill::training

@@ -35,7 +35,7 @@ TEST_CASE_FIXTURE(LongRun,
   Finished last;
   std::string verdict = "have diverged";
   SUBCASE("through signals") {
-    verdict = "diverged";  // The weights may overflow before a signal arrives, which is an error.
+    verdict = "lower --lr";  // The loss may overflow before a signal arrives, which is an error.
     for (int signals = 0; signals < 2; ++signals) {
       const std::size_t done = read_json_lines(folder / "run/metrics.jsonl").size();
       last = interrupt(wild + "--steps 100000", done + 4, "kill -TERM $run");

@@ -92,3 +92,12 @@ TEST_CASE("costs are measured once, and change neither the tile nor the weights"
   check_mentions(costs(shell(folder, "overspill train --out c" + flags).json()["plan"]),
                  {"measured"});
 }
+
+TEST_CASE("plan prints the graph after a pass") {
+  const Scratch folder;
+  check_mentions(shell(folder, kResNet + "--print-graph model").out,
+                 {"= convolution(", "parameter fc.weight"});
+  check_mentions(shell(folder, kResNet + "--print-graph autodiff --json").json()["graph"],
+                 {"conv2d_weight_gradient(", "gradient of %"});
+  shell(folder, kResNet + "--print-graph fuse").check(2, {"no pass 'fuse'", "fusion"});
+}

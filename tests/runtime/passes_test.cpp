@@ -4,8 +4,10 @@
 
 #include <regex>
 
+#include "models/access.hpp"
+#include "passes/passes.hpp"
 #include "support/models.hpp"
-#include "training/step_plans.hpp"
+#include "training/print_graph.hpp"
 
 using namespace overspill;
 using namespace overspill::test;
