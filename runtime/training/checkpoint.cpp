@@ -91,7 +91,7 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
   const auto take = [&](const std::string& name, const Shape& shape) {
     const auto stored = shapes.extract(name);
     if (!stored || stored.mapped() != shape) {
-      saved.refuse(fmt::format("it has no '{}' of {}, so it is of another model or other options", name,
+      saved.refuse(fmt::format("it has no '{}' of {}, so it is of another model or recipe", name,
                                ir::describe(shape)));
     }
   };
@@ -99,7 +99,7 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
   for (const auto& counter : state.counters()) take(counter.first, {});
   shapes.erase(io::kChecksumName);
   if (!shapes.empty()) {
-    saved.refuse(fmt::format("it also has '{}', so it is of another model or other options",
+    saved.refuse(fmt::format("it also has '{}', so it is of another model or recipe",
                              shapes.begin()->first));
   }
 
