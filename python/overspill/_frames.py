@@ -5,6 +5,7 @@ import sysconfig
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -26,26 +27,20 @@ def _in_framework(frame: FrameType) -> bool:
 
 
 def in_library(frame: FrameType) -> bool:
-    """The rest is the user's, which includes a package that their model comes from."""
+    """Whether a frame is PyTorch's, ours or Python's. A model's package counts as the user's."""
     package, file = _package(frame), frame.f_code.co_filename
-    if package in sys.stdlib_module_names:  # The user's may have such a name too.
+    if package in sys.stdlib_module_names:  # The user's module may have such a name too.
         return file.startswith((*_STANDARD, "<string>"))
     return _in_framework(frame) or package in _PYTORCH_USES or package.startswith("namedtuple_")
 
 
-def outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def stack() -> Iterator[FrameType]:
-    """From the caller outwards."""
-    return outwards(sys._getframe(1))
+    """The frames from the caller outwards."""
+    return (frame for frame, _ in walk_stack(sys._getframe(1)))
 
 
 def warn(message: str) -> None:
-    """At the user's line."""
+    """Warns at the user's line."""
     depth = next((depth for depth, frame in enumerate(stack()) if not in_library(frame)), 0)
     warnings.warn(message, stacklevel=depth + 1)
 

@@ -7,19 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from . import _checks
 from ._batches import Inputs, Place, Signature, as_tensor, first_marked, flatten
-from ._changes import changed, hidden_state_of, parts_of, settings_of
+from ._capture.subject import Modes, Subject
+from ._capture.trace import Trace
+from ._checking import comparisons
+from ._checking.tokens import check_tokens
+from ._checking.trials import small_batch, trial
 from ._errors import UnsupportedModelError
 from ._frames import warn
-from ._lowered import Lowered, stays_fixed
-from ._stale import warn_if_stale
-from ._state import State
-from ._subject import Modes, Subject
+from ._lowering.lowered import Lowered, stays_fixed
+from ._syncing.changes import changed, hidden_state_of, parts_of, settings_of
+from ._syncing.stale import warn_if_stale
+from ._syncing.weights import State
 from ._threads import IMPORTING, without_warnings
-from ._tokens import check_tokens
-from ._tracing import Trace
-from ._trials import small_batch, trial
+from ._torch_internals import BatchNorm, Dropout
 
 _MOST_SHAPES = 256
 _SEQUENCE_LAYERS = (nn.Embedding, nn.MultiheadAttention, nn.RNNBase)
@@ -30,7 +31,7 @@ def modes_of(model: nn.Module) -> Modes:
 
 
 def warn_of_evaluation_mode(model: nn.Module) -> None:
-    affected = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
+    affected = (BatchNorm, Dropout)
     if not any(modes_of(model)) and any(isinstance(one, affected) for one in model.modules()):
         warn(
             "the model is in evaluation mode, so it trains without dropout and with fixed "
@@ -83,12 +84,12 @@ class Importer:
         self.names = self._signature.names
         self._sample = small_batch(tensors, min(max(self.batch_size, 2), 4))
         # Inputs to check again once they vary: tokens, and the likes of a mask without padding.
-        self._bland = {
+        self._unvaried = {
             place
             for place, x in enumerate(self._sample)
             if not x.is_floating_point() or (x == x[:1]).all()
         }
-        self._cautions: dict[str, bool] = {}  # With whether the user has had each.
+        self._warnings: dict[str, bool] = {}  # Whether each has been given.
         self._skipped_norms: dict[str, str] = {}  # As `Lowered` takes them.
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
         self._traces: dict[Modes | None, list[Trace]] = {}
@@ -99,13 +100,8 @@ class Importer:
             self.state = State(model, self._subject, trained)
         self.first = self.lowered(self._sample, modes)
 
-    def _caution(self, caution: str) -> None:
-        self._cautions.setdefault(caution, False)
-
-    def _warn_of_news(self) -> None:
-        for caution in [caution for caution, given in self._cautions.items() if not given]:
-            self._cautions[caution] = True
-            warn(caution)
+    def _note_warning(self, warning: str) -> None:
+        self._warnings.setdefault(warning, False)
 
     def unused(self, modes: Modes) -> frozenset[str]:
         """The trained parameters that get no gradient, after `lowered` for these modes."""
@@ -124,8 +120,8 @@ class Importer:
                 f"the model fails on {len(self._sample[0])} samples like those of "
                 f"{self.describe(example)}: {self._subject.blame(failure)}"
             ) from failure
-        if restless := changed(before, hidden_state_of(self._subject.model)):
-            names = ", ".join(".".join(filter(None, key)) for key in restless)
+        if mutated := changed(before, hidden_state_of(self._subject.model)):
+            names = ", ".join(".".join(filter(None, key)) for key in mutated)
             raise UnsupportedModelError(
                 f"each call of the model changes {names}, which export would freeze into a constant"
             )
@@ -153,12 +149,9 @@ class Importer:
     def read(self, inputs: Inputs) -> list[Tensor]:
         return self._signature.check(inputs, any_length=self._any_length)
 
-    def check_tokens(self, lowered: Lowered, inputs: Sequence[Tensor], *, training: bool) -> None:
-        check_tokens(lowered.traces[not training], self.names, inputs)
-
     def check_samples_apart(self, lowered: Lowered, inputs: Sequence[Tensor], modes: Modes) -> None:
-        """Again, on the first real batches, which may show what the example did not."""
-        for place in sorted(self._bland):
+        """Repeats the check that samples are independent, once a real batch varies an input."""
+        for place in sorted(self._unvaried):
             x = inputs[place]
             if different := first_marked(x != x[:1], x):
                 self._subject.set_modes(modes)
@@ -167,10 +160,10 @@ class Importer:
                     one[rows].float() if one.is_floating_point() else one[rows] for one in inputs
                 ]
                 with _importing():
-                    _checks.check_samples_apart(
+                    comparisons.check_samples_apart(
                         self._subject, lowered.traces[0], sample, lowered.output
                     )
-                self._bland.remove(place)
+                self._unvaried.remove(place)
 
     def lowered(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
         key = (modes, *[x.shape[1:] for x in inputs])
@@ -179,10 +172,14 @@ class Importer:
                 self._check_once(modes)
                 self._lowered[key] = self._lower(inputs, modes)
             if max(self._subject.output_counts) > 1:
-                self._caution("the model returns several tensors, and only the first is trained on")
+                self._note_warning(
+                    "the model returns several tensors, and only the first is trained on"
+                )
             for norm, reason in self._lowered[key].skipped.items():
-                self._caution(stays_fixed(norm, reason))
-            self._warn_of_news()
+                self._note_warning(stays_fixed(norm, reason))
+            for warning in [one for one, given in self._warnings.items() if not given]:
+                self._warnings[warning] = True
+                warn(warning)
             if len(self._lowered) > _MOST_SHAPES:
                 self._lowered.popitem(last=False)
         self._lowered.move_to_end(key)
@@ -209,24 +206,23 @@ class Importer:
     def _trace_for(
         self, modes: Modes | None, sample: list[Tensor], inputs: Sequence[Tensor]
     ) -> Trace:
-        """An earlier trace if it holds for this shape, and else a new one."""
+        """An earlier trace if it is right for this shape, or else a new one."""
         self._subject.set_modes(modes)
         try:
             expected = trial(self._subject, self._subject, sample).output
         except Exception as failure:
-            if isinstance(failure, IndexError):
-                _explain_tokens(self._traces[modes][0], self.names, inputs)
+            if isinstance(failure, IndexError):  # Name a bad token, if the example's trace can.
+                with contextlib.suppress(RuntimeError, IndexError):
+                    check_tokens(self._traces[modes][0], self.names, inputs)
+            example = [x[:1].expand(len(inputs[0]), *x.shape[1:]) for x in self._sample]
             raise ValueError(
                 f"the model cannot take {self.describe(inputs)}, where the example had "
-                f"{self.describe(self._sample_shapes(inputs))}: {self._subject.blame(failure)}"
+                f"{self.describe(example)}: {self._subject.blame(failure)}"
             ) from failure
         for trace in self._traces[modes]:
-            if _checks.follows(self._subject, trace, sample, expected):
+            if comparisons.reproduces(self._subject, trace, sample, expected):
                 return trace
         return self._trace(modes, sample)
-
-    def _sample_shapes(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return [x[:1].expand(len(inputs[0]), *x.shape[1:]) for x in self._sample]
 
     def _check_once(self, modes: Modes) -> None:
         if modes in self._checked:
@@ -236,37 +232,33 @@ class Importer:
             self._traces[one][0] if one in self._traces else self._trace(one, sample)
             for one in (modes, None)
         ]
-        steady = Lowered(traces, self.state, self.names, sample, self._skipped_norms, steady=True)
+        probe = Lowered(
+            traces, self.state, self.names, sample, self._skipped_norms, without_dropout=True
+        )
         subject.set_modes(modes)
-        functions, unused = _checks.check_trace(subject, traces[0], self.state, sample)
+        functions, unused = comparisons.check_trace(subject, traces[0], self.state, sample)
         if functions:
-            self._caution(
+            self._note_warning(
                 f"export replaces the backward of {', '.join(functions)} by the gradient of its "
                 "forward; the two agree on the example, and must do so everywhere"
             )
-        _checks.check_samples_apart(subject, traces[0], sample, steady.output)
-        self._check_lowered(steady, modes)
+        comparisons.check_samples_apart(subject, traces[0], sample, probe.output)
+        self._check_lowered(probe, modes)
         self._checked[modes] = unused
 
-    def _check_lowered(self, steady: Lowered, modes: Modes) -> None:
-        """A fault that comes only with the side norms leaves those out, and the model in."""
+    def _check_lowered(self, probe: Lowered, modes: Modes) -> None:
+        """If only the side norms fail the check, they are skipped and the model is accepted."""
         subject, state, sample = self._subject, self.state, self._sample
         try:
             faulty = dict.fromkeys(
-                _checks.check_lowered(subject, modes, steady, state, sample),
+                comparisons.check_lowered(subject, modes, probe, state, sample),
                 "running each sample alone gives it other statistics",
             )
         except (ValueError, RuntimeError) as failure:
-            if not steady.side_norms:
+            if not probe.side_norms:
                 raise
-            faulty = dict.fromkeys(steady.side_norms, f"with such norms, {failure}")
+            faulty = dict.fromkeys(probe.side_norms, f"with such norms, {failure}")
             skipped = self._skipped_norms | faulty
-            bare = Lowered(steady.traces, state, self.names, sample, skipped, steady=True)
-            _checks.check_lowered(subject, modes, bare, state, sample)
+            bare = Lowered(probe.traces, state, self.names, sample, skipped, without_dropout=True)
+            comparisons.check_lowered(subject, modes, bare, state, sample)
         self._skipped_norms |= faulty
-
-
-def _explain_tokens(trace: Trace, names: Sequence[str], inputs: Sequence[Tensor]) -> None:
-    """Raises if a token is why a new shape failed. The trace need not hold for that shape."""
-    with contextlib.suppress(RuntimeError, IndexError):
-        check_tokens(trace, names, inputs)

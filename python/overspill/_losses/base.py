@@ -1,27 +1,28 @@
-"""What a loss does: it checks a batch's targets, and adds itself to the model's steps."""
+"""What a loss does: it checks a batch's targets, and adds itself to the model's graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 
 from .._batches import Output
+from .._lowering.graph import Json
+from .._lowering.values import Value
 from .._operators.reductions import total
-from .._steps import Json
-from .._values import Value
 
-# Adds an input of floats that only training reads, given one sample's shape.
-NewTarget = Callable[[Sequence[int]], Value]
+# Adds an input that only training reads, given one sample's shape and, unless floats, its dtype.
+NewTarget = Callable[..., Value]
 
 
 @dataclass(frozen=True)
 class Targets:
-    """One batch's."""
+    """One batch's targets, as the runtime takes them."""
 
-    form: Any = None  # Whatever the loss's steps depend on, besides the model's output.
+    form: Any = None  # Whatever the loss's nodes depend on, besides the model's output.
     inputs: list[Tensor] = field(default_factory=list)  # In the order that `lower` adds them.
-    labels: Tensor | None = None  # For the runtime's own cross-entropy.
+    labels: Tensor = field(default_factory=lambda: torch.empty(0))  # For built-in cross-entropy.
 
 
 class Loss(Protocol):
@@ -31,11 +32,11 @@ class Loss(Protocol):
     def read(self, given: Any, output: Output, samples: int) -> Targets: ...
 
     def lower(self, y: Value, output: Output, form: Any, target: NewTarget) -> Json:
-        """Returns the description's "training"."""
+        """Adds the loss's nodes, and returns the model file's "training" entry."""
 
 
 def summed(terms: Value) -> Json:
-    return {"tensor": total(terms).dense(tiled=True)}
+    return {"value": total(terms).dense(tiled=True)}
 
 
 def shape_error(given: Tensor, allowed: list[list[int]], output: list[int]) -> ValueError:

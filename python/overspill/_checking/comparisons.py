@@ -8,19 +8,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _core
-from ._batches import Output, as_array
-from ._causes import where_sample_changes, why_gradients_differ, why_outputs_differ
-from ._draws import foreign_draws
-from ._errors import UNKNOWN_CAUSE, UnsupportedModelError
-from ._losses.elementwise import Elementwise
-from ._lowered import Lowered
-from ._optimizer_state import moment_name
-from ._state import State
-from ._subject import STATISTICS, Modes, Subject, describe_failure
-from ._tracing import Trace
-from ._trials import CustomFunctions, Outcome, RunningStatistics, Steady, distance, noise, trial
-from ._values import Value
+from .. import _core
+from .._batches import Output, as_array
+from .._capture.subject import STATISTICS, Modes, Subject, describe_failure
+from .._capture.trace import Trace
+from .._errors import UNKNOWN_CAUSE, UnsupportedModelError
+from .._losses.elementwise import Elementwise
+from .._lowering.lowered import Lowered
+from .._lowering.values import Value
+from .._syncing.optimizer_state import moment_name
+from .._syncing.weights import State
+from .causes import where_sample_changes, why_gradients_differ, why_outputs_differ
+from .random_draws import foreign_draws
+from .trials import (
+    CustomFunctions,
+    Outcome,
+    RunningStatistics,
+    WithoutDropout,
+    distance,
+    noise,
+    trial,
+)
 
 # PyTorch runs the same kernels on a trace as on its model, so there the results all but match.
 _TRACE_TOLERANCE = 1e-4
@@ -32,7 +40,7 @@ _GRADIENT_TOLERANCE = 5e-2
 _REPLAY_FAILURES = (RuntimeError, IndexError, ValueError, AssertionError)
 
 
-def follows(subject: Subject, trace: Trace, sample: Sequence[Tensor], expected: Tensor) -> bool:
+def reproduces(subject: Subject, trace: Trace, sample: Sequence[Tensor], expected: Tensor) -> bool:
     """Whether a trace gives the eager output, as one made for another shape need not."""
     try:
         return distance([trial(subject, trace, sample).output], [expected]) <= _TRACE_TOLERANCE
@@ -52,9 +60,9 @@ def _worst(actual: Outcome, expected: Outcome) -> str:
 def check_trace(
     subject: Subject, trace: Trace, state: State, sample: Sequence[Tensor]
 ) -> tuple[list[str], frozenset[str]]:
-    """Export drops a custom backward, and freezes what is drawn outside PyTorch.
+    """Refuses a trace that lost a custom backward, or froze random numbers from outside PyTorch.
 
-    Returns the custom functions, whose backward can only be tried, and the trainable parameters
+    Returns the custom functions, whose backward was only sampled, and the trainable parameters
     that get no gradient.
     """
     if places := foreign_draws(subject, sample):
@@ -93,14 +101,14 @@ def check_trace(
 
     compare(eager)
     if functions.uses:
-        with _shaken(state.trainable().values()):
+        with _perturbed(state.trainable().values()):
             compare(run_eager())
     return list(functions.uses), eager.unused
 
 
 @contextmanager
-def _shaken(parameters: Iterable[Tensor]) -> Iterator[None]:
-    """At the start, zeros hide the layers before them, and no clamp is saturated."""
+def _perturbed(parameters: Iterable[Tensor]) -> Iterator[None]:
+    """Moves the weights, since initial zeros hide earlier layers and no clamp saturates yet."""
     originals = [(one, one.data) for one in parameters]
     try:
         for one, values in originals:
@@ -112,12 +120,12 @@ def _shaken(parameters: Iterable[Tensor]) -> Iterator[None]:
 
 
 def _other_gradients(eager: Outcome, traced: Outcome) -> list[str]:
-    typical = max(float(slope.norm()) for slope in eager.gradients.values())
+    typical = max(float(gradient.norm()) for gradient in eager.gradients.values())
     return [
         name
-        for name, slope in eager.gradients.items()
-        if (traced.gradients[name] - slope).norm()
-        > 10 * _TRACE_TOLERANCE * slope.norm() + 1e-5 * typical
+        for name, gradient in eager.gradients.items()
+        if (traced.gradients[name] - gradient).norm()
+        > 10 * _TRACE_TOLERANCE * gradient.norm() + 1e-5 * typical
     ]
 
 
@@ -126,13 +134,13 @@ def check_samples_apart(
 ) -> None:
     """The first sample's output must not change with the others, if BatchNorm is kept out of it."""
     others = [torch.cat([x[:1], x[:1].expand_as(x[1:])]) for x in sample]
-    with Steady(), RunningStatistics():
+    with WithoutDropout(), RunningStatistics():
         first, second = (
             output.split(trial(subject, subject, inputs).output)[0] for inputs in (sample, others)
         )
     if distance([second], [first]) <= _TRACE_TOLERANCE:
         return
-    with Steady(), RunningStatistics():
+    with WithoutDropout(), RunningStatistics():
         place = where_sample_changes(subject, trace, sample, others)
     raise UnsupportedModelError(
         "a sample's output depends on the other samples of its batch, which only BatchNorm may "
@@ -164,7 +172,7 @@ def _statistics_of(norm: str) -> list[str]:
 def _run_lowered(
     lowered: Lowered, state: State, sample: Sequence[Tensor], weights: Tensor
 ) -> tuple[Outcome, Outcome]:
-    """In training, with the loss as the output, and in evaluation."""
+    """The runtime's outcome in training, whose output is the loss, and that in evaluation."""
     options = _core.Options()
     options.batch_size, options.device, options.momentum = len(sample[0]), "cpu", 0.5
     probe = Elementwise(Value.__mul__, mean=False)
@@ -192,8 +200,9 @@ def _run_lowered(
 def check_lowered(
     subject: Subject, modes: Modes, lowered: Lowered, state: State, sample: Sequence[Tensor]
 ) -> list[str]:
-    """`lowered` is steady. A difference must also be far more than the model makes of rounding.
+    """Compares `lowered`, which has no dropout, with the eager model.
 
+    A difference counts only if it is ten times what a rounding-sized change of the inputs causes.
     Returns the side norms whose statistics differ, which is no reason to refuse the model.
     """
 
@@ -202,7 +211,7 @@ def check_lowered(
         inputs = [
             x * (1 + 1e-5 * noise(x, 2)) if nudged and x.is_floating_point() else x for x in sample
         ]
-        with Steady() if training else nullcontext():
+        with WithoutDropout() if training else nullcontext():
             return trial(subject, subject, inputs, state.trainable() if training else None)
 
     trained, predicted = eager(True), eager(False)

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import _core
-from ._steps import Json, Steps
-from ._subject import STATISTICS, Subject
-from ._tracing import Trace
-from ._values import Value
+from .. import _core
+from .._capture.subject import STATISTICS, Subject
+from .._capture.trace import Trace
+from .._lowering.graph import Graph, Json
+from .._lowering.values import Value
+from .._torch_internals import Convolution
 
 
 def _flat(tensor: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ def _holds(core: _core.Trainer, name: str, tensor: Tensor) -> bool:
 
 
 class State:
-    """Each tensor is stored once, under its first name; any other is a twin.
+    """Each tensor is stored once, under its first name; any other is a tied name.
 
     Integer buffers are constants of the graph. They are stored only so that files are whole.
     """
@@ -45,9 +46,9 @@ class State:
             if name.endswith(".running_mean")
         }
         filters = {
-            id(module._parameters.get("weight"))
+            id(dict(module.named_parameters(recurse=False)).get("weight"))
             for module in subject.modules()
-            if isinstance(module, nn.modules.conv._ConvNd)
+            if isinstance(module, Convolution)
         }
         theirs = original.state_dict(keep_vars=True)
         # The user's own objects.
@@ -70,18 +71,18 @@ class State:
         }
 
     def describe(self) -> Json:
-        twins = {twin: name for twin, name in self._stored_as.items() if twin != name}
+        tied_names = {tied: name for tied, name in self._stored_as.items() if tied != name}
         norms = sorted(name.rpartition(".")[0] for name in self._counters if name in self._tensors)
-        return {"parameters": self._parameters, "twins": twins, "norms": norms}
+        return {"parameters": self._parameters, "tied_names": tied_names, "norms": norms}
 
     def first_name_of_norm(self, name: str) -> str:
         return self._stored_as.get(f"{name}.running_mean", f"{name}.").rpartition(".")[0]
 
     def trainable(self) -> dict[str, Tensor]:
-        """The subject's."""
+        """The trained parameters of the model's copy."""
         return {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
 
-    def values(self, steps: Steps, trace: Trace) -> dict[str, Value]:
+    def values(self, graph: Graph, trace: Trace) -> dict[str, Value]:
         """The floats that a trace reads, by its names for them."""
         values = {}
         for node, tensor in trace.tensors.items():
@@ -89,23 +90,17 @@ class State:
             if number is None or not tensor.is_floating_point():
                 continue
             entry = self._parameters[number]
-            steps.layer = entry["name"].rpartition(".")[0] or entry["name"]
-            made = steps.add(
-                "parameter",
-                [],
-                tensor.numel(),
-                parameter=number,
-                rows=len(tensor) if tensor.dim() else 1,
-            )
+            graph.layer = entry["name"].rpartition(".")[0] or entry["name"]
+            made = graph.add("parameter", [], tensor.shape, number=number)
             order = [0, *range(2, tensor.dim()), 1] if "channels_last" in entry else None
-            values[trace.names[node]] = Value.of(steps, made, tensor.shape, order)
+            values[trace.names[node]] = Value.of(graph, made, tensor.shape, order)
         return values
 
     def _changes(self, name: str) -> bool:
         return name in self._counters or bool(self._tensors[name].is_floating_point())
 
     def upload(self, core: _core.Trainer, tensors: Mapping[str, Any] | None = None) -> None:
-        """From a state_dict, or else from the subject."""
+        """Gives the runtime a state_dict's tensors, or by default those of the model's copy."""
         for name, own in self._tensors.items():
             core.set_tensor(name, _flat(own if tensors is None else tensors[name]).numpy())
 
@@ -123,14 +118,14 @@ class State:
         return [one for name, one in self._theirs().items() if not _holds(core, name, one)]
 
     def take_from_model(self, core: _core.Trainer, except_for: Collection[Tensor]) -> None:
-        """A model in 16 bits does not round what the runtime has, unless its values are new."""
+        """Uploads only the tensors that changed, so a 16-bit model does not round the others."""
         self.check(self._original.state_dict())
         for name, tensor in self._theirs().items():
             if tensor not in except_for and not _holds(core, name, tensor):
                 core.set_tensor(name, _flat(tensor).numpy())
 
     def write_to_model(self, core: _core.Trainer) -> None:
-        """A model in 64 bits keeps the digits of the tensors that have not changed."""
+        """Writes only the tensors that changed, so a 64-bit model keeps the others' digits."""
         for name, tensor in self._theirs().items():
             values = torch.from_numpy(core.tensor(name))
             if not torch.equal(values, _flat(tensor)):
@@ -165,11 +160,7 @@ class State:
         for name, tensor in self._tensors.items():
             values = torch.from_numpy(core.tensor(name)) if self._changes(name) else tensor.clone()
             read[name] = values.reshape(tensor.shape).to(result[name].dtype)
-        # Twins are copies, since safetensors refuses tensors that share memory.
-        result.update(
-            {
-                twin: read[name] if twin == name else read[name].clone()
-                for twin, name in self._stored_as.items()
-            }
-        )
+        # Tied names get copies, since safetensors refuses tensors that share memory.
+        for tied, name in self._stored_as.items():
+            result[tied] = read[name] if tied == name else read[name].clone()
         return result

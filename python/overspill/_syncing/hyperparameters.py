@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import _core
+from .. import _core
 
 _KINDS = {
     torch.optim.SGD: _core.Optimizer.sgd,
@@ -35,8 +35,8 @@ def _unsupported_options(optimizer: torch.optim.Optimizer) -> list[str]:
     ]
 
 
-def _hyperparameters(group: Mapping[str, Any], step: int, missed: int) -> _core.ParameterGroup:
-    """The runtime corrects Adam's bias for `step`, counted from 1.
+def _parameter_group(group: Mapping[str, Any], step: int, missed: int) -> _core.ParameterGroup:
+    """A group in the runtime's form, which corrects Adam's bias for `step`, counted from 1.
 
     For a parameter that has missed some steps, scaling the rate, the decay and epsilon gives the
     correction for its own count.
@@ -53,7 +53,7 @@ def _hyperparameters(group: Mapping[str, Any], step: int, missed: int) -> _core.
     return _core.ParameterGroup(rate, momentum, decay, first, second, epsilon, nesterov)
 
 
-class Recipe:
+class Hyperparameters:
     def __init__(self, optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
         if type(optimizer) not in _KINDS:
             raise TypeError(
@@ -65,8 +65,8 @@ class Recipe:
         self._trained = trained_by(optimizer, model)
         problems = _unsupported_options(optimizer)
         own = {id(parameter) for parameter in model.parameters()}
-        if strangers := len(self._trained.keys() - own):
-            problems.append(f"the optimizer holds {strangers} parameters that are not the model's")
+        if foreign := len(self._trained.keys() - own):
+            problems.append(f"the optimizer holds {foreign} parameters that are not the model's")
         if not self._trained:
             problems.append("every parameter is frozen, which leaves nothing to train")
         if problems:
@@ -86,7 +86,7 @@ class Recipe:
         return any(group.get("momentum", 0) > 0 for group in self._optimizer.param_groups)
 
     def check(self) -> None:
-        """Refuses what has changed since, and cannot be followed."""
+        """Refuses the changes to the optimiser that a trainer cannot follow."""
         if trained_by(self._optimizer, self._model) != self._trained:
             raise ValueError(
                 "other parameters are frozen or grouped than when the trainer was made; call "
@@ -101,14 +101,10 @@ class Recipe:
             raise ValueError("\n".join(problems))
 
     def groups(self, missed: Mapping[int, int], step: int) -> list[_core.ParameterGroup]:
-        """One for each parameter of `trained_by`, as a scheduler has left it. `missed` is by id."""
+        """Each trained parameter's current hyperparameters. `missed` is by the parameter's id."""
         keys = [(group, missed.get(one, 0)) for one, group in self._trained.items()]
         made = {
-            key: _hyperparameters(self._optimizer.param_groups[key[0]], step, key[1])
+            key: _parameter_group(self._optimizer.param_groups[key[0]], step, key[1])
             for key in set(keys)
         }
         return [made[key] for key in keys]
-
-    def note_step(self) -> None:
-        """Or else a scheduler would warn that it runs before its optimiser."""
-        self._optimizer._opt_called = True

@@ -1,7 +1,6 @@
-"""Gives operators that work in place their meaning, among steps that never do."""
+"""Lowers in-place operators and writes through views, which the runtime's graph lacks."""
 
 import operator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,13 +8,14 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ._steps import Steps
-from ._values import Value, memory_order, strides_for
+from .._torch_internals import schema_of
+from .graph import Graph
+from .values import Value, memory_order, strides_for
 
 
 def mutates(node: Node) -> bool:
-    """Whether it writes to its first argument."""
-    schema = getattr(node.target, "_schema", None)
+    """Whether a node writes to its first argument."""
+    schema = schema_of(node.target)
     alias = schema.arguments[0].alias_info if schema and schema.arguments else None
     return alias is not None and bool(alias.is_write)
 
@@ -23,12 +23,12 @@ def mutates(node: Node) -> bool:
 class Memory:
     """Each node's value: a Value, or what is known on import, such as a constant tensor or a size.
 
-    Nodes that PyTorch would store in one place have a base, the first of them. A write through any
-    is put into the base, from which the others are taken anew when they are next read.
+    Nodes that share a storage in PyTorch have the first of them as their base. A write through any
+    view updates the base, and the other views are rebuilt from it when they are next read.
     """
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self._values: dict[Node, Any] = {}
         self._bases: dict[StorageWeakRef, Node] = {}
         self._views: dict[Node, list[Node]] = {}
@@ -99,7 +99,7 @@ class Memory:
         place = tuple(part.shape), part.stride(), part.storage_offset()
         if isinstance(value, Tensor):
             return _laid_out(value, whole).as_strided(*place)
-        return Value(self._steps, value.dense(memory_order(whole.stride())), *place, value.dtype)
+        return Value(self._graph, value.dense(memory_order(whole.stride())), *place, value.dtype)
 
     def _put(self, base: Node, part: Tensor, new: Any) -> Any:
         old, whole = self._values[base], self._geometry(base)
@@ -108,17 +108,18 @@ class Memory:
             result.as_strided(part.shape, part.stride(), part.storage_offset()).copy_(new)
             return result
         old, new = (
-            Value.constant(self._steps, x) if isinstance(x, Tensor) else x for x in (old, new)
+            Value.constant(self._graph, x) if isinstance(x, Tensor) else x for x in (old, new)
         )
 
         def placed(x: Value, elsewhere: float) -> Value:
-            tensor = x.scattered(part.stride(), part.storage_offset(), whole.numel(), elsewhere)
-            return Value(self._steps, tensor, tuple(whole.shape), whole.stride())
+            place = part.stride(), part.storage_offset()
+            return x.scatter(tuple(whole.shape), whole.stride(), *place, elsewhere)
 
         result = placed(new, 0)
         if part.numel() < whole.numel():
-            result += old.combine("keep", placed(new.full(new.shape, 0), 1))
-        return replace(result, dtype=old.dtype)
+            outside = placed(Value.constant(self._graph, torch.zeros(()).expand(new.shape)), 1)
+            result += old.combine("keep", outside)
+        return result.to(old.dtype)
 
 
 def _same_place(part: Tensor, whole: Tensor) -> bool:
