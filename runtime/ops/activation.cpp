@@ -62,7 +62,7 @@ void run_bias_gradient(const Launch& k) {
 
 }  // namespace
 
-Types with_mask(const NodeView& n, Type type, Index columns) {
+Types with_mask(const NodeView& n, const Type& type, Index columns) {
   const Index rows = type.elements() / columns;
   if (n.slope() == kNoActivation) return {type};
   return {type, {{kernels::ceil_div(rows, kernels::kMaskRows), columns}, Element::u8}};

@@ -11,7 +11,7 @@ using kernels::kFloatBytes;
 // activation.cpp. A product's third input is its bias, and its second output its activation's mask.
 
 /// `type`, and the mask if the node has an activation.
-Types with_mask(const NodeView& n, Type type, Index columns);
+Types with_mask(const NodeView& n, const Type& type, Index columns);
 /// Applies the bias and the activation to a product's result, in place.
 void run_epilogue(const Launch& k, Index columns);
 /// Hands the bias its gradient, and returns that of the bare product.

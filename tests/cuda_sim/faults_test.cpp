@@ -90,7 +90,8 @@ TEST_CASE("kernels that take more of the card than expected lower the budget, be
     CHECK(trainer.plan().device_bytes <= room);
     check_mentions(notes_of(trainer), {"kernels loaded", format_bytes(room)});
   }
-  const sim::InsertedCard again(sim::Card(sim::card()));
+  const sim::Card same = sim::card();
+  const sim::InsertedCard again(same);
   CHECK(train(model, options, 1) == expected);
 }
 
