@@ -177,6 +177,8 @@ class Importer:
                 )
             for norm, reason in self._lowered[key].skipped.items():
                 self._note_warning(stays_fixed(norm, reason))
+            for op in sorted(self._lowered[key].rounded_operators):
+                self._note_warning(f"{op} on integers is computed in 32-bit floats, exact to 2^24")
             for warning in [one for one, given in self._warnings.items() if not given]:
                 self._warnings[warning] = True
                 warn(warning)

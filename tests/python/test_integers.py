@@ -1,4 +1,4 @@
-"""Integers are exact over their whole range, or their operator is refused."""
+"""Integers are exact over their whole range, or the user is told."""
 
 import pytest
 import torch
@@ -115,11 +115,17 @@ def test_inputs_of_each_type_mix_with_floats(dtype):
         ("aten.div with rounding", lambda n: n.div(3, rounding_mode="floor")),
         ("aten.floor_divide", lambda n: n // 3),
         ("aten.remainder", lambda n: n % 3),
-        ("aten.pow on integers, which it would round", lambda n: 2**n),
-        ("aten.max_pool2d on integers, which it would round", lambda n: F.max_pool2d(n, 2)),
     ],
 )
 def test_an_operator_with_no_exact_kernel_is_refused(cause, function):
     model = Computes(lambda m, n: function(n).flatten(1) * m.scale, scale=torch.ones(()))
     with pytest.raises(overspill.UnsupportedModelError, match=cause):
         trainer_for(model, integers(5), loss=nn.MSELoss())
+
+
+def test_an_operator_that_goes_through_floats_is_pointed_out():
+    model = Computes(lambda m, n: F.max_pool2d(n, 2).flatten(1) * m.scale, scale=torch.ones(()))
+    numbers = torch.randint(100, (4, 3, 5))
+    with pytest.warns(UserWarning, match="max_pool2d.* on integers is computed in 32-bit floats"):
+        predicted = trainer_for(model, numbers, loss=nn.MSELoss()).predict(numbers)
+    torch.testing.assert_close(predicted, model(numbers))

@@ -1,4 +1,4 @@
-// Rows chosen by number. Whole numbers travel as floats, which hold them exactly up to 2^24.
+// Rows chosen by number.
 #pragma once
 
 #include "kernels/integers.hpp"

@@ -54,6 +54,7 @@ class Graph:
         self.without_dropout = without_dropout  # Every random mask is replaced by its mean.
         self.training = True
         self.layer = ""
+        self.rounded_operators: set[str] = set()  # They compute integers in floats.
         self.nodes: list[Node] = []
         self._known: dict[object, int] = {}
 

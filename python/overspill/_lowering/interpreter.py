@@ -74,14 +74,14 @@ def _without_data(tree: Any) -> Any:
     )
 
 
-def _typed(result: Any, example: Any) -> Any:
-    """Gives each result PyTorch's type. Refuses integers that were computed as floats."""
+def _typed(op: Any, result: Any, example: Any) -> Any:
+    """Gives each result PyTorch's type. Notes integers that were computed as floats."""
     if isinstance(result, list | tuple) and len(result) == len(example):
-        return [_typed(*pair) for pair in zip(result, example, strict=True)]
+        return [_typed(op, *pair) for pair in zip(result, example, strict=True)]
     if not isinstance(result, Value):
         return result
     if is_integer(example.dtype) and result.dtype.is_floating_point:
-        raise NoRuleError("on integers, which it would round to 32-bit floats")
+        result.graph.rounded_operators.add(str(op))
     return result.to(example.dtype)
 
 
@@ -179,7 +179,7 @@ class Lowering:
             )
             if objection and name != "topk":
                 raise NoRuleError(objection)
-            result = _typed(self._lower(node, op, pure, args, kwargs), node.meta["val"])
+            result = _typed(op, self._lower(node, op, pure, args, kwargs), node.meta["val"])
         except NoRuleError as refusal:
             return self._placeholders(node, title, refusal, args, kwargs)
         if not isinstance(result, list):

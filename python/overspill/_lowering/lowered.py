@@ -39,6 +39,7 @@ class Lowered:
         self.traces = traces
         self._state = state
         self._graph = Graph(without_dropout=without_dropout)
+        self.rounded_operators = self._graph.rounded_operators
         self._inputs = [
             self._input(name, x.shape[1:], x.dtype) for name, x in zip(names, sample, strict=True)
         ]
