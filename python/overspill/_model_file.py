@@ -1,11 +1,12 @@
 from os import PathLike
 
-from torch import nn
+from torch import Tensor, nn
 
 from . import _core
 from ._batches import Inputs, flatten
 from ._importer import Importer, modes_of, warn_of_evaluation_mode
 from ._losses import adopt_loss
+from ._lowering.values import is_integer
 
 
 def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) -> None:
@@ -20,6 +21,13 @@ def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) 
     trained = {id(parameter): 0 for parameter in model.parameters() if parameter.requires_grad}
     if not trained:
         raise ValueError("every parameter is frozen, which leaves nothing to train")
+    for name, tensor in model.state_dict().items():
+        integers = isinstance(tensor, Tensor) and is_integer(tensor.dtype)
+        if integers and not tensor.float().to(tensor.dtype).equal(tensor):
+            raise ValueError(
+                f"a model file stores {name} as floats, which would round its integers; "
+                "register that buffer with persistent=False"
+            )
     importer = Importer(
         model, example_inputs, trained, modes_of(model), batch_size=4, any_length=False
     )

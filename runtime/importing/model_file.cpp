@@ -63,6 +63,8 @@ ModelFile read_model(const std::filesystem::path& path, const Shape& sample_shap
     return describe_file(description->second, sample_shape);
   } catch (const std::invalid_argument& problem) {
     throw std::invalid_argument(fmt::format("{}: {}", path.string(), problem.what()));
+  } catch (const std::runtime_error& problem) {
+    throw std::runtime_error(fmt::format("{}: {}", path.string(), problem.what()));
   }
 }
 

@@ -153,6 +153,12 @@ void read_parsed(const Json& file, const Shape& input_order, ir::Graph& graph) {
     if (node.op == "dropout" && !input_order.empty()) ++std::get<Index>(node.attributes["key"]);
   }
   for (const std::string& norm : ops::measured_norms(graph)) graph.norms.insert(norm);
+  for (const auto& tie : graph.tied_names) {
+    const auto is_it = [&](const ir::Parameter& one) { return one.name == tie.second; };
+    require_sound(version < 2 || tie.second.ends_with("num_batches_tracked") ||
+                      std::any_of(graph.parameters.begin(), graph.parameters.end(), is_it),
+                  "a tied name has no parameter");
+  }
   graph.output = read_result(graph, numbered, file.at("training"));
   graph.output_is_loss = !file.at("training").contains("classes");
   graph.evaluation_output = read_result(graph, numbered, file.at("evaluation"));

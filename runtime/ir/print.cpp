@@ -39,6 +39,10 @@ std::string call(const Node& node) {
   std::vector<std::string> arguments;
   for (const ValueId id : node.inputs) arguments.push_back(name_of(id));
   for (const auto& [key, attribute] : node.attributes) {
+    if (const auto* real = std::get_if<double>(&attribute)) {  // As the kernels take it.
+      arguments.push_back(fmt::format("{}={}", key, static_cast<float>(*real)));
+      continue;
+    }
     arguments.push_back(
         key + "=" + std::visit([](const auto& one) { return fmt::format("{}", one); }, attribute));
   }

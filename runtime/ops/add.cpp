@@ -5,6 +5,7 @@ namespace overspill::ops {
 namespace {
 
 Types infer_add(const NodeView& n) {
+  n.require(!n.has(2), "has too many operands");
   const Index count = n.units(0, kAnyFloats);
   n.expect(1, n.type(0).is_per_sample() ? kSampleFloats : kWeights, {count});
   return {{n.type(0).shape, Element::f32, n.type(0).scope, n.type(0).layout}};

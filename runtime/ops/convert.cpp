@@ -16,6 +16,10 @@ Types infer_convert(const NodeView& n) {
            n.type(0).scope, n.type(0).layout}};
 }
 
+ValueId decompose_convert(const NodeView& n, Builder& /*unused*/) {
+  return n.type(0).element == n.result().element ? n.in(0) : kAbsent;
+}
+
 void run_convert(const Launch& k) {
   k(kernels::Convert{
       {k.x(0), number_of(k.type(0))}, k.y(), number_of(k.result()), k.count(k.result())});
@@ -39,7 +43,8 @@ ValueId add_indices(Builder& b, ValueId numbers, Index first, Index rows, Index 
 }
 
 Operators convert_ops() {
-  return {{"convert", infer_convert, run_convert}, {"to_indices", run_to_indices}};
+  return {{"convert", infer_convert, decompose_convert, run_convert},
+          {"to_indices", run_to_indices}};
 }
 
 }  // namespace overspill::ops

@@ -12,7 +12,7 @@ Graph checked(std::string_view pass, Graph graph, const Observer& observer) {
 }
 
 Graph forward_graph(Graph graph, const Observer& observer) {
-  graph = checked("model", std::move(graph), observer);
+  graph = checked("model", prune(std::move(graph)), observer);
   graph = checked("layout", resolve_layout(std::move(graph)), observer);
   graph = checked("decompose", decompose(std::move(graph)), observer);
   graph = checked("slicing", slice_weights(std::move(graph)), observer);
@@ -50,7 +50,7 @@ Graph evaluation_graph(const Graph& model) {
     if (node.op == "batch_norm") node.attributes["measured"] = false;
     if (node.op == "dropout") node.attributes["probability"] = 0;
   }
-  graph = prune(forward_graph(prune(std::move(graph)), {}), true);
+  graph = prune(forward_graph(std::move(graph), {}), true);
   if (graph.values[graph.output].role != ir::Role::temporary)  // It has another home, so copy it.
     graph.output = Builder(graph).add("function", {graph.output},
                                       {{"function", "affine"}, {"a", 1}, {"b", 0}});

@@ -35,7 +35,9 @@ Graph prune(Graph graph, bool is_final) {
   std::vector<ir::Node> nodes = std::exchange(graph.nodes, {});
   for (; !nodes.empty(); nodes.pop_back()) {
     ir::Node& node = nodes.back();
-    if (node.updates.empty() && std::none_of(node.outputs.begin(), node.outputs.end(), is_needed))
+    const bool will_update = node.op == "batch_norm" && NodeView(graph, node).flag("measured");
+    if (node.updates.empty() && !will_update &&
+        std::none_of(node.outputs.begin(), node.outputs.end(), is_needed))
       continue;
     if (is_final && ops::operator_of(node).has_optional_mask && !needed[node.outputs.back()])
       node.outputs.resize(1);

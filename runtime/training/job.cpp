@@ -17,10 +17,10 @@
 namespace overspill::training {
 namespace {
 
-const ModelDefaults& require_recipe(const std::string& model) {
-  if (const ModelDefaults* recipe = find_recipe(model)) return *recipe;
+const Recipe& require_recipe(const std::string& model) {
+  if (const Recipe* recipe = find_recipe(model)) return *recipe;
   Words names;
-  for (const ModelDefaults& recipe : kRecipes) names.emplace_back(recipe.model);
+  for (const Recipe& recipe : kRecipes) names.emplace_back(recipe.model);
   throw std::invalid_argument(
       fmt::format("--model: there is no file '{}', and no such model among {}{}", model,
                   fmt::join(names, ", "), io::did_you_mean(model, names)));
@@ -55,7 +55,7 @@ DataOptions data_options(const RunConfig& config) {
   return options;
 }
 
-void open_samples(Job& job, const RunConfig& config, const ModelDefaults& defaults) {
+void open_samples(Job& job, const RunConfig& config, const Recipe& defaults) {
   const DataOptions options = data_options(config);
   Shape& shape = job.model_options.sample_shape;
   if (config.input_shape) {
@@ -79,7 +79,7 @@ void open_samples(Job& job, const RunConfig& config, const ModelDefaults& defaul
 
 /// PyTorch's habit is channels first, and a model can be built for that mistake. Empty if all is
 /// well.
-std::string layout_doubt(const Shape& shape, const ModelDefaults& defaults) {
+std::string layout_doubt(const Shape& shape, const Recipe& defaults) {
   const std::size_t axes = defaults.takes_clouds ? 2 : 3;
   if (shape.size() < axes) return {};
   const std::int64_t first = shape[shape.size() - axes];
@@ -107,8 +107,8 @@ std::string label_key_advice(const Job& job) {
                                     fmt::join(keys, ", "));
 }
 
-ModelDefaults load_builtin(Job& job, const RunConfig& config) {
-  const ModelDefaults& recipe = require_recipe(config.model);
+Recipe load_builtin(Job& job, const RunConfig& config) {
+  const Recipe& recipe = require_recipe(config.model);
   if (config.data_options.points && !recipe.takes_clouds)
     throw std::invalid_argument(fmt::format("--points: {} does not take clouds", recipe.model));
   open_samples(job, config, recipe);
@@ -143,7 +143,7 @@ ModelDefaults load_builtin(Job& job, const RunConfig& config) {
 }
 
 /// A file has no recipe, so it gets cautious defaults.
-ModelDefaults load_model_file(Job& job, RunConfig config) {
+Recipe load_model_file(Job& job, RunConfig config) {
   const ModelFile file = read_model(config.model);
   const auto require = [&](bool holds, const char* flag, const std::string& fact) {
     if (!holds)
@@ -159,8 +159,7 @@ ModelDefaults load_model_file(Job& job, RunConfig config) {
   classes = file.classes;
   if (config.data.empty() && !config.input_shape) config.input_shape = file.sample_shape;
 
-  const ModelDefaults defaults{
-      "", 32, 10, 0.01, 0, file.classes, Augmentation::none, file.has_batch_norm};
+  const Recipe defaults{"", 32, 10, 0.01, 0, file.classes, Augmentation::none, file.has_batch_norm};
   open_samples(job, config, defaults);
   job.model = read_model(config.model, job.model_options.sample_shape).model;
   job.model_options.dropout = 0;
@@ -188,7 +187,7 @@ std::vector<float> balancing_weights(const DataSet& data) {
   return weights;
 }
 
-void set_optimizer(Job& job, const RunConfig& config, const ModelDefaults& defaults) {
+void set_optimizer(Job& job, const RunConfig& config, const Recipe& defaults) {
   TrainerOptions& trainer = job.trainer;
   const bool sgd = trainer.optimizer == Optimizer::sgd;
   if (!sgd && config.momentum) job.warnings.emplace_back("--momentum is SGD's, so it is ignored");
@@ -224,7 +223,7 @@ void set_schedule(Job& job, const RunConfig& config) {
   }
 }
 
-void set_batches(Job& job, const RunConfig& config, const ModelDefaults& defaults) {
+void set_batches(Job& job, const RunConfig& config, const Recipe& defaults) {
   std::int64_t& batch = job.trainer.batch_size;
   batch = config.batch_size.value_or(defaults.batch_size);
   if (config.augments && !config.input_shape) job.fit.augmentation = defaults.augmentation;
@@ -260,7 +259,7 @@ void set_batches(Job& job, const RunConfig& config, const ModelDefaults& default
         fmt::format("the run ends before its {} steps of warm-up do", job.fit.warmup_steps));
 }
 
-void set_evaluation(Job& job, const RunConfig& config, const ModelDefaults& defaults) {
+void set_evaluation(Job& job, const RunConfig& config, const Recipe& defaults) {
   if (config.test_split.value_or(false) && !job.data.test)
     throw std::invalid_argument(fmt::format(
         "--split: {} has only one split; leave the flag out to take all of it", config.data));
@@ -281,7 +280,7 @@ bool is_model_file(const std::string& model) {
 Job make_job(const RunConfig& config) {
   Job job{.model_name = config.model, .trainer = config.trainer, .fit = config.fit};
   if (config.measures_costs) job.trainer.cost_cache = cache_folder();
-  const ModelDefaults defaults =
+  const Recipe defaults =
       is_model_file(config.model) ? load_model_file(job, config) : load_builtin(job, config);
   job.trainer.ignored_label = job.data.ignored_label;
   if (config.only_evaluates()) {

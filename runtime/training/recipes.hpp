@@ -8,7 +8,7 @@
 
 namespace overspill::training {
 
-struct ModelDefaults {
+struct Recipe {
   std::string_view model;
   std::int64_t batch_size;
   std::int64_t epochs;
@@ -22,7 +22,7 @@ struct ModelDefaults {
   bool labels_points = false;
 };
 
-inline constexpr std::array<ModelDefaults, 7> kRecipes{{
+inline constexpr std::array<Recipe, 7> kRecipes{{
     {"convnet", 256, 10, 0.05, 0, 10, Augmentation::none},  // Text and digits must not be mirrored.
     {"resnet18", 256, 90, 0.1, 1e-4, 1000, Augmentation::crop_and_flip},
     {"resnet50", 256, 90, 0.1, 1e-4, 1000, Augmentation::crop_and_flip},
@@ -33,8 +33,8 @@ inline constexpr std::array<ModelDefaults, 7> kRecipes{{
 }};
 
 /// Null unless the model is built in.
-inline const ModelDefaults* find_recipe(std::string_view model) {
-  for (const ModelDefaults& recipe : kRecipes) {
+inline const Recipe* find_recipe(std::string_view model) {
+  for (const Recipe& recipe : kRecipes) {
     if (recipe.model == model) return &recipe;
   }
   return nullptr;

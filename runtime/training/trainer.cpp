@@ -20,15 +20,21 @@ Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool tra
   engine.claim_banks();
   Index samples = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    constexpr std::array kKinds{"floats", "integers", "64-bit integers"};  // As in `Input`.
     const ir::Type& type = graph.type(graph.inputs[i]);
     const std::string& name = graph.input_names[i];
-    const std::size_t kind = type.element == ir::Element::i32   ? 1
-                             : type.element == ir::Element::i64 ? 2
-                                                                : 0;
-    if (inputs[i].index() != kind)
-      throw std::invalid_argument(fmt::format("the input {} takes {}", name, kKinds.at(kind)));
-    const auto bytes = std::visit([](auto values) { return std::as_bytes(values); }, inputs[i]);
+    const auto* narrow = std::get_if<std::span<const std::int32_t>>(&inputs[i]);
+    const bool takes_floats = type.element != ir::Element::i32 && type.element != ir::Element::i64;
+    if (takes_floats != (inputs[i].index() == 0))
+      throw std::invalid_argument(
+          fmt::format("the input {} takes {}", name, takes_floats ? "floats" : "integers"));
+    if (type.element == ir::Element::i32 && narrow == nullptr)
+      throw std::invalid_argument(fmt::format("the input {} takes 32-bit integers", name));
+    auto bytes = std::visit([](auto values) { return std::as_bytes(values); }, inputs[i]);
+    std::vector<std::int64_t> widened;
+    if (type.element == ir::Element::i64 && narrow != nullptr) {
+      widened.assign(narrow->begin(), narrow->end());
+      bytes = std::as_bytes(std::span(widened));
+    }
     const Index count = std::ssize(bytes) / type.element_bytes();
     const Index each = type.elements();
     if (i == 0) samples = count / each;
@@ -38,8 +44,7 @@ Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool tra
           name, type.describe(), engine.options().batch_size, count));
     }
     if (type.indices)
-      training::check_range("in " + name + " the index", std::get<1>(inputs[i]), each,
-                            type.indices->count);
+      training::check_range("in " + name + " the index", *narrow, each, type.indices->count);
     std::copy(bytes.begin(), bytes.end(), engine.input_slot(0, i).begin());
   }
   return samples;

@@ -129,3 +129,16 @@ def test_an_operator_that_goes_through_floats_is_pointed_out():
     with pytest.warns(UserWarning, match="max_pool2d.* on integers is computed in 32-bit floats"):
         predicted = trainer_for(model, numbers, loss=nn.MSELoss()).predict(numbers)
     torch.testing.assert_close(predicted, model(numbers))
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_export_does_not_round_an_integer_buffer(persistent, tmp_path):
+    model = nn.Linear(3, 2)
+    model.register_buffer("ids", torch.tensor([ODD]), persistent=persistent)
+    path = tmp_path / "model.safetensors"
+    if persistent:
+        with pytest.raises(ValueError, match="stores ids as floats"):
+            overspill.export(model, torch.randn(4, 3), path)
+    else:
+        overspill.export(model, torch.randn(4, 3), path)
+    assert path.exists() != persistent

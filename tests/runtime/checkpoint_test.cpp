@@ -106,15 +106,15 @@ TEST_CASE("weights load under a wrapper's prefix, a second name or a convolution
   const Floats drawn = Trainer(model, options).tensor("head.weight");
   options.initial_weights = scratch / "weights";
   const Foreign body{"module.body.weight", {1, 1, 2, 2}, {1, 2, 3, 4}};
-  const Foreign twin{"module._orig_mod.trunk.weight", {1, 4}, body.values};
+  const Foreign tied{"module._orig_mod.trunk.weight", {1, 4}, body.values};
   const Foreign head{"module.head.weight", {3, 1, 1}, {5, 6, 7}};
   for (const std::vector<Foreign>& tensors :
-       {std::vector{body, head}, {twin, head}, {body, twin, head}}) {
+       {std::vector{body, head}, {tied, head}, {body, tied, head}}) {
     write_foreign(options.initial_weights, tensors);
     Trainer trainer(model, options);
     CHECK(joined(weights_of(trainer, model)) == Floats{1, 2, 3, 4, 5, 6, 7});
   }
-  write_foreign(options.initial_weights, {body, {twin.name, twin.shape, Floats(4)}, head});
+  write_foreign(options.initial_weights, {body, {tied.name, tied.shape, Floats(4)}, head});
   check_refused([&] { Trainer(model, options); }, {"trunk.weight", "values differ"});
 
   write_foreign(options.initial_weights, {body, {"head.weight", {40, 1}, Floats(40)}});

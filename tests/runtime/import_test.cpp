@@ -52,7 +52,9 @@ TEST_CASE("integers are exact over their whole range") {
   constexpr std::int64_t kLarge = INT64_MAX - 7;
   const Longs numbers{kLarge, kLarge + 1, kLarge, kLarge, INT64_MIN, INT64_MIN + 1};
   CHECK(trainer.predict({numbers}) == Floats{1, 1, 0, 1, 1, 1});
-  check_refused([&] { trainer.predict({Floats(2)}); }, {"numbers takes 64-bit integers"});
+  const std::vector<std::int32_t> narrow{-1, 0, INT32_MAX, INT32_MIN};
+  CHECK(trainer.predict({narrow}) == Floats{1, 1, 0, 1});
+  check_refused([&] { trainer.predict({Floats(2)}); }, {"numbers takes integers"});
 }
 
 TEST_CASE("a graph that kernels could not trust is refused, with its node") {
@@ -65,6 +67,9 @@ TEST_CASE("a graph that kernels could not trust is refused, with its node") {
   refused("/nodes/1/op", "take_rows", "is unknown to this release");
   refused("/nodes/0/inputs/0", 2, "reads a tensor that comes after it");
   refused("/nodes/0/inputs/1", nullptr, "has too few operands");
+  refused("/nodes/2", {{"op", "add"}, {"layer", "sum"}, {"inputs", {2, 2, 2}}},
+          "too many operands");
+  refused("/tied_names/a", "b", "a tied name has no parameter");
   refused("/nodes/0/shape", {1, 3}, "has an output of the wrong size");
   refused("/nodes/0/layout", {1, 1}, "has a bad layout");
   refused("/inputs/0/element", "f32", "an operand of the wrong kind");

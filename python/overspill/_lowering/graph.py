@@ -188,7 +188,8 @@ class Graph:
     def _dropout_keys(self, nodes: list[int], inputs: int) -> dict[int, int]:
         """Each dropout's key is the count of tensors that release 1 made before it.
 
-        Any distinct keys would do, but with these a seed draws the masks that it drew then.
+        Any distinct keys would do, but with these a seed draws the masks that it drew then,
+        except after the operators that docs/python.md lists.
         """
         read = {operand for one in nodes for operand in self[one].inputs}
         count = inputs + sum(self[one].op == "input" and self[one].element != "f32" for one in read)
