@@ -9,6 +9,8 @@
 #include <set>
 #include <stdexcept>
 
+#include "files.hpp"
+
 namespace overspill::io {
 namespace {
 
@@ -41,12 +43,6 @@ std::string without_negation(const std::string& pattern) {
   return pattern.substr(pattern.starts_with('!') ? 1 : 0);
 }
 
-std::string lower_case(std::string name) {
-  for (char& letter : name)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return name;
-}
-
 /// Each word, with where it starts.
 std::vector<std::pair<std::size_t, std::string>> place_words(const std::string& name) {
   std::vector<std::pair<std::size_t, std::string>> words;
@@ -75,13 +71,15 @@ std::optional<SplitName> as_split_name(const std::string& name, Validation valid
                                              "list", "file", "files", "val"};
   std::vector<std::string> keys{"training", "train", "testing", "test"};
   if (validation == Validation::is_test) keys.insert(keys.end(), {"validation", "valid", "val"});
+  const std::string lower = lower_case_name(name);
+  const auto words = place_words(name);
   const auto found_at = [&](std::size_t at, const std::string& key, bool is_whole_word,
                             bool starts_word) {
     return SplitName{!key.starts_with("train"), is_whole_word, starts_word, false,
-                     lower_case(name).replace(at, key.size(), "*")};
+                     std::string(lower).replace(at, key.size(), "*")};
   };
   std::optional<SplitName> split;
-  for (const auto& [at, word] : place_words(name)) {
+  for (const auto& [at, word] : words) {
     for (const std::string& key : keys) {
       if (!word.starts_with(key) || !endings.contains(word.substr(key.size()))) continue;
       const SplitName own = found_at(at, key, true, true);
@@ -89,13 +87,13 @@ std::optional<SplitName> as_split_name(const std::string& name, Validation valid
       split->names_both = split->names_both || own.is_test != split->is_test;
     }
   }
-  for (const auto& [at, word] : place_words(name)) {
+  for (const auto& [at, word] : words) {
     for (const std::string& key : keys) {
       if (!split && word.starts_with(key)) split = found_at(at, key, false, true);
     }
   }
   for (const std::string& key : keys) {
-    const std::size_t at = lower_case(name).rfind(key);
+    const std::size_t at = lower.rfind(key);
     if (!split && at != std::string::npos) split = found_at(at, key, false, false);
   }
   return split;

@@ -148,8 +148,8 @@ void read_parsed(const Json& file, const Shape& input_order, ir::Graph& graph) {
   require_sound(graph.inputs.size() > graph.target_inputs, "the model has no input");
   version < 2 ? read_version1_steps(file.at("steps"), graph, numbered)
               : read_nodes(file.at("nodes"), graph, numbered);
-  for (ir::Node& node :
-       graph.nodes) {  // The reordered input counts as a tensor, as in stored runs.
+  // A reordered input counts as one more tensor in the key, which keeps stored runs' masks.
+  for (ir::Node& node : graph.nodes) {
     if (node.op == "dropout" && !input_order.empty()) ++std::get<Index>(node.attributes["key"]);
   }
   for (const std::string& norm : ops::measured_norms(graph)) graph.norms.insert(norm);

@@ -29,13 +29,7 @@ Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool tra
           fmt::format("the input {} takes {}", name, takes_floats ? "floats" : "integers"));
     if (type.element == ir::Element::i32 && narrow == nullptr)
       throw std::invalid_argument(fmt::format("the input {} takes 32-bit integers", name));
-    auto bytes = std::visit([](auto values) { return std::as_bytes(values); }, inputs[i]);
-    std::vector<std::int64_t> widened;
-    if (type.element == ir::Element::i64 && narrow != nullptr) {
-      widened.assign(narrow->begin(), narrow->end());
-      bytes = std::as_bytes(std::span(widened));
-    }
-    const Index count = std::ssize(bytes) / type.element_bytes();
+    const Index count = std::visit([](auto values) { return std::ssize(values); }, inputs[i]);
     const Index each = type.elements();
     if (i == 0) samples = count / each;
     if (count != samples * each || samples < 1 || samples > engine.options().batch_size) {
@@ -45,7 +39,13 @@ Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool tra
     }
     if (type.indices)
       training::check_range("in " + name + " the index", *narrow, each, type.indices->count);
-    std::copy(bytes.begin(), bytes.end(), engine.input_slot(0, i).begin());
+    std::byte* slot = engine.input_slot(0, i).data();
+    if (type.element == ir::Element::i64 && narrow != nullptr) {
+      std::copy(narrow->begin(), narrow->end(), reinterpret_cast<std::int64_t*>(slot));
+    } else {
+      const auto bytes = std::visit([](auto values) { return std::as_bytes(values); }, inputs[i]);
+      std::copy(bytes.begin(), bytes.end(), slot);
+    }
   }
   return samples;
 }
