@@ -49,28 +49,48 @@ Floats computed(const Compute& compute) {
   return {owned->data(), {owned->size()}, owner};
 }
 
-/// A forked child, such as a DataLoader's worker, has neither a trainer's threads nor its arenas.
-class ProcessTrainer {
+/// A forked child, such as a DataLoader's worker, has neither the threads nor the arenas of these.
+template <class Held>
+class InOneProcess {
  public:
-  ProcessTrainer(const Model& model, const TrainerOptions& options)
-      : trainer_(std::make_unique<Trainer>(model, options)) {}
-  ~ProcessTrainer() {
+  template <class... Arguments>
+  explicit InOneProcess(const Arguments&... arguments)
+      : held_(std::make_unique<Held>(arguments...)) {}
+  ~InOneProcess() {
     if (getpid() != owner_) [[maybe_unused]]
-      const Trainer* abandoned = trainer_.release();
+      const Held* abandoned = held_.release();
   }
-  ProcessTrainer(const ProcessTrainer&) = delete;
-  ProcessTrainer& operator=(const ProcessTrainer&) = delete;
+  InOneProcess(const InOneProcess&) = delete;
+  InOneProcess& operator=(const InOneProcess&) = delete;
 
-  Trainer* operator->() const {
-    if (getpid() != owner_)
-      throw std::runtime_error("a trainer works only in the process that made it");
-    return trainer_.get();
+  Held* operator->() const {
+    if (getpid() != owner_) {
+      throw std::runtime_error(
+          std::string(std::is_same_v<Held, Trainer> ? "a trainer" : "a wrapped model") +
+          " works only in the process that made it");
+    }
+    return held_.get();
   }
 
  private:
   pid_t owner_ = getpid();
-  std::unique_ptr<Trainer> trainer_;
+  std::unique_ptr<Held> held_;
 };
+
+/// A method that shows one of its object's host slots to NumPy, or returns None for an empty one.
+/// The array keeps the object alive.
+template <class Held, class Method>
+auto slot_view(Method method) {
+  return [method](const InOneProcess<Held>& self, std::size_t index) {
+    const auto slot = (self.operator->()->*method)(index);
+    constexpr bool kIsConstant = std::is_const_v<typename decltype(slot)::element_type>;
+    using Byte = std::conditional_t<kIsConstant, const std::uint8_t, std::uint8_t>;
+    using Bytes = nb::ndarray<nb::numpy, Byte, nb::ndim<1>>;
+    if (slot.empty()) return std::optional<Bytes>();
+    return std::optional(
+        Bytes(reinterpret_cast<Byte*>(slot.data()), {slot.size()}, nb::find(self)));
+  };
+}
 
 /// As `os.fsdecode`, since a message may hold a path that is not UTF-8.
 nb::object decoded(const char* text) { return nb::steal(PyUnicode_DecodeFSDefault(text)); }
@@ -128,13 +148,13 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_trainer(nb::module_& module) {
-  using Self = const ProcessTrainer&;
+  using Self = const InOneProcess<Trainer>&;
   using Path = const std::filesystem::path&;
   nb::class_<Model>(module, "Model")
       .def("__init__", [](Model* model, const std::string& description) {
         new (model) Model(parse_model(description));
       });
-  nb::class_<ProcessTrainer>(module, "Trainer")
+  nb::class_<InOneProcess<Trainer>>(module, "Trainer")
       .def(nb::init<const Model&, const TrainerOptions&>(), Unlocked())
       .def("plan", [](Self self) { return to_json(self->plan()); })
       .def("device", [](Self self) { return self->device(); })
@@ -152,6 +172,17 @@ void bind_trainer(nb::module_& module) {
              const nb::gil_scoped_release unlocked;
              return self->step(inputs_of(inputs), span_of(labels), groups);
            })
+      .def("step_with",
+           [](Self self, const Arrays& inputs, const std::vector<ParameterGroup>& groups,
+              const nb::callable& loss) {
+             const nb::gil_scoped_release unlocked;
+             return self->step_with(inputs_of(inputs), groups, [&] {
+               const nb::gil_scoped_acquire locked;
+               return static_cast<double>(nb::float_(loss()));
+             });
+           })
+      .def("output", slot_view<Trainer>(&Trainer::output))
+      .def("output_gradient", slot_view<Trainer>(&Trainer::output_gradient))
       .def("predict",
            [](Self self, const Arrays& inputs) {
              return computed([&] { return self->predict(inputs_of(inputs)); });
@@ -181,6 +212,29 @@ void bind_trainer(nb::module_& module) {
       });
 }
 
+void bind_runner(nb::module_& module) {
+  using Self = const InOneProcess<Runner>&;
+  nb::class_<InOneProcess<Runner>>(module, "Runner")
+      .def(nb::init<const TrainerOptions&>(), Unlocked())
+      .def("device", [](Self self) { return self->device(); })
+      .def(
+          "load",
+          [](Self self, const Model& model, std::int64_t samples) { self->load(model, samples); },
+          Unlocked())
+      .def(
+          "plan", [](Self self) { return to_json(self->plan()); }, Unlocked())
+      .def("parameter", slot_view<Runner>(&Runner::parameter))
+      .def("input", slot_view<Runner>(&Runner::input))
+      .def("output", slot_view<Runner>(&Runner::output))
+      .def("output_gradient", slot_view<Runner>(&Runner::output_gradient))
+      .def("parameter_gradient", slot_view<Runner>(&Runner::parameter_gradient))
+      .def("input_gradient", slot_view<Runner>(&Runner::input_gradient))
+      .def(
+          "forward", [](Self self, std::uint64_t seed) { self->forward(seed); }, Unlocked())
+      .def(
+          "backward", [](Self self) { self->backward(); }, Unlocked());
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -188,5 +242,6 @@ NB_MODULE(_core, module) {
   bind_errors();
   bind_options(module);
   bind_trainer(module);
+  bind_runner(module);
   module.def("parse_bytes", parse_bytes);
 }

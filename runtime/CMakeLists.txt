@@ -28,6 +28,7 @@ add_library(overspill_runtime STATIC
   ops/conv2d.cpp
   ops/convert.cpp
   ops/convolution.cpp
+  ops/copy.cpp
   ops/ctc.cpp
   ops/depthwise.cpp
   ops/dropout.cpp
@@ -51,17 +52,22 @@ add_library(overspill_runtime STATIC
   ops/strided.cpp
   ops/sum.cpp
   ops/update.cpp
+  ops/yield.cpp
   passes/autodiff.cpp
   passes/decompose.cpp
   passes/fusion.cpp
+  passes/guard.cpp
+  passes/hand_back.cpp
   passes/host_layout.cpp
   passes/layout.cpp
   passes/loss.cpp
   passes/optimiser.cpp
+  passes/outputs.cpp
   passes/pipeline.cpp
   passes/rewriting.cpp
   passes/slicing.cpp
   passes/tiling.cpp
+  passes/yield.cpp
   profiling/analysis.cpp
   profiling/memory_use.cpp
   profiling/profile.cpp
@@ -82,6 +88,7 @@ add_library(overspill_runtime STATIC
   training/initial_weights.cpp
   training/measured_costs.cpp
   training/plan_text.cpp
+  training/runner.cpp
   training/self_test.cpp
   training/state_dict.cpp
   training/step_plans.cpp

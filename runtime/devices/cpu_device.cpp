@@ -88,6 +88,11 @@ class CpuDevice final : public Device {
     queue(stream).push([mark = events_.at(event)] { mark.queue->wait_for(mark.jobs); });
   }
 
+  void wait_on_host(std::size_t event) override {
+    events_.at(event).queue->wait_for(events_.at(event).jobs);
+    for (WorkQueue& stream : queues_) stream.rethrow_failure();
+  }
+
   void synchronize() override {
     drain();
     for (WorkQueue& stream : queues_) stream.rethrow_failure();

@@ -66,6 +66,10 @@ class Device : public kernels::Launcher {
   virtual void record(Stream stream, std::size_t event) = 0;
   virtual void wait(Stream stream, std::size_t event) = 0;
 
+  /// Returns when the work before the event has ended, while other work goes on. Throws if any work
+  /// failed.
+  virtual void wait_on_host(std::size_t event) = 0;
+
   /// Returns when all streams are idle. Throws if any of their work failed.
   virtual void synchronize() = 0;
 

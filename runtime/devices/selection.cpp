@@ -91,6 +91,17 @@ std::size_t available_host_bytes() {
   return std::min(kibibytes ? *kibibytes * 1024 : kUnlimited, control_group_room());
 }
 
+void require_host_room(const Device& device, std::size_t device_bytes, std::size_t host_bytes) {
+  const bool shares_host = !device.free_bytes();
+  const std::size_t needed = host_bytes + (shares_host ? device_bytes : 0);
+  const std::size_t available = available_host_bytes();
+  if (needed > available) {
+    throw std::runtime_error(fmt::format(
+        "the plan takes {} of this machine's memory, but only {} is free; lower the budgets",
+        format_bytes(needed), format_bytes(available)));
+  }
+}
+
 Selection select_absent_card(const TrainerOptions& options, std::size_t card_bytes) {
   constexpr std::size_t kDriverBytes = std::size_t{768} << 20U;
   Selection selection{.is_cuda = true,

@@ -35,4 +35,8 @@ Selection select_absent_card(const TrainerOptions& options, std::size_t card_byt
 /// What this process can still take without swapping, within its control group's limit.
 std::size_t available_host_bytes();
 
+/// Throws std::runtime_error unless arenas of these sizes fit in that. The system would promise the
+/// memory, and kill the process later.
+void require_host_room(const Device& device, std::size_t device_bytes, std::size_t host_bytes);
+
 }  // namespace overspill::devices

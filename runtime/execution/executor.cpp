@@ -14,37 +14,6 @@ Stream stream_of(Queue queue) {
   return queue == Queue::upload ? Stream::upload : Stream::download;
 }
 
-/// Lends an event to each awaited instruction until its last wait is queued.
-class EventPool {
- public:
-  explicit EventPool(const scheduler::Plan& plan)
-      : waits_left_(plan.instructions.size()), event_of_(plan.instructions.size()) {
-    for (const auto& instruction : plan.instructions) {
-      for (const std::uint32_t earlier : instruction.waits) ++waits_left_[earlier];
-    }
-  }
-
-  [[nodiscard]] bool is_awaited(std::size_t instruction) const {
-    return waits_left_[instruction] > 0;
-  }
-  std::size_t for_record(std::size_t instruction) {
-    if (spare_.empty()) spare_.push_back(count_++);
-    event_of_[instruction] = spare_.back();
-    spare_.pop_back();
-    return event_of_[instruction];
-  }
-  std::size_t for_wait(std::size_t instruction) {
-    if (--waits_left_[instruction] == 0) spare_.push_back(event_of_[instruction]);
-    return event_of_[instruction];
-  }
-
- private:
-  std::vector<std::uint32_t> waits_left_;
-  std::vector<std::size_t> event_of_;
-  std::vector<std::size_t> spare_;
-  std::size_t count_ = 0;
-};
-
 }  // namespace
 
 Executor::Executor(devices::Device& device, std::size_t device_bytes, std::size_t host_bytes)
@@ -62,7 +31,7 @@ void Executor::issue(const Happening& happening, const Issue& work) {
   recorder_->time(stream_of(happening.queue), happening, work);
 }
 
-void Executor::run(const CompiledStep& step, const ops::StepInputs& inputs, const Feed& feed,
+void Executor::run(const CompiledStep& step, ops::StepInputs inputs, Feed feed,
                    Recorder* recorder) {
   require_whole_state();
   if (recorder != nullptr) recorder->begin_step(step, inputs.number);
@@ -74,30 +43,65 @@ void Executor::run(const CompiledStep& step, const ops::StepInputs& inputs, cons
     upload_carried(feed.shift, carried_in_spare_);
     device_.synchronize();
   }
-  EventPool events(step.plan);
-  for (std::uint32_t id = 0; id < step.plan.instructions.size(); ++id) {
+  play({std::move(inputs), std::move(feed), EventPool(step.plan)});
+}
+
+void Executor::resume() {
+  if (!paused_) throw std::logic_error("no step is paused");
+  broken_ = true;
+  Replay replay = std::move(*paused_);
+  paused_.reset();
+  play(std::move(replay));
+}
+
+void Executor::abandon() {
+  if (!paused_) return;
+  broken_ = true;
+  paused_.reset();
+  carried_ready_ = false;
+  device_.synchronize();
+  if (recorder_ != nullptr) std::exchange(recorder_, nullptr)->drop_step();
+  broken_ = false;
+}
+
+void Executor::play(Replay replay) {
+  const CompiledStep& step = *active_;
+  EventPool& events = replay.events;
+  while (replay.next < step.plan.instructions.size()) {
+    const std::uint32_t id = replay.next++;
     const scheduler::Instruction& instruction = step.plan.instructions[id];
     const Stream stream = stream_of(instruction.queue);
     for (const std::uint32_t earlier : instruction.waits)
       device_.wait(stream, events.for_wait(earlier));
     issue({instruction.queue, instruction.subject, id}, [&] {
-      if (stream == Stream::compute) return launch(step, instruction, inputs);
+      if (stream == Stream::compute) return launch(step, instruction, replay.inputs);
       const scheduler::Value& value = step.tiled.graph.values[instruction.subject];
-      const std::size_t shift = value.role == scheduler::Role::input ? feed.shift : 0;
+      const std::size_t shift = value.role == scheduler::Role::input ? replay.feed.shift : 0;
       device_.copy(stream, instruction.device_offsets[0], instruction.host_offset + shift,
                    value.bytes);
     });
+    const bool yields =
+        stream == Stream::compute && step.tiled.graph.tasks[instruction.subject].yield;
+    if (yields) events.expect_wait(id);
     if (events.is_awaited(id)) device_.record(stream, events.for_record(id));
+    if (!yields) continue;
+    device_.wait_on_host(events.for_wait(id));
+    paused_ = std::move(replay);
+    broken_ = false;
+    return;
   }
-  const double issued = recorder != nullptr ? devices::clock_seconds() : 0;
+  finish(replay.feed);
+}
+
+void Executor::finish(const Feed& feed) {
+  const double issued = recorder_ != nullptr ? devices::clock_seconds() : 0;
   const std::optional<std::size_t> next =
-      feed.next && !step.plan.carried.empty() ? feed.next() : std::nullopt;
-  if (recorder != nullptr) recorder->waited_for_data(issued);
+      feed.next && !active_->plan.carried.empty() ? feed.next() : std::nullopt;
+  if (recorder_ != nullptr) recorder_->waited_for_data(issued);
   carried_ready_ = next.has_value();
   if (next) upload_carried(*next, carried_in_spare_ = !carried_in_spare_);
   device_.synchronize();
-  if (recorder != nullptr) recorder->end_step();
-  recorder_ = nullptr;
+  if (recorder_ != nullptr) std::exchange(recorder_, nullptr)->end_step();
   broken_ = false;
 }
 
@@ -116,7 +120,13 @@ void Executor::upload_carried(std::size_t shift, bool into_spare) {
   }
 }
 
+void Executor::require_not_paused() const {
+  if (paused_)
+    throw std::invalid_argument("that cannot be done inside a step, while its loss is computed");
+}
+
 void Executor::require_whole_state() const {
+  require_not_paused();
   if (broken_) throw std::runtime_error("an earlier step failed part-way, so the weights are lost");
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "devices/device.hpp"
+#include "execution/event_pool.hpp"
 #include "execution/recorder.hpp"
 
 namespace overspill::execution {
@@ -29,15 +30,35 @@ class Executor {
     std::function<std::optional<std::size_t>()> next;
   };
 
-  /// Runs one step to its end. `step` must outlive the next call of `run` or `bring_state_home`.
-  void run(const CompiledStep& step, const ops::StepInputs& inputs, const Feed& feed,
+  /// Runs one step to its end or to a yield, where it pauses. `step` must outlive the next call of
+  /// `run` or `bring_state_home`.
+  void run(const CompiledStep& step, ops::StepInputs inputs, Feed feed,
            Recorder* recorder = nullptr);
+  /// While it is, what the yield hands over is in its slots, and some copies may still be running.
+  [[nodiscard]] bool is_paused() const { return paused_.has_value(); }
+  /// Goes on as `run` does, once the slots of what the yield takes back have been written.
+  void resume();
+  /// Drops a paused step, if there is one. State that it has not changed yet stays as it was, and
+  /// state that it handed over stays as it was handed over.
+  void abandon();
+  /// Throws std::invalid_argument if a step is paused.
+  void require_not_paused() const;
 
   /// Makes the host slots the only home of all state, so that it can be read or changed there.
   void bring_state_home();
 
  private:
+  /// A run of the active step.
+  struct Replay {
+    ops::StepInputs inputs;
+    Feed feed;
+    EventPool events;
+    std::uint32_t next = 0;  ///< The first instruction that has not been issued.
+  };
+
   void require_whole_state() const;
+  void play(Replay replay);
+  void finish(const Feed& feed);
   template <class Issue>
   void issue(const Happening& happening, const Issue& work);
   /// A copy between a value's host slot and its lasting place on the device.
@@ -54,6 +75,7 @@ class Executor {
   bool broken_ = false;            ///< A step failed part-way, so the state is that of no step.
   bool carried_ready_ = false;     ///< The active step's carried inputs hold the announced batch.
   bool carried_in_spare_ = false;  ///< Which of their two blocks is the current one.
+  std::optional<Replay> paused_;
   std::vector<std::byte*> addresses_;
   Recorder* recorder_ = nullptr;  ///< Of the step that is running.
 };

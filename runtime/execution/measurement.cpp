@@ -133,7 +133,8 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
         seconds.try_emplace(signature(step.program, step.tiled.instances[id]));
     if (!is_new) continue;
     // Each run has operands of its own, since in a step they are seldom still in a cache.
-    const std::size_t bytes = scheduler::footprint(graph, graph.tasks[id]);
+    const std::size_t bytes =
+        std::max<std::size_t>(scheduler::footprint(graph, graph.tasks[id]), 1);
     const std::size_t places = std::min(kRuns, arena_bytes / bytes);
     std::vector<std::function<void()>> launches;
     for (std::size_t i = 0; i < places; ++i) {

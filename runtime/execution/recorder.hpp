@@ -57,6 +57,12 @@ class Recorder {
     current_.data_waits.push_back({since, devices::clock_seconds()});
   }
 
+  /// Forgets the step that was begun. The streams must be idle.
+  void drop_step() {
+    device_.take_spans();
+    skip();
+  }
+
   /// The streams must be idle.
   void end_step() {
     const std::vector<Span> spans = device_.take_spans();

@@ -37,6 +37,8 @@ ModelFile describe_file(const std::string& description, const Shape& sample_shap
   if (!sample_shape.empty() && sample_shape != own)
     file.model = importing::read_graph(description, order_with_channels_last(own, sample_shape));
   const ir::Graph& graph = ir::Access::graph(file.model);
+  if (graph.caller_owns_loss())
+    throw std::invalid_argument("its loss is a function of the program that saved it");
   const ir::Type& output = graph.type(graph.output);
   if (graph.output_is_loss || graph.type(graph.evaluation_output).shape != output.shape)
     throw std::invalid_argument("its outputs in training and evaluation are not the same logits");

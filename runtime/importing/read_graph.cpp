@@ -88,6 +88,10 @@ ValueId read_input(ir::Graph& graph, const Json& entry, const Shape& order) {
   ops::Builder builder(graph);
   builder.layer = entry.at("name");
   const ValueId input = graph.add_input(builder.layer, stored);
+  if (entry.value("gradient", false)) {
+    require_sound(stored.element == ir::Element::f32, "only an input of f32 can have a gradient");
+    graph.inputs_wanting_gradients.insert(input);
+  }
   return order.empty() ? input : ops::add_gather(builder, input, ops::View::of(shape, order));
 }
 
@@ -130,6 +134,25 @@ ValueId read_result(ir::Graph& graph, const ops::Values& numbered, const Json& e
   return result;
 }
 
+void read_results(ir::Graph& graph, const ops::Values& numbered, const Json& file) {
+  for (const Json& entry : file.value("outputs", Json::array())) {
+    const std::size_t number = entry.at("value");
+    require_sound(number < numbered.size(), "an output is not a value of the model");
+    const ir::Output output{numbered[number], entry.value("gradient", false)};
+    require_sound(!output.takes_gradient || graph.type(output.value).element == ir::Element::f32,
+                  "only an output of f32 can take a gradient");
+    graph.outputs.push_back(output);
+  }
+  if (file.contains("training")) {
+    graph.output = read_result(graph, numbered, file.at("training"));
+    graph.output_is_loss = !file.at("training").contains("classes");
+  } else {
+    require_sound(!graph.outputs.empty(), "the model has neither 'training' nor 'outputs'");
+  }
+  if (file.contains("training") || file.contains("evaluation"))
+    graph.evaluation_output = read_result(graph, numbered, file.at("evaluation"));
+}
+
 void read_parsed(const Json& file, const Shape& input_order, ir::Graph& graph) {
   const int version = file.at("version");
   if (version > kGraphVersion)
@@ -159,9 +182,7 @@ void read_parsed(const Json& file, const Shape& input_order, ir::Graph& graph) {
                       std::any_of(graph.parameters.begin(), graph.parameters.end(), is_it),
                   "a tied name has no parameter");
   }
-  graph.output = read_result(graph, numbered, file.at("training"));
-  graph.output_is_loss = !file.at("training").contains("classes");
-  graph.evaluation_output = read_result(graph, numbered, file.at("evaluation"));
+  read_results(graph, numbered, file);
 }
 
 }  // namespace

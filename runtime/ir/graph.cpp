@@ -87,6 +87,7 @@ ValueId Graph::declare(Parameter parameter, Element element) {
 std::vector<int> Graph::count_uses() const {
   std::vector<int> uses(values.size());
   if (output != kAbsent) ++uses[output];
+  for (const Output& one : outputs) ++uses[one.value];
   for (const Node& node : nodes) {
     for (const ValueId id : node.inputs) {
       if (id != kAbsent) ++uses[id];
@@ -98,8 +99,7 @@ std::vector<int> Graph::count_uses() const {
 void check_structure(const Graph& graph) {
   std::vector<bool> exists;
   for (const Value& value : graph.values) {
-    exists.push_back(value.role != Role::temporary && value.role != Role::loss &&
-                     value.role != Role::prediction);
+    exists.push_back(value.role != Role::temporary && value.role < Role::loss);
   }
   const auto require = [&](ValueId id, bool expected, const std::string& user) {
     if (id == kAbsent || exists.at(id) == expected) return;
@@ -116,6 +116,7 @@ void check_structure(const Graph& graph) {
     }
   }
   require(graph.output, true, "the output");
+  for (const Output& output : graph.outputs) require(output.value, true, "an output");
   for (const Gradient& gradient : graph.gradients) require(gradient.value, true, "a gradient");
 }
 

@@ -83,7 +83,7 @@ struct Type {
   [[nodiscard]] std::string describe() const;
 };
 
-/// Every role but the first has a place in the host arena.
+/// Every role but the first has a place in the host arena. From `loss` on, a node makes the value.
 enum class Role : std::uint8_t {
   temporary,
   input,
@@ -94,12 +94,15 @@ enum class Role : std::uint8_t {
   second_moment,
   loss,
   prediction,
+  output,           ///< One of `Graph::outputs`.
+  output_gradient,  ///< The caller's gradient by one of those, which a `yield` node takes back.
+  input_gradient,
 };
 
 struct Value {
   Type type;
   Role role = Role::temporary;
-  std::size_t index = 0;  ///< Which input, or which parameter.
+  std::size_t index = 0;  ///< Which input, output or parameter.
   Index offset = 0;       ///< For a slice of a parameter or of a moment, its first element.
 };
 
@@ -146,15 +149,23 @@ struct Gradient {
   ValueId value;
 };
 
+/// A value that the caller reads on the host.
+struct Output {
+  ValueId value;
+  bool takes_gradient = false;  ///< The caller gives one, if it computes the loss.
+};
+
 struct Graph {
   std::deque<Value> values;  ///< References to them last while more are added.
   std::vector<Node> nodes;   ///< Each comes after those that make its inputs.
   std::vector<ValueId> inputs;
   std::vector<std::string> input_names;
-  std::size_t target_inputs = 0;  ///< The last inputs, which only training reads.
-  ValueId output = kAbsent;
-  bool output_is_loss = false;          ///< It is summed over the batch, and there are no labels.
-  ValueId evaluation_output = kAbsent;  ///< Of a model. It may be the same value.
+  std::size_t target_inputs = 0;               ///< The last inputs, which only training reads.
+  std::set<ValueId> inputs_wanting_gradients;  ///< Only for a caller that owns the weights.
+  std::vector<Output> outputs;
+  ValueId output = kAbsent;     ///< What the loss reads. Absent if the caller computes the loss.
+  bool output_is_loss = false;  ///< It is summed over the batch, and there are no labels.
+  ValueId evaluation_output = kAbsent;  ///< Of a model for a Trainer. It may be the same value.
   std::vector<Gradient> gradients;      ///< What the last pass hands to the next.
 
   std::vector<Parameter> parameters;  ///< Constants come last.
@@ -167,6 +178,9 @@ struct Graph {
   Index tensors_built = 0;  ///< By layers.hpp. The count so far is the key of a dropout's masks.
 
   [[nodiscard]] const Type& type(ValueId id) const { return values[id].type; }
+  [[nodiscard]] bool caller_owns_loss() const { return output == kAbsent; }
+  /// If so there is no optimiser, and the step ends with the gradients on the host.
+  [[nodiscard]] bool caller_owns_weights() const { return evaluation_output == kAbsent; }
   /// Throws std::invalid_argument if it is empty or too large. `place` is for that message.
   ValueId add(Value value, const std::string& place);
   ValueId add_input(const std::string& name, Type type);

@@ -70,6 +70,8 @@ std::string print(const Graph& graph) {
                         call(node), node.layer);
   }
   if (graph.output != kAbsent) text += fmt::format("output {}\n", name_of(graph.output));
+  for (const Output& output : graph.outputs)
+    text += fmt::format("output {} to the caller\n", name_of(output.value));
   for (const Gradient& gradient : graph.gradients)
     text += fmt::format("gradient of {} is {}\n", name_of(gradient.of), name_of(gradient.value));
   return text;

@@ -79,9 +79,10 @@ void run_norm_parameter_gradients(const Launch& k) {
     k(kernels::SumRows{k.x(0) + row * channels, k.y(row), 1, 1, channels, 1.0F, k.accumulate()});
 }
 
+/// From the moments, and perhaps the loss.
 void run_norm_running_update(const Launch& k) {
   k(kernels::UpdateRunningMoments{k.x(0), k.updated(0), k.updated(1), k.size("channels"),
-                                  group_rows(k), k.real("momentum")});
+                                  group_rows(k), k.real("momentum"), k.x(1)});
 }
 
 /// From x and its coefficients, and perhaps a residual and its own. Only with a residual does the

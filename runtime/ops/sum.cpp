@@ -1,5 +1,5 @@
 // `sum` removes the middle axis of [any, group, columns], and `repeat` adds it. Both then multiply
-// by `scale`, so each is the other's gradient.
+// by `scale`, so each is the other's gradient. `sum_samples` sums over the batch.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -46,6 +46,20 @@ void sum_or_repeat_gradient(const NodeView& n, Backward& back) {
             n.node.attributes);
 }
 
+Types infer_sum_samples(const NodeView& n) {
+  n.require(!n.has(1), "has too many operands");
+  static_cast<void>(n.units(0, kSampleFloats));
+  return {{n.type(0).shape, Element::f32, Scope::batch, n.type(0).layout}};
+}
+
+void sum_samples_gradient(const NodeView& n, Backward& back) {
+  back.emit(n.in(0), "gather", {back.gradient(n.out())},
+            {{"sizes", Shape{n.result().elements()}},
+             {"strides", Shape{1}},
+             {"offset", 0},
+             {"spread", true}});
+}
+
 Index sum_samples_workspace(const NodeView& n, Index samples) {
   return kernels::tree_floats(samples, n.result().elements()) * kFloatBytes;
 }
@@ -78,7 +92,8 @@ ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& 
 Operators sum_ops() {
   return {{"sum", infer_sum, sum_or_repeat_gradient, run_sum, sum_workspace},
           {"repeat", infer_repeat, sum_or_repeat_gradient, run_repeat},
-          {"sum_samples", run_sum_samples, sum_samples_workspace}};
+          {"sum_samples", infer_sum_samples, sum_samples_gradient, run_sum_samples,
+           sum_samples_workspace}};
 }
 
 }  // namespace overspill::ops

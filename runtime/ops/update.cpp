@@ -34,7 +34,8 @@ void run_gradient_norm(const Launch& k) {
 
 void run_clip_factor(const Launch& k) { k(kernels::ClipFactor{k.x(0), k.y(), k.real("limit")}); }
 
-/// From the gradient, and perhaps a factor for it. It updates the moments, and then the weight.
+/// From the gradient, and perhaps a factor for it and the loss. It updates the moments, and then
+/// the weight.
 void run_update(const Launch& k) {
   const ParameterGroup& own =
       k.step.groups[std::min<std::size_t>(k.integer("group"), k.step.groups.size() - 1)];
@@ -44,7 +45,7 @@ void run_update(const Launch& k) {
   if (optimizer == Optimizer::sgd) {
     return k(kernels::SgdUpdate{k.x(0), weight, k.node.updates.size() > 1 ? k.updated(0) : nullptr,
                                 count, to_float(own.learning_rate), to_float(own.momentum),
-                                to_float(own.weight_decay), k.x(1), own.nesterov});
+                                to_float(own.weight_decay), k.x(1), own.nesterov, k.x(2)});
   }
   const bool decoupled = optimizer == Optimizer::adamw;
   k(kernels::AdamUpdate{
@@ -52,7 +53,7 @@ void run_update(const Launch& k) {
       to_float(own.learning_rate / (1 - std::pow(own.beta1, k.step.number))),
       to_float(std::sqrt(1 - std::pow(own.beta2, k.step.number))), to_float(1 - own.beta1),
       to_float(1 - own.beta2), to_float(own.epsilon), to_float(decoupled ? 0 : own.weight_decay),
-      to_float(decoupled ? 1 - own.learning_rate * own.weight_decay : 1), k.x(1)});
+      to_float(decoupled ? 1 - own.learning_rate * own.weight_decay : 1), k.x(1), k.x(2)});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "passes/host_layout.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "scheduler/task_graph.hpp"
@@ -7,25 +8,41 @@
 namespace overspill::passes {
 
 HostLayout::HostLayout(const Graph& graph, Index batch, int moments) {
-  const auto reserve = [&](Index size) {
+  const auto reserve = [&](std::size_t size) {
     return std::exchange(bytes, bytes + scheduler::aligned(size));
   };
+  const auto reserve_if = [&](bool is_needed, ValueId id) {
+    return reserve(is_needed ? slot_bytes(graph.type(id), batch) : 0);
+  };
+  const bool trains = !graph.caller_owns_weights();
   for (const ir::Parameter& parameter : graph.parameters) {
-    auto& offsets = parameters.emplace_back(parameter.trainable ? 1 + moments : 1);
+    auto& offsets = parameters.emplace_back(trains && parameter.trainable ? 1 + moments : 1);
     for (std::size_t& offset : offsets) offset = reserve(graph.type(parameter.value).bytes());
     if (parameter.constant.empty()) state_bytes = bytes;
   }
-  const ir::Type& output = graph.type(graph.output);
-  class_weights = reserve(output.channels() * kernels::kFloatBytes);
-  loss = reserve(kernels::kFloatBytes);
-  logits = reserve(batch * graph.type(graph.evaluation_output).bytes());
+  if (!graph.caller_owns_loss()) {
+    class_weights = reserve(graph.type(graph.output).channels() * kernels::kFloatBytes);
+    loss = reserve(kernels::kFloatBytes);
+  }
+  logits = reserve_if(trains, graph.evaluation_output);
+  for (const ir::Output& output : graph.outputs) {
+    outputs.push_back(reserve_if(true, output.value));
+    output_gradients.push_back(reserve_if(output.takes_gradient, output.value));
+  }
+  for (const ValueId input : graph.inputs)
+    input_gradients.push_back(reserve_if(graph.inputs_wanting_gradients.contains(input), input));
 
   const std::size_t first_bank = bytes;
-  for (const ValueId input : graph.inputs)
-    inputs.push_back(reserve(batch * graph.type(input).bytes()));
-  labels = reserve(batch * output.rows() * kernels::kFloatBytes);
+  for (const ValueId input : graph.inputs) inputs.push_back(reserve_if(true, input));
+  if (!graph.caller_owns_loss())
+    labels = reserve(batch * graph.type(graph.output).rows() * kernels::kFloatBytes);
   bank_bytes = bytes - first_bank;
-  bytes += bank_bytes;
+  if (trains) bytes += bank_bytes;
+}
+
+void HostLayout::write_constants(const Graph& graph, std::byte* host) const {
+  for (std::size_t id = 0; id < graph.parameters.size(); ++id)
+    std::ranges::copy(graph.parameters[id].constant, host + parameters[id][0]);
 }
 
 std::size_t HostLayout::offset_of(const ir::Value& value) const {
@@ -36,6 +53,9 @@ std::size_t HostLayout::offset_of(const ir::Value& value) const {
   if (value.role == Role::class_weights) return class_weights;
   if (value.role == Role::loss) return loss;
   if (value.role == Role::prediction) return logits;
+  if (value.role == Role::output) return outputs[value.index];
+  if (value.role == Role::output_gradient) return output_gradients[value.index];
+  if (value.role == Role::input_gradient) return input_gradients[value.index];
   const int which = static_cast<int>(value.role) - static_cast<int>(Role::parameter);
   return parameters[value.index][which] + value.offset * value.type.element_bytes();
 }

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "passes/passes.hpp"
@@ -35,43 +34,28 @@ int moment_count(const TrainerOptions& options) {
 }
 
 Graph add_optimiser(Graph graph, const TrainerOptions& options) {
-  std::vector<ir::Node> nodes = std::exchange(graph.nodes, {});
-  std::vector<ir::Gradient> gradients = std::exchange(graph.gradients, {});
-  std::map<ValueId, std::size_t> last_uses;
-  std::map<ValueId, std::string> layers;  // Of the first use.
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    for (const ValueId id : nodes[i].operands()) {
-      last_uses[id] = i;
-      layers.try_emplace(id, nodes[i].layer);
-    }
-  }
-  Builder b(graph);
-  b.is_forward = false;
-  std::size_t copied = 0;
-  const auto copy_until = [&](std::size_t end) {
-    for (; copied < end; ++copied) graph.nodes.push_back(std::move(nodes[copied]));
-  };
   const ir::Type number{{1}, ir::Element::f32, ir::Scope::batch};
   ValueId squares = kAbsent;
-  for (const ir::Gradient& gradient : gradients) {
-    copy_until(std::max(last_uses[gradient.of], last_uses[gradient.value]) + 1);
-    b.layer = layers[gradient.of];
-    if (!options.clip_gradient_norm) {
-      add_update(b, gradient, kAbsent, options);
-    } else if (squares == kAbsent) {
+  std::vector<std::pair<ir::Gradient, std::string>> waiting;  // With their layers.
+  consume_gradients(graph, [&](Builder& b, const ir::Gradient& gradient) {
+    if (!options.clip_gradient_norm) return add_update(b, gradient, kAbsent, options);
+    waiting.emplace_back(gradient, b.layer);
+    if (squares == kAbsent) {
       squares = b.add("gradient_norm", {gradient.value}, {}, {number});
     } else {
       b.add_update("gradient_norm", {gradient.value}, {}, {squares});
     }
-  }
-  copy_until(nodes.size());
-  if (squares == kAbsent) return graph;
+  });
+  if (waiting.empty()) return graph;
+  Builder b(graph);
+  b.is_forward = false;
+  b.layer = waiting.back().second;
   const ValueId factor =
       b.add("clip_factor", {squares}, {{"limit", options.clip_gradient_norm.value()}}, {number});
   // The latest gradients are the likeliest to be on the device still.
-  for (; !gradients.empty(); gradients.pop_back()) {
-    b.layer = layers[gradients.back().of];
-    add_update(b, gradients.back(), factor, options);
+  for (; !waiting.empty(); waiting.pop_back()) {
+    b.layer = waiting.back().second;
+    add_update(b, waiting.back().first, factor, options);
   }
   return graph;
 }

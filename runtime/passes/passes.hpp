@@ -26,9 +26,16 @@ Graph slice_weights(Graph graph);
 Index slice_count(Index rows, Index columns);
 /// Joins nodes so that fewer tensors are stored. Some results have gradient rules of their own.
 Graph fuse(Graph graph);
+/// Gives each of the graph's `outputs` a value of its own, with a slot on the host.
+Graph expose_outputs(Graph graph);
+/// Returns the value with this role, or a copy of it if it has another home already.
+ValueId expose(Graph& graph, ValueId id, ir::Role role, std::size_t index = 0);
 /// Adds the loss, and lists its gradient by the output. `logits` is the output as the model typed
 /// it.
 Graph add_loss(Graph graph, const ir::Type& logits, bool weighs_classes);
+/// In place of a loss: hands the outputs to the caller, and lists the gradients that come back. A
+/// caller that owns the weights gets the updated running statistics too.
+Graph add_yield(Graph graph);
 /// Goes back from the gradients that the graph lists, and lists those of `wanted` in their place,
 /// in the order in which they become whole. A value that they do not depend on is left out.
 Graph differentiate(Graph graph, const Values& wanted);
@@ -37,6 +44,11 @@ Graph differentiate(Graph graph, const Values& wanted);
 Graph add_optimiser(Graph graph, const TrainerOptions& options);
 /// How many tensors the optimiser keeps for each trainable one.
 int moment_count(const TrainerOptions& options);
+/// Makes all changes of state wait for the loss, and skips them if the plan's own is not finite.
+Graph guard_state(Graph graph);
+/// In place of the last two: writes each listed gradient over its parameter after that one's last
+/// use, or to its input's own slot. The list then names those places.
+Graph hand_back_gradients(Graph graph);
 
 // pipeline.cpp
 
@@ -54,6 +66,9 @@ Graph evaluation_graph(const Graph& model);
 using Rule = std::function<ValueId(const NodeView&, Builder&)>;
 /// Applies the rule to each node in turn. Returns whether it replaced any.
 bool rewrite(Graph& graph, const Rule& rule);
+/// Empties the list of gradients. For each, `add` may add nodes at the first place where no later
+/// node uses the gradient or what it is of.
+void consume_gradients(Graph& graph, const std::function<void(Builder&, const ir::Gradient&)>& add);
 /// Drops the nodes that nothing needs, and if the graph `is_final` the masks too.
 Graph prune(Graph graph, bool is_final = false);
 

@@ -19,11 +19,12 @@ Graph forward_graph(Graph graph, const Observer& observer) {
   return checked("fusion", fuse(std::move(graph)), observer);
 }
 
-Values trainable_values(const Graph& graph) {
+Values values_wanting_gradients(const Graph& graph) {
   Values found;
   for (ValueId id = 0; id < graph.values.size(); ++id) {
     const ir::Value& value = graph.values[id];
-    if (value.role == ir::Role::parameter && graph.parameters[value.index].trainable)
+    if ((value.role == ir::Role::parameter && graph.parameters[value.index].trainable) ||
+        (graph.caller_owns_weights() && graph.inputs_wanting_gradients.contains(id)))
       found.push_back(id);
   }
   return found;
@@ -33,28 +34,33 @@ Values trainable_values(const Graph& graph) {
 
 Graph training_graph(const Graph& model, const TrainerOptions& options, const Observer& observer) {
   Graph graph = forward_graph(model, observer);
-  graph = checked(
-      "loss", add_loss(std::move(graph), model.type(model.output), !options.class_weights.empty()),
-      observer);
-  const Values trainable = trainable_values(graph);
-  graph = checked("autodiff", differentiate(std::move(graph), trainable), observer);
+  if (!graph.outputs.empty())
+    graph = checked("outputs", expose_outputs(std::move(graph)), observer);
+  graph = model.caller_owns_loss() ? checked("yield", add_yield(std::move(graph)), observer)
+                                   : checked("loss",
+                                             add_loss(std::move(graph), model.type(model.output),
+                                                      !options.class_weights.empty()),
+                                             observer);
+  const Values wanted = values_wanting_gradients(graph);
+  graph = checked("autodiff", differentiate(std::move(graph), wanted), observer);
+  if (model.caller_owns_weights())
+    return checked("hand_back", prune(hand_back_gradients(std::move(graph)), true), observer);
   if (graph.gradients.empty())
     throw std::invalid_argument("the model's output depends on no trainable layer");
-  return checked("optimiser", prune(add_optimiser(std::move(graph), options), true), observer);
+  graph = checked("optimiser", prune(add_optimiser(std::move(graph), options), true), observer);
+  return checked("guard", guard_state(std::move(graph)), observer);
 }
 
 Graph evaluation_graph(const Graph& model) {
   Graph graph = model;
   graph.output = model.evaluation_output;
+  graph.outputs.clear();
   for (ir::Node& node : graph.nodes) {
     if (node.op == "batch_norm") node.attributes["measured"] = false;
     if (node.op == "dropout") node.attributes["probability"] = 0;
   }
   graph = prune(forward_graph(std::move(graph), {}), true);
-  if (graph.values[graph.output].role != ir::Role::temporary)  // It has another home, so copy it.
-    graph.output = Builder(graph).add("function", {graph.output},
-                                      {{"function", "affine"}, {"a", 1}, {"b", 0}});
-  graph.values[graph.output].role = ir::Role::prediction;
+  graph.output = expose(graph, graph.output, ir::Role::prediction);
   return checked("prediction", std::move(graph), {});
 }
 

@@ -22,12 +22,39 @@ bool rewrite(Graph& graph, const Rule& rule) {
     }
   }
   follow(graph.output);
+  for (ir::Output& output : graph.outputs) follow(output.value);
   return !replacements.empty();
+}
+
+void consume_gradients(Graph& graph,
+                       const std::function<void(Builder&, const ir::Gradient&)>& add) {
+  std::vector<ir::Node> nodes = std::exchange(graph.nodes, {});
+  std::map<ValueId, std::size_t> last_uses;
+  std::map<ValueId, std::string> layers;  // Of the first use.
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const ValueId id : nodes[i].operands()) {
+      last_uses[id] = i;
+      layers.try_emplace(id, nodes[i].layer);
+    }
+  }
+  Builder b(graph);
+  b.is_forward = false;
+  std::size_t copied = 0;
+  const auto copy_until = [&](std::size_t end) {
+    for (; copied < end; ++copied) graph.nodes.push_back(std::move(nodes[copied]));
+  };
+  for (const ir::Gradient& gradient : std::exchange(graph.gradients, {})) {
+    copy_until(std::max(last_uses[gradient.of], last_uses[gradient.value]) + 1);
+    b.layer = layers[gradient.of];
+    add(b, gradient);
+  }
+  copy_until(nodes.size());
 }
 
 Graph prune(Graph graph, bool is_final) {
   std::vector<bool> needed(graph.values.size());
-  needed[graph.output] = true;
+  if (graph.output != kAbsent) needed[graph.output] = true;
+  for (const ir::Output& output : graph.outputs) needed[output.value] = true;
   for (const ir::Gradient& gradient : graph.gradients) needed[gradient.value] = true;
   const auto is_needed = [&](ValueId id) {
     return needed[id] || graph.values[id].role == ir::Role::loss;

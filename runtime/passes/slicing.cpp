@@ -33,6 +33,7 @@ class Slicer {
         wishes[id].emplace(matrix.rows, id == matrix.value || id == n.in(2) ? count : 1);
       if (node.op == "to_indices") numbers_[n.out()] = n.in(0);
     }
+    for (const ir::Output& output : graph.outputs) wishes[output.value].emplace(0, 1);
     for (const auto& [id, cuts] : wishes) {
       if (graph.values[id].role == ir::Role::parameter && cuts.size() == 1 &&
           cuts.begin()->second > 1)

@@ -48,7 +48,12 @@ Sequence order_nodes(const Graph& graph, Index samples, bool allow_heavy) {
     const bool blocked = std::any_of(node.inputs.begin(), node.inputs.end(),
                                      [&](ValueId input) { return unfinished.contains(input); });
     Turn turn = blocked || !node.updates.empty() ? Turn::last : Turn::first;
-    if (batch_bytes > 0) {
+    if (node.op == "yield") {  // It runs once, between two passes over the tiles.
+      turn = Turn::first;
+      order.segments.push_back({id, id});
+      unfinished.clear();
+      after_heavy = false;
+    } else if (batch_bytes > 0) {
       turn = Turn::each;
       const bool heavy = allow_heavy && shared_bytes > batch_bytes;
       if (blocked || heavy || after_heavy) {
@@ -91,8 +96,8 @@ std::vector<Turn> turns_of_groups(const Graph& graph) {
 scheduler::Role scheduler_role(ir::Role role) {
   if (role == ir::Role::temporary) return scheduler::Role::transient;
   if (role == ir::Role::input || role == ir::Role::labels) return scheduler::Role::input;
-  return role == ir::Role::loss || role == ir::Role::prediction ? scheduler::Role::output
-                                                                : scheduler::Role::state;
+  if (role == ir::Role::output_gradient) return scheduler::Role::returned;
+  return role >= ir::Role::loss ? scheduler::Role::output : scheduler::Role::state;
 }
 
 bool has_turn(Turn turn, kernels::Range part, kernels::Range whole) {
@@ -118,6 +123,7 @@ class Instantiator {
         first_value_(graph_.values.size(), kAbsent),
         workspaces_(graph_.nodes.size()) {
     result_.graph.slot_bytes = program.layout.bytes;
+    result_.graph.leaves_device_empty = graph_.caller_owns_weights();
     for (const ir::Node& node : graph_.nodes) {
       for (const ValueId id : node.operands()) {
         if (first_value_[id] == kAbsent) add_values(id);
@@ -166,8 +172,23 @@ class Instantiator {
     }
   }
 
+  /// The values of all tiles, in a batch of one group.
+  [[nodiscard]] std::vector<scheduler::ValueId> all_tiles_of(const Values& ids) const {
+    std::vector<scheduler::ValueId> values;
+    for (const ValueId id : ids) {
+      const Index tiles = graph_.type(id).is_per_sample() ? kernels::ceil_div(all_.end, tile_) : 1;
+      for (Index tile = 0; tile < tiles; ++tile) values.push_back(first_value_[id] + tile);
+    }
+    return values;
+  }
+
   void add_task(const Instance& instance) {
     const ir::Node& node = graph_.nodes[instance.node];
+    result_.instances.push_back(instance);
+    if (node.op == "yield") {
+      return result_.graph.tasks.push_back(
+          {.yield = scheduler::Yield{all_tiles_of(node.inputs), all_tiles_of(node.outputs)}});
+    }
     const Index group = instance.first_sample / program_.group;
     const Index earlier = instance.first_sample % program_.group;
     const Index tile = group * kernels::ceil_div(program_.group, tile_) + earlier / tile_;
@@ -196,7 +217,6 @@ class Instantiator {
     }
     task.workspace_bytes = bytes;
     result_.graph.tasks.push_back(std::move(task));
-    result_.instances.push_back(instance);
   }
 
   const Program& program_;

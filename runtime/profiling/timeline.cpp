@@ -62,7 +62,8 @@ class Builder {
         const Role role = graph.values[value].role;
         std::string name = "result of " + node.op;
         if (role == Role::input) name = "batch";
-        if (role == Role::output) name = "loss";
+        if (role == Role::output) name = node.is_forward ? "output" : "loss";
+        if (role == Role::returned) name = "gradient of an output";
         if (role == Role::state) name = node.op == "update" ? "optimiser state" : "weights";
         tensors_[value] = {label(name, node.layer), instance.first_sample};
       }

@@ -9,13 +9,13 @@
 namespace overspill::training {
 
 std::shared_ptr<StepPlans> plan_beside_kernels(const Model& model, const TrainerOptions& options,
-                                               devices::Selection& selection) {
+                                               devices::Selection& selection, Timing timing) {
   constexpr std::size_t kAmpleBytes = std::size_t{2} << 30U;    // More than any kernels take.
   constexpr std::size_t kMarginBytes = std::size_t{64} << 20U;  // For events, and for rounding.
   devices::Device& device = *selection.device;
   for (;;) {
-    auto plans = std::make_shared<StepPlans>(model, options, selection, devices::Purpose::train);
-    const std::size_t arena = plans->summary().device_bytes;
+    auto plans = std::make_shared<StepPlans>(model, options, selection, timing);
+    const std::size_t arena = plans->arenas().device_bytes;
     if (device.free_bytes().value_or(SIZE_MAX) >= arena + kAmpleBytes) return plans;
     for (const execution::CompiledStep* step : plans->all_steps())
       execution::load_kernels(device, *step);

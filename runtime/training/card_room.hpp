@@ -8,6 +8,6 @@ namespace overspill::training {
 /// nearly fills it has its kernels run first. If too little is free then, the selection's budget is
 /// lowered to that, and the plan is made again.
 std::shared_ptr<StepPlans> plan_beside_kernels(const Model& model, const TrainerOptions& options,
-                                               devices::Selection& selection);
+                                               devices::Selection& selection, Timing timing);
 
 }  // namespace overspill::training

@@ -14,17 +14,16 @@
 namespace overspill::training {
 namespace {
 
-/// The system would promise the memory and kill the process later, so ask first.
-execution::Executor allocate(devices::Device& device, const PlanSummary& plan) {
-  const bool shares_host = !device.free_bytes();
-  const std::size_t needed = plan.host_bytes + (shares_host ? plan.device_bytes : 0);
-  const std::size_t available = devices::available_host_bytes();
-  if (needed > available) {
-    throw std::runtime_error(fmt::format(
-        "the plan takes {} of this machine's memory, but only {} is free; lower the budgets",
-        format_bytes(needed), format_bytes(available)));
-  }
-  return {device, plan.device_bytes, plan.host_bytes};
+execution::Executor allocate(devices::Device& device, const ArenaSizes& sizes) {
+  devices::require_host_room(device, sizes.device_bytes, sizes.host_bytes);
+  return {device, sizes.device_bytes, sizes.host_bytes};
+}
+
+const Model& trainable(const Model& model) {
+  const ir::Graph& graph = ir::Access::graph(model);
+  if (graph.caller_owns_weights() && !graph.outputs.empty())
+    throw std::invalid_argument("a model with no 'evaluation' is for a Runner, not for a Trainer");
+  return model;
 }
 
 void require_same_state(const ir::Graph& first, const ir::Graph& other) {
@@ -59,10 +58,10 @@ void check_group(const ParameterGroup& group, const TrainerOptions& options) {
 Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selection selection)
     : options_(options),
       selection_(std::move(selection)),
-      first_plans_(plan_beside_kernels(model, options, selection_)),
+      first_plans_(plan_beside_kernels(trainable(model), options, selection_, Timing::allowed)),
       plans_(first_plans_),
       variants_{{ir::Access::share(model), options.batch_size, plans_}},
-      executor_(allocate(*selection_.device, plans_->summary())),
+      executor_(allocate(*selection_.device, plans_->arenas())),
       state_(plans_->graph(), plans_->layout(), executor_.host()),
       summary_(plans_->summary()) {
   summary_.notes.insert(summary_.notes.end(), device().notes.begin(), device().notes.end());
@@ -71,12 +70,9 @@ Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selec
 }
 
 void Engine::write_constants() {
-  const auto write = [&](std::span<const std::byte> bytes, std::size_t offset) {
-    std::copy(bytes.begin(), bytes.end(), executor_.host() + offset);
-  };
-  write(std::as_bytes(std::span(options_.class_weights)), plans_->layout().class_weights);
-  for (std::size_t id = 0; id < graph().parameters.size(); ++id)
-    write(graph().parameters[id].constant, plans_->layout().parameters[id][0]);
+  std::ranges::copy(std::as_bytes(std::span(options_.class_weights)),
+                    executor_.host() + plans_->layout().class_weights);
+  plans_->layout().write_constants(graph(), executor_.host());
 }
 
 void Engine::switch_model(const Model& model, Index batch_size) {
@@ -89,30 +85,28 @@ void Engine::switch_model(const Model& model, Index batch_size) {
   TrainerOptions options = options_;
   options.batch_size = batch_size;
   options.last_batch_size.reset();
-  options.cost_cache.clear();  // Timing kernels would take memory beside the arenas.
   if (!plans) {
-    plans = std::make_shared<StepPlans>(model, options, selection_, devices::Purpose::train);
+    plans = std::make_shared<StepPlans>(trainable(model), options, selection_, Timing::forbidden);
     require_same_state(first_plans_->graph(), plans->graph());
     std::erase_if(variants_, [](const Variant& variant) { return variant.model.expired(); });
     variants_.push_back({ir::Access::share(model), batch_size, plans});
   }
   claim_banks();
   executor_.bring_state_home();
-  grow_arenas(plans->summary());
+  last_samples_ = 0;
+  grow_arenas(plans->arenas());
   options_ = options;
   plans_ = plans;
   write_constants();
 }
 
-void Engine::grow_arenas(const PlanSummary& needed) {
-  PlanSummary grown = summary_;
-  grown.device_bytes = std::max(summary_.device_bytes, needed.device_bytes);
-  grown.host_bytes = std::max(summary_.host_bytes, needed.host_bytes);
-  if (grown.device_bytes == summary_.device_bytes && grown.host_bytes == summary_.host_bytes)
-    return;
+void Engine::grow_arenas(const ArenaSizes& needed) {
+  const ArenaSizes present{summary_.device_bytes, summary_.host_bytes};
+  const ArenaSizes grown = present.joined(needed);
+  if (grown == present) return;
   const std::byte* old_host = executor_.host();
   const std::vector<std::byte> state(old_host, old_host + plans_->layout().state_bytes);
-  const auto move_in = [&](const PlanSummary& sizes) {
+  const auto move_in = [&](const ArenaSizes& sizes) {
     executor_.reallocate(sizes.device_bytes, sizes.host_bytes);
     std::copy(state.begin(), state.end(), executor_.host());
     state_.move(old_host, executor_.host());
@@ -120,18 +114,38 @@ void Engine::grow_arenas(const PlanSummary& needed) {
   try {
     move_in(grown);
   } catch (const std::runtime_error&) {
-    move_in(summary_);
+    move_in(present);
     write_constants();
     throw;
   }
-  summary_ = grown;
+  summary_.device_bytes = grown.device_bytes;
+  summary_.host_bytes = grown.host_bytes;
 }
 
 void Engine::claim_banks(std::function<void()> give_up) {
+  executor_.require_not_paused();
   if (const auto earlier = std::exchange(give_up_banks_, std::move(give_up))) earlier();
 }
 
-const ir::Type& Engine::output() const { return graph().type(graph().output); }
+const ir::Type& Engine::output() const {
+  if (graph().caller_owns_loss())
+    throw std::invalid_argument("the model has no loss and no classes of its own; use step_with");
+  return graph().type(graph().output);
+}
+
+std::span<std::byte> Engine::output_slot(std::size_t output) const {
+  require_place("output", output, graph().outputs.size());
+  if (last_samples_ == 0) throw std::invalid_argument("no step has given outputs yet");
+  return {
+      executor_.host() + plans_->layout().outputs[output],
+      passes::HostLayout::slot_bytes(graph().type(graph().outputs[output].value), last_samples_)};
+}
+
+std::span<std::byte> Engine::output_gradient_slot(std::size_t output) const {
+  const std::size_t bytes = output_slot(output).size();
+  if (!graph().caller_owns_loss() || !graph().outputs[output].takes_gradient) return {};
+  return {executor_.host() + plans_->layout().output_gradients[output], bytes};
+}
 
 std::span<std::byte> Engine::input_slot(int bank, std::size_t input) const {
   const passes::HostLayout& layout = plans_->layout();
@@ -158,7 +172,7 @@ void Engine::check_labels(int bank, Index samples, std::span<const std::int64_t>
 /// Where PyTorch's loss would be 0 / 0, ours is 0, so that one unlabelled batch does not end a run.
 double Engine::inverse_label_weight(const Batch& batch) const {
   const std::vector<float>& weights = options_.class_weights;
-  if (graph().output_is_loss) return 1;
+  if (graph().output_is_loss || graph().caller_owns_loss()) return 1;
   double total = 0;
   for (const std::int32_t label : label_slot(batch.bank).first(batch.samples * output().rows())) {
     if (label >= 0) total += weights.empty() ? 1 : weights[label];
@@ -166,12 +180,12 @@ double Engine::inverse_label_weight(const Batch& batch) const {
   return total > 0 ? 1 / total : 0;
 }
 
-double Engine::train(const Batch& batch, const std::vector<ParameterGroup>& groups,
-                     const std::function<std::optional<Batch>()>& next) {
+void Engine::start_step(const Batch& batch, const std::vector<ParameterGroup>& groups,
+                        const std::function<std::optional<Batch>()>& next) {
   if (groups.empty()) throw std::invalid_argument("a step needs a parameter group");
   for (const ParameterGroup& group : groups) check_group(group, options_);
   const std::size_t bank_bytes = plans_->layout().bank_bytes;
-  const auto next_shift = [&]() -> std::optional<std::size_t> {
+  const auto next_shift = [=]() -> std::optional<std::size_t> {
     const std::optional<Batch> following = next ? next() : std::nullopt;
     if (!following || following->samples != batch.samples) return std::nullopt;
     return following->bank * bank_bytes;
@@ -182,10 +196,37 @@ double Engine::train(const Batch& batch, const std::vector<ParameterGroup>& grou
                  inverse_label_weight(batch)},
                 {batch.bank * bank_bytes, batch.announced, next_shift},
                 recorded ? &*recorder_ : nullptr);
-  if (recorder_ && !recorded) recorder_->skip();
+  last_samples_ = batch.samples;
+}
+
+double Engine::count_step(double loss) {
+  if (recorder_ && steps_done_ < recorded_after_) recorder_->skip();
+  if (!std::isfinite(loss)) return loss;
   ++steps_done_;
   state_.count_calls(plans_->measured_norms());
-  return *reinterpret_cast<const float*>(executor_.host() + plans_->layout().loss);
+  return loss;
+}
+
+double Engine::train(const Batch& batch, const std::vector<ParameterGroup>& groups,
+                     const std::function<std::optional<Batch>()>& next) {
+  start_step(batch, groups, next);
+  return count_step(*reinterpret_cast<const float*>(executor_.host() + plans_->layout().loss));
+}
+
+double Engine::train_with(const Batch& batch, const std::vector<ParameterGroup>& groups,
+                          const std::function<double()>& loss) {
+  if (!graph().caller_owns_loss())
+    throw std::invalid_argument("the model has a loss of its own; use step");
+  start_step(batch, groups, {});
+  double value = 0;
+  try {
+    value = loss();
+  } catch (...) {
+    executor_.abandon();
+    throw;
+  }
+  std::isfinite(value) ? executor_.resume() : executor_.abandon();
+  return count_step(value);
 }
 
 std::span<const float> Engine::infer(int bank, Index samples) {
@@ -206,6 +247,7 @@ StateDict& Engine::state() {
 }
 
 void Engine::start_profile(std::int64_t steps, std::int64_t skipped) {
+  executor_.require_not_paused();
   constexpr std::int64_t kMostInstructions = 2'000'000;
   const std::int64_t most =
       std::max<std::int64_t>(kMostInstructions / std::ssize(plans_->full().plan.instructions), 1);
@@ -218,11 +260,18 @@ void Engine::start_profile(std::int64_t steps, std::int64_t skipped) {
 }
 
 Profile Engine::finish_profile() {
+  executor_.require_not_paused();
   if (!recorder_ || recorder_->steps().empty())
     throw std::invalid_argument("no step has been profiled");
   const execution::Recorder recorder = std::move(*recorder_);
   recorder_.reset();
   return profiling::make_profile(recorder.steps(), *plans_, device().hardware, false);
+}
+
+void require_place(const char* what, std::size_t place, std::size_t count) {
+  if (place >= count)
+    throw std::invalid_argument(
+        fmt::format("there is no {} {}: the model has {}", what, place, count));
 }
 
 void check_range(const std::string& what, std::span<const std::int32_t> values, Index per_sample,

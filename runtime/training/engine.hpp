@@ -21,6 +21,7 @@ class Engine {
     return selection_.device->description();
   }
   [[nodiscard]] const ir::Graph& graph() const { return plans_->graph(); }
+  /// What the loss reads. Throws std::invalid_argument if the caller computes the loss.
   [[nodiscard]] const ir::Type& output() const;
   [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
   void set_steps_done(std::int64_t steps) { steps_done_ = steps; }
@@ -30,6 +31,9 @@ class Engine {
   /// The slots of a full batch.
   [[nodiscard]] std::span<std::byte> input_slot(int bank, std::size_t input) const;
   [[nodiscard]] std::span<std::int32_t> label_slot(int bank) const;
+  /// As `Trainer::output` and `Trainer::output_gradient`.
+  [[nodiscard]] std::span<std::byte> output_slot(std::size_t output) const;
+  [[nodiscard]] std::span<std::byte> output_gradient_slot(std::size_t output) const;
 
   /// Checks a bank's first labels, and turns the ignored ones into -1. `numbers` is as for
   /// `check_range`. Another thread may run the other bank meanwhile.
@@ -53,6 +57,9 @@ class Engine {
   /// step runs, and may wait for the following batch.
   double train(const Batch& batch, const std::vector<ParameterGroup>& groups,
                const std::function<std::optional<Batch>()>& next = {});
+  /// As `Trainer::step_with`.
+  double train_with(const Batch& batch, const std::vector<ParameterGroup>& groups,
+                    const std::function<double()>& loss);
   /// The logits of the first `samples` of a bank, valid until the next run.
   std::span<const float> infer(int bank, Index samples);
 
@@ -65,7 +72,12 @@ class Engine {
  private:
   [[nodiscard]] double inverse_label_weight(const Batch& batch) const;
   /// Replaces the arenas by ones that also hold `needed`, or else leaves them as they were.
-  void grow_arenas(const PlanSummary& needed);
+  void grow_arenas(const ArenaSizes& needed);
+  /// Runs a step to its end or to its yield.
+  void start_step(const Batch& batch, const std::vector<ParameterGroup>& groups,
+                  const std::function<std::optional<Batch>()>& next);
+  /// Counts the step if its loss is finite, and returns the loss.
+  double count_step(double loss);
   void write_constants();
 
   struct Variant {
@@ -83,10 +95,14 @@ class Engine {
   StateDict state_;
   PlanSummary summary_;  ///< Of the first plans, but with the sizes that the arenas have now.
   std::int64_t steps_done_ = 0;
+  Index last_samples_ = 0;  ///< Of the step whose outputs are in their slots, if there is one.
   std::function<void()> give_up_banks_;
   std::optional<execution::Recorder> recorder_;
   std::int64_t recorded_after_ = 0;  ///< A count of steps.
 };
+
+/// Throws std::invalid_argument, naming `what`, unless `place` is below `count`.
+void require_place(const char* what, std::size_t place, std::size_t count);
 
 /// Throws unless all `values`, of which each sample has `per_sample`, lie in [0, limit) or are
 /// `ignored`. `numbers` names the samples; if it is empty, their places do.

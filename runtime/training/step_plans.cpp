@@ -30,7 +30,8 @@ const ir::Graph& checked(const Model& model, const TrainerOptions& options) {
     return value >= low && value <= high;
   };
   const ir::Graph& graph = ir::Access::graph(model);
-  require(graph.output != ir::kAbsent, "the model has no output; call set_output");
+  require(graph.output != ir::kAbsent || !graph.outputs.empty(),
+          "the model has no output; call set_output");
   require(options.batch_size >= 1 && options.batch_size <= kLargestBatch,
           "the batch size must be from 1 to 1048576");
   const Index last = options.last_batch_size.value_or(1);
@@ -44,21 +45,28 @@ const ir::Graph& checked(const Model& model, const TrainerOptions& options) {
   require(options.link_bandwidth.value_or(1) > 0, "the link bandwidth must be above 0");
   require(options.batch_norm_group.value_or(1) >= 1,
           "a BatchNorm group must hold at least one sample");
+  const bool joins_samples =
+      graph.caller_owns_loss() || std::ranges::any_of(graph.nodes, [](const ir::Node& node) {
+        return node.op == "sum_samples";
+      });
+  require(!options.batch_norm_group || !joins_samples,
+          "BatchNorm groups run one after another, so neither a loss outside the plan nor a sum "
+          "over the batch can go with them");
   require(within(options.clip_gradient_norm.value_or(1), 1e-30, 1e30),
           "the gradient norm must be above 0");
   const std::vector<float>& weights = options.class_weights;
-  require(weights.empty() || !graph.output_is_loss,
+  if (weights.empty()) return graph;
+  require(!graph.output_is_loss && !graph.caller_owns_loss(),
           "a model with its own loss takes no class weights");
   const Index classes = graph.type(graph.output).channels();
-  if (!weights.empty() && std::ssize(weights) != classes) {
+  if (std::ssize(weights) != classes) {
     throw std::invalid_argument(
         fmt::format("there are {} class weights, but {} classes", weights.size(), classes));
   }
   require(std::all_of(weights.begin(), weights.end(),
                       [&](float weight) { return within(weight, 0, 1e30); }),
           "a class weight must be 0 or more");
-  require(weights.empty() || *std::max_element(weights.begin(), weights.end()) > 0,
-          "every class weight is 0");
+  require(*std::max_element(weights.begin(), weights.end()) > 0, "every class weight is 0");
   return graph;
 }
 
@@ -84,39 +92,46 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
 }  // namespace
 
 StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
-                     const devices::Selection& selection, devices::Purpose purpose)
+                     const devices::Selection& selection, Timing timing)
     : graph_(freeze(checked(model, options), options)),
       measured_norms_(ops::measured_norms(graph_)),
       norm_group_(measured_norms_.empty() ? std::nullopt : options.batch_norm_group),
       layout_(graph_, options.batch_size, passes::moment_count(options)),
-      target_(make_target(options, selection)) {
-  if (purpose == devices::Purpose::train && !options.machine.empty()) {
-    throw std::invalid_argument("a machine can be named for a plan, but not for training");
-  }
+      target_(make_target(options, selection)),
+      notes_(selection.notes) {
   const auto start = std::chrono::steady_clock::now();
   if (!options.evaluation_only)
     training_graph_ = std::make_shared<ir::Graph>(passes::training_graph(graph_, options));
-  evaluation_graph_ = std::make_shared<ir::Graph>(passes::evaluation_graph(graph_));
+  if (!graph_.caller_owns_weights())
+    evaluation_graph_ = std::make_shared<ir::Graph>(passes::evaluation_graph(graph_));
   fit_host_budget(options);
-  if (!options.cost_cache.empty() && selection.device && !options.evaluation_only) {
-    use_measured_costs(options, selection, purpose);
-  }
+  const bool goes_backward =
+      training_graph_ && !std::ranges::all_of(training_graph_->nodes, &ir::Node::is_forward);
+  if (!options.cost_cache.empty() && selection.device && goes_backward)
+    use_measured_costs(options, selection, timing);
   asked_ = target_;
   asked_.tile = options.tile;
-  summary_ = execution::summarize(full(), asked_);
-  for (const execution::CompiledStep* step : all_steps()) {
-    summary_.device_bytes = std::max(summary_.device_bytes, step->plan.device_bytes);
-    summary_.host_bytes = std::max(summary_.host_bytes, step->plan.host_bytes);
-  }
-  target_.device_budget = summary_.device_bytes;
-  target_.host_budget = summary_.host_bytes;
-  summary_.notes = selection.notes;
-  summary_.planning_seconds =
+  for (const execution::CompiledStep* step : all_steps())
+    arenas_ = arenas_.joined({step->plan.device_bytes, step->plan.host_bytes});
+  target_.device_budget = arenas_.device_bytes;
+  target_.host_budget = arenas_.host_bytes;
+  planning_seconds_ =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+const PlanSummary& StepPlans::summary() const {
+  if (summary_) return *summary_;
+  PlanSummary summary = execution::summarize(full(), asked_);
+  summary.device_bytes = arenas_.device_bytes;
+  summary.host_bytes = arenas_.host_bytes;
+  summary.notes = notes_;
+  summary.planning_seconds = planning_seconds_;
+  return summary_.emplace(std::move(summary));
+}
+
 std::vector<const execution::CompiledStep*> StepPlans::all_steps() const {
-  std::vector<const execution::CompiledStep*> steps{&evaluation_};
+  std::vector<const execution::CompiledStep*> steps;
+  if (evaluation_) steps.push_back(&*evaluation_);
   for (const auto& entry : training_) steps.push_back(&entry.second);
   return steps;
 }
@@ -145,6 +160,7 @@ void StepPlans::compile_announced(const TrainerOptions& options) {
       target_.tile = full().tile;
     }
   }
+  if (!evaluation_graph_) return;
   evaluation_ = execution::compile(
       {evaluation_graph_, layout_, options.batch_size, options.batch_size}, target_);
 }
@@ -166,25 +182,17 @@ void StepPlans::fit_host_budget(const TrainerOptions& options) {
 }
 
 void StepPlans::use_measured_costs(const TrainerOptions& options,
-                                   const devices::Selection& selection, devices::Purpose purpose) {
+                                   const devices::Selection& selection, Timing timing) {
   execution::CompiledStep& step = training_.rbegin()->second;
-  const bool moves_activations =
-      std::any_of(step.plan.instructions.begin(), step.plan.instructions.end(),
-                  [&](const scheduler::Instruction& i) {
-                    return i.queue == scheduler::Queue::download &&
-                           step.tiled.graph.values[i.subject].role != scheduler::Role::output;
-                  });
-  const auto runs = std::count_if(
-      step.plan.instructions.begin(), step.plan.instructions.end(),
-      [](const scheduler::Instruction& i) { return i.queue == scheduler::Queue::compute; });
   // Costs cannot change a plan that keeps everything, so they are not worth a wait there.
-  const bool in_core = !moves_activations && runs == std::ssize(step.tiled.graph.tasks);
+  const bool in_core = scheduler::fits_in_core(step.tiled.graph, target_.request());
   const auto machine = measured_machine(options, selection, step, target_.machine,
-                                        purpose == devices::Purpose::train && !in_core);
+                                        timing == Timing::allowed && !in_core);
   if (!machine) return;
   target_.machine = *machine;
   execution::assign_costs(step.tiled, step.program, *machine);
   if (in_core) return;
+  is_timed_ = true;
   execution::CompiledStep better = execution::compile(step.program, target_);
   const auto seconds = [&](const execution::CompiledStep& one) {
     return scheduler::simulate(one.tiled.graph, one.plan, machine->link).seconds;
@@ -213,13 +221,19 @@ const execution::CompiledStep& StepPlans::training(Index samples) {
   return found->second;
 }
 
+devices::Selection select_for_training(const TrainerOptions& options) {
+  if (!options.machine.empty())
+    throw std::invalid_argument("a machine can be named for a plan, but not for training");
+  return devices::select_device(options, devices::Purpose::train);
+}
+
 StepPlans plans_without_training(const Model& model, const TrainerOptions& options) {
   const devices::Selection selection =
       options.machine.empty()
           ? devices::select_device(options, devices::Purpose::plan)
           : devices::select_absent_card(options,
                                         execution::named_machine(options.machine).memory_bytes);
-  return {model, options, selection, devices::Purpose::plan};
+  return {model, options, selection, Timing::forbidden};
 }
 
 std::string print_graph(const Model& model, const TrainerOptions& options,

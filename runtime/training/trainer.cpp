@@ -53,8 +53,8 @@ Index stage(training::Engine& engine, const std::vector<Input>& inputs, bool tra
 }  // namespace
 
 Trainer::Trainer(const Model& model, const TrainerOptions& options)
-    : engine_(std::make_unique<training::Engine>(
-          model, options, devices::select_device(options, devices::Purpose::train))) {}
+    : engine_(std::make_unique<training::Engine>(model, options,
+                                                 training::select_for_training(options))) {}
 
 Trainer::~Trainer() = default;
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -89,6 +89,20 @@ double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int3
   std::copy(labels.begin(), labels.end(), engine_->label_slot(0).begin());
   if (wanted > 0) engine_->check_labels(0, samples);
   return engine_->train({0, samples}, groups);
+}
+
+double Trainer::step_with(const std::vector<Input>& inputs,
+                          const std::vector<ParameterGroup>& groups,
+                          const std::function<double()>& loss) {
+  return engine_->train_with({0, stage(*engine_, inputs, true)}, groups, loss);
+}
+
+std::span<const std::byte> Trainer::output(std::size_t index) const {
+  return engine_->output_slot(index);
+}
+
+std::span<std::byte> Trainer::output_gradient(std::size_t index) {
+  return engine_->output_gradient_slot(index);
 }
 
 void Trainer::switch_model(const Model& model, std::int64_t batch_size) {

@@ -73,14 +73,20 @@ class Emitter {
 
   Plan run(const TaskGraph& graph) {
     plan_.instructions.reserve(schedule_.steps.size() + uploads_.size() + downloads_.size());
+    latest_download_.assign(graph.values.size(), kNoWait);
+    is_withheld_.reserve(graph.values.size());
+    for (const Value& value : graph.values) is_withheld_.push_back(value.role == Role::returned);
     auto upload = uploads_.begin();
     auto download = downloads_.begin();
     while (now() < std::ssize(schedule_.steps)) {
       for (; upload != uploads_.end() && vacancies_[*upload].step < now(); ++upload)
         add_upload(*upload);
-      add_step(schedule_.steps[now()]);
+      const Step& step = schedule_.steps[now()];
+      add_step(step);
+      if (const std::optional<Yield>& yield = graph.tasks[step.task].yield) finish_yield(*yield);
       for (; download != downloads_.end() && download->first < now(); ++download) {
         download_of_[download->second] = add_copy(Queue::download, download->second, &Stay::target);
+        latest_download_[schedule_.stays[download->second].value] = download_of_[download->second];
         wait(run_of_.back());
       }
     }
@@ -113,6 +119,7 @@ class Emitter {
   }
 
   void add_upload(std::uint32_t id) {
+    if (is_withheld_[schedule_.stays[id].value]) return put_off_.push_back(id);
     upload_of_[id] = add_copy(Queue::upload, id, &Stay::source);
     lifetimes_[id].begin = now();
     if (vacancies_[id].step != kNoWait) wait(run_of_[vacancies_[id].step]);
@@ -133,6 +140,16 @@ class Emitter {
     wait(upload);
     wait_for_download(vacancy);
     run_of_.push_back(index);
+  }
+
+  /// Makes the newest instruction wait for what it hands over, and uploads what comes back.
+  void finish_yield(const Yield& yield) {
+    Index download = kNoWait;
+    for (const ValueId value : yield.handed) download = std::max(download, latest_download_[value]);
+    wait(download);
+    hold_downloads_until(download);
+    for (const ValueId value : yield.returned) is_withheld_[value] = false;
+    for (const std::uint32_t id : std::exchange(put_off_, {})) add_upload(id);
   }
 
   void wait_for_download(const Vacancy& vacancy) {
@@ -165,7 +182,11 @@ class Emitter {
   const std::vector<std::size_t>& host_offsets_;  ///< By host copy.
   std::vector<std::uint32_t> uploads_;            ///< Their stays, in order of need.
   std::vector<std::pair<Index, Index>> downloads_;
-  std::size_t settled_ = 0;  ///< The downloads that are known to have ended.
+  std::size_t settled_ = 0;             ///< The downloads that are known to have ended.
+  std::vector<std::uint32_t> put_off_;  ///< Uploads that wait for a yield, and let others pass.
+  // By value.
+  std::vector<bool> is_withheld_;  ///< The caller has yet to return it.
+  std::vector<Index> latest_download_;
   // By stay.
   std::vector<Vacancy> vacancies_;
   std::vector<Lifetime> lifetimes_;

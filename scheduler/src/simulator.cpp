@@ -25,10 +25,11 @@ Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) 
   };
   std::vector<Mark> starts;
   std::vector<double>& ends = prediction.ends;
+  Mark resumed;  // The end of the latest yield.
   TaskId next_task = 0;
   double interference = 0;  // Owed by the next task.
   for (const Instruction& instruction : plan.instructions) {
-    Mark start = engine(instruction.queue);
+    Mark start = std::max(engine(instruction.queue), resumed);
     for (const std::uint32_t earlier : instruction.waits)
       start = std::max(start, {ends[earlier], earlier});
     double seconds = 0;
@@ -49,6 +50,8 @@ Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) 
           bytes;
     }
     engine(instruction.queue) = {start.seconds + seconds, std::ssize(ends)};
+    if (instruction.queue == Queue::compute && graph.tasks[instruction.subject].yield)
+      resumed = engine(Queue::compute);
     starts.push_back(start);
     prediction.starts.push_back(start.seconds);
     ends.push_back(start.seconds + seconds);

@@ -21,10 +21,12 @@ class Sweep {
         victims_(graph, uses, link, policy, places_) {
     for (ValueId value = 0; value < graph.values.size(); ++value) {
       const Role role = graph.values[value].role;
-      if (role == Role::input || role == Role::state) add_host_copy({.value = value});
+      if (role != Role::transient && role != Role::output) add_host_copy({.value = value});
     }
-    settle_residents();
-    carry_first_input();
+    if (!graph.leaves_device_empty) {
+      settle_residents();
+      carry_first_input();
+    }
     if (policy.arena_bytes > 0) placer_.emplace(uses, link, policy, places_, victims_, live_bytes_);
     if (policy.recompute) places_.keep_seeds();
   }
@@ -66,6 +68,10 @@ class Sweep {
         state.push_back(value);
       }
     }
+    for (const Task& task : graph_.tasks) {
+      if (!task.yield) continue;
+      for (const ValueId value : task.yield->handed) std::erase(state, value);
+    }
     std::stable_sort(state.begin(), state.end(),
                      [&](ValueId a, ValueId b) { return bytes(a) < bytes(b); });
     for (const ValueId value : state) {
@@ -96,6 +102,7 @@ class Sweep {
   bool run_task(TaskId id) {  // NOLINT(misc-no-recursion): as deep as the model, at most
     if (step() > kMostStepsPerTask * graph_.tasks.size()) return false;
     const Task& task = graph_.tasks[id];
+    if (task.yield) hand_over(*task.yield);
     for (const ValueId value : task.reads) ++places_[value].holds;
     for (const ValueId value : task.reads) {
       if (!places_[value].exists() && !run_task(uses_.remaker[value])) return false;
@@ -110,6 +117,19 @@ class Sweep {
       }
     }
     return true;
+  }
+
+  /// A value's last version reaches its slot unasked, with a download that follows its last write.
+  /// But a stay has only one download, so a value that will change again has to leave.
+  void hand_over(const Yield& yield) {
+    for (const ValueId value : yield.handed) {
+      const auto changes_later = [&](TaskId user) {
+        return user > places_.now() && std::ranges::count(graph_.tasks[user].updates, value) > 0;
+      };
+      if (places_[value].host_copy == kNone &&
+          std::ranges::any_of(uses_.users[value], changes_later))
+        offload(value);
+    }
   }
 
   /// Locks the operands that are in place, and lists the rest, largest first.

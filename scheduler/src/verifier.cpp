@@ -93,6 +93,8 @@ class Replay {
         device_homes_(graph.values.size()) {}
 
   void start() {
+    require(!graph_.leaves_device_empty || (plan_.residents.empty() && plan_.carried.empty()),
+            "it keeps something on the device between steps");
     for (const Resident& resident : plan_.residents) {
       require(resident.value < graph_.values.size() &&
                   graph_.values[resident.value].role == Role::state,
@@ -151,8 +153,7 @@ class Replay {
   }
 
   /// Visits both blocks of each carried input. They swap roles each step, so nothing may ever write
-  /// to
-  /// either. The spare holds the next step's input, which is another version.
+  /// to either. The spare holds the next step's input, which is another version.
   template <class Act>
   void for_carried(const Act& act) {
     for (const Carried& carried : plan_.carried) {
@@ -192,7 +193,8 @@ class Replay {
       auto& versions = versions_read_.emplace_back();
       for (const ValueId value : task.reads) versions.push_back(versions_[value]);
     } else {
-      require(task.recomputable && task.updates.empty(), "it repeats a task that must run once");
+      require(task.recomputable && task.updates.empty() && !task.yield,
+              "it repeats a task that must run once");
     }
     const std::size_t operands = task.reads.size() + task.writes.size() + task.updates.size();
     require(instruction.device_offsets.size() == operands + (task.workspace_bytes > 0 ? 1 : 0),
@@ -221,6 +223,25 @@ class Replay {
       claim(graph_.values[value].bytes, Content{value, ++versions_[value], *offset});
     }
     if (task.workspace_bytes > 0) claim(task.workspace_bytes, std::nullopt);
+    if (task.yield) visit_caller(*task.yield, access);
+  }
+
+  /// The caller works in the slots, knowing only what the yield waited for. It issues everything
+  /// later, so that comes after its work on every queue.
+  void visit_caller(const Yield& yield, const Access& access) {
+    for (const ValueId id : yield.handed) {
+      const Value& value = graph_.values.at(id);
+      require(value.role != Role::transient, "it hands over a value that has no slot");
+      host_.read({id, versions_[id], value.host_offset}, value.bytes, access);
+    }
+    for (const ValueId id : yield.returned) {
+      const Value& value = graph_.values.at(id);
+      require(value.role == Role::returned, "it takes back a value of another role");
+      host_.write(value.host_offset, value.bytes, Content{id, 0, value.host_offset}, access);
+    }
+    for (Clock& clock : queue_clocks_) {
+      for (std::size_t q = 0; q < kQueueCount; ++q) clock[q] = std::max(clock[q], access.clock[q]);
+    }
   }
 
   const TaskGraph& graph_;

@@ -154,6 +154,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return call([&] { record(event, stream); });
 }
 
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  ++log().host_waits;
+  return call([&] { synchronize(event); });
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return call([&] { wait(stream, event); });
 }

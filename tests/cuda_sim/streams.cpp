@@ -147,6 +147,11 @@ void wait(cudaStream_t stream, cudaEvent_t event) {
 
 void synchronize(cudaStream_t stream) { run_until(streams[index_of(stream)].clock); }
 
+void synchronize(cudaEvent_t event) {
+  if (!event->recorded) throw Fault("the host waits on an event that was never recorded");
+  run_until(*event->recorded);
+}
+
 void synchronize_all() {
   for (const CUstream_st& stream : streams) run_until(stream.clock);
 }

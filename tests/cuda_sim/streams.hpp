@@ -26,6 +26,7 @@ void wait(cudaStream_t stream, cudaEvent_t event);
 float elapsed_milliseconds(cudaEvent_t first, cudaEvent_t second);
 
 void synchronize(cudaStream_t stream);
+void synchronize(cudaEvent_t event);
 void synchronize_all();
 
 /// Drops all queued work, and reseeds.

@@ -28,6 +28,7 @@ class SlowLoader final : public devices::Device {
   void copy(devices::Stream, std::size_t, std::size_t, std::size_t) override {}
   void record(devices::Stream, std::size_t) override {}
   void wait(devices::Stream, std::size_t) override {}
+  void wait_on_host(std::size_t) override {}
   void synchronize() override {}
   void begin_span(devices::Stream, const std::string&) override {}
   void end_span(devices::Stream) override {}

@@ -108,10 +108,12 @@ struct UpdateRunningMoments {
   Index channels;
   Index batch_rows;
   float momentum;
+  const float* loss = nullptr;  ///< See `is_void_step`.
 
   [[nodiscard]] Grid grid() const { return {1, channels}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index c) const {
+    if (is_void_step(loss)) return;
     const auto variance = L::load(moments + channels + c) / static_cast<float>(batch_rows - 1);
     const float keep = 1.0F - momentum;
     L::store(running_mean + c, L::load(running_mean + c) * keep + L::load(moments + c) * momentum);

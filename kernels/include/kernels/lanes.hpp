@@ -54,6 +54,11 @@ struct OneLane {
   OVERSPILL_SHARED static Bits lane_numbers() { return 0; }
 };
 
+/// Whether a step must change nothing, because its `loss` is given and is not finite.
+OVERSPILL_SHARED bool is_void_step(const float* loss) {
+  return loss != nullptr && !(fabsf(*loss) < INFINITY);
+}
+
 /// `mask ? a : b`, lane by lane.
 template <class Mask, class Lanes>
 OVERSPILL_SHARED Lanes where(Mask mask, Lanes a, Lanes b) {

@@ -50,10 +50,12 @@ struct SgdUpdate {
   float weight_decay;
   const float* factor = nullptr;  ///< If given, one number that scales the gradient.
   bool nesterov = false;
+  const float* loss = nullptr;  ///< See `is_void_step`.
 
   [[nodiscard]] Grid grid() const { return {1, count}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
+    if (is_void_step(loss)) return;
     const auto value = L::load(weight + i);
     auto direction =
         L::load(gradient + i) * (factor != nullptr ? *factor : 1.0F) + value * weight_decay;
@@ -80,10 +82,12 @@ struct AdamUpdate {
   float coupled_decay;            ///< Adam's, which joins the gradient.
   float shrink;                   ///< AdamW's: 1 - rate * decay.
   const float* factor = nullptr;  ///< If given, one number that scales the gradient.
+  const float* loss = nullptr;    ///< See `is_void_step`.
 
   [[nodiscard]] Grid grid() const { return {1, count, 4}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
+    if (is_void_step(loss)) return;
     const auto value = L::load(weight + i);
     const auto g =
         L::load(gradient + i) * (factor != nullptr ? *factor : 1.0F) + value * coupled_decay;

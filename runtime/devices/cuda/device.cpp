@@ -108,6 +108,10 @@ class CudaDevice final : public Device {
     check_cuda(cudaStreamWaitEvent(handle(stream), events_.at(event).get(), 0), "queueing a wait");
   }
 
+  void wait_on_host(std::size_t event) override {
+    check_cuda(cudaEventSynchronize(events_.at(event).get()), "running a step");
+  }
+
   void synchronize() override {
     for (const OwnedStream& stream : streams_) {
       check_cuda(cudaStreamSynchronize(stream.get()), "running a step");

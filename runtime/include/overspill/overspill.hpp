@@ -13,4 +13,5 @@
 #include "overspill/plan.hpp"
 #include "overspill/prepare.hpp"
 #include "overspill/profile.hpp"
+#include "overspill/runner.hpp"
 #include "overspill/trainer.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -105,7 +106,8 @@ class Trainer {
   void set_steps_done(std::int64_t steps);
 
   /// One update on at most `batch_size` samples. Returns their loss before it. A size that the
-  /// options did not announce is planned now, inside the same arenas.
+  /// options did not announce is planned now, inside the same arenas. If the loss is not finite,
+  /// the step changes nothing and does not count.
   double step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
               double learning_rate);
 
@@ -114,6 +116,18 @@ class Trainer {
   /// follow its inputs.
   double step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
               const std::vector<ParameterGroup>& groups);
+
+  /// A step of an imported model that has `outputs` and no loss. After the forward pass, `loss` is
+  /// called on this thread. It reads each `output`, writes each `output_gradient` and returns the
+  /// loss. If it throws or the loss is not finite, the step changes nothing and does not count.
+  double step_with(const std::vector<Input>& inputs, const std::vector<ParameterGroup>& groups,
+                   const std::function<double()>& loss);
+
+  /// One of an imported model's `outputs`, from the latest step. Valid until the next one, or until
+  /// the model is switched.
+  [[nodiscard]] std::span<const std::byte> output(std::size_t index) const;
+  /// Where `step_with` reads the loss's gradient by that output. Empty if it takes none.
+  [[nodiscard]] std::span<std::byte> output_gradient(std::size_t index);
 
   /// Goes on with another batch size, or a model with the same state_dict, such as one imported for
   /// longer sequences. Its plans keep to the same budgets, and are kept for as long as `model` is.

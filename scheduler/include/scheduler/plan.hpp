@@ -12,7 +12,9 @@ namespace overspill::scheduler {
 enum class Queue : std::uint8_t { compute, upload, download };
 inline constexpr std::size_t kQueueCount = 3;
 
-/// Starts once its queue's earlier instructions and all of `waits` have finished.
+/// Starts once its queue's earlier instructions and all of `waits` have finished. A yield is on the
+/// compute queue: the caller takes over when it starts, and later instructions are issued only when
+/// the caller resumes.
 struct Instruction {
   Queue queue = Queue::compute;
   std::uint32_t subject = 0;  ///< The task to run, or the value to copy.

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace overspill::scheduler {
@@ -22,12 +23,20 @@ enum class Role : std::uint8_t {
   input,      ///< In its host slot when the step starts. Never written.
   output,     ///< In its host slot when the step ends.
   state,      ///< At its home, which the plan picks, when the step starts and when it ends.
+  returned,   ///< In its host slot once its yield has been resumed. Never written by a task.
 };
 
 struct Value {
   std::size_t bytes = 0;  ///< Positive.
   Role role = Role::transient;
   std::size_t host_offset = 0;  ///< Its host slot. A transient has none.
+};
+
+/// The plan stops, and returns to its caller until that resumes it. Copies that were issued before
+/// go on meanwhile, and nothing later starts.
+struct Yield {
+  std::vector<ValueId> handed;    ///< The caller reads these in their host slots. No transients.
+  std::vector<ValueId> returned;  ///< And writes these in theirs.
 };
 
 struct Task {
@@ -38,6 +47,7 @@ struct Task {
   double seconds = 0;
   /// Whether a second run on the same operands gives the same bits. Void if it updates anything.
   bool recomputable = false;
+  std::optional<Yield> yield;  ///< With one, the task has no operands and is not recomputable.
 
   /// Reads, then writes, then updates: the order of an instruction's addresses.
   [[nodiscard]] std::vector<ValueId> operands() const;
@@ -49,6 +59,8 @@ struct TaskGraph {
   std::size_t slot_bytes = 0;  ///< The start of the host arena, which holds all host slots.
   /// Optional: where the tasks start a new pass over their data, in order. It tightens the bound.
   std::vector<TaskId> barriers;
+  /// Nothing lasts on the device between steps, so the caller may change any slot then.
+  bool leaves_device_empty = false;
 };
 
 /// The host-device link, which is as fast one way as the other.
