@@ -1,6 +1,6 @@
 #include "cuda_sim/card.hpp"
 #include "support/command.hpp"
-#include "support/models.hpp"
+#include "support/two_heads.hpp"
 
 using namespace overspill;
 using namespace overspill::test;
@@ -45,6 +45,31 @@ TEST_CASE("out-of-core training has no race, and the same bits in every legal or
     options.device = "cpu";
     check_each_tensor(first, train(subject.model, options, 3), 1e-5);
   }
+}
+
+TEST_CASE("a plan that yields has no race, and the same bits in every legal order") {
+  const Model model = parse_model(two_heads::description(64, 0.3).dump());
+  TrainerOptions options = two_heads::options_at(model, 7, 2);
+  const auto results = [&] {
+    Runner runner(options);
+    runner.load(model, 7);
+    two_heads::fill(runner);
+    runner.forward(1);  // It is abandoned, perhaps with copies under way.
+    runner.load(model, 7);
+    return two_heads::both_passes(runner);
+  };
+  options.device = "cuda";
+  const Weights first = results();
+  for (unsigned seed = 0; seed < order_count(); ++seed) {
+    const sim::InsertedCard card({.seed = seed,
+                                  .copy_engines = 2 - static_cast<int>(seed / 3 % 3),
+                                  .pinnable_bytes = seed % 4 == 3 ? 32768 : sim::kNever});
+    options.strategy = static_cast<Strategy>(seed % 3);
+    CAPTURE(seed);
+    CHECK(results() == first);
+  }
+  options.device = "cpu";
+  check_each_tensor(first, results(), 1e-5);
 }
 
 TEST_CASE("without a wait that it needs, a step fails as a race") {

@@ -57,6 +57,9 @@ TEST_CASE("a small model goes through every pass") {
   CHECK(operators_after("autodiff", model) == head + middle + " conv2d_weight_gradient");
   CHECK(operators_after("optimiser", model) ==
         head + " update" + middle + " update update conv2d_weight_gradient update");
+  CHECK(operators_after("guard", model)
+            .starts_with("conv2d norm_moments norm_coefficients normalize gather linear "
+                         "cross_entropy norm_running_update linear_weight_gradient"));
 
   TrainerOptions options = options_for(4);
   options.tile = 2;
@@ -64,7 +67,8 @@ TEST_CASE("a small model goes through every pass") {
       training::print_graph(model, options, "tiling"),
       {"conv2d on samples 0 to 1  # conv\nnorm_moments on samples 0 to 1  # norm\nconv2d on "
        "samples 2 to 3",
-       "norm_running_update on samples 0 to 3  # norm\nbarrier\nnormalize on samples 0 to 1"});
+       "norm_coefficients on samples 0 to 3  # norm\nbarrier\nnormalize on samples 0 to 1",
+       "cross_entropy on samples 2 to 3  # fc\nnorm_running_update on samples 0 to 3"});
   check_refused([&] { training::print_graph(model, options, "cast"); },
                 {"no pass 'cast'", "autodiff"});
 }

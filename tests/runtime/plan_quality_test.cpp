@@ -17,7 +17,7 @@ TEST_CASE("plans are no slower than they have been") {
            {"rtx2080", "resnet18", {{224, 224, 3}, 1000}, 64, "256MiB", 0.1362, 38215680},
            {"rtx3060", "dgcnn-seg", {{4096, 9}, 13}, 24, "512MiB", 0.1551, 46153728},
            {"rtx2080", "dgcnn-cls", {{1024, 3}, 40}, 32, "128MiB", 0.0663, 12607488},
-           {"rtx2080", "vgg16", {{224, 224, 3}, 1000}, 16, "384MiB", 0.3248, 100663296}}) {
+           {"rtx2080", "vgg16", {{224, 224, 3}, 1000}, 16, "384MiB", 0.3248, 100663552}}) {
     const PlanSummary summary = plan(builtin_model(pinned.model, pinned.sizes),
                                      {.batch_size = pinned.batch_size,
                                       .momentum = 0.9,
