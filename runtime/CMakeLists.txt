@@ -8,6 +8,7 @@ add_library(overspill_runtime STATIC
   execution/executor.cpp
   execution/machines.cpp
   execution/measurement.cpp
+  execution/plan_cache.cpp
   execution/summary.cpp
   importing/model_file.cpp
   importing/read_graph.cpp
@@ -122,6 +123,21 @@ function(embed_report_page)
     CONTENT "#pragma once\n#include <string_view>\nconstexpr std::string_view kReportPage = R\"page(@page@)page\";\n")
 endfunction()
 embed_report_page()
+
+# A stored plan serves only a planner with the same source, built the same way.
+function(write_planner_version)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ../scheduler/*pp execution/plan_cache.cpp)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+  set(hash "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_CXX_FLAGS} ${CMAKE_SYSTEM_PROCESSOR}")
+  foreach(source ${sources})
+    file(SHA256 ${source} own)
+    string(SHA256 hash "${hash}${own}")
+  endforeach()
+  string(SUBSTRING ${hash} 0 16 hash)
+  file(CONFIGURE OUTPUT generated/planner_version.hpp @ONLY
+    CONTENT "#pragma once\n#include <cstdint>\nconstexpr std::uint64_t kPlannerVersion = 0x@hash@;\n")
+endfunction()
+write_planner_version()
 target_include_directories(overspill_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 if(OVERSPILL_HAS_CUDA)

@@ -40,14 +40,18 @@ add_library(overspill_test_cases OBJECT
   runtime/measurement_test.cpp
   runtime/model_test.cpp
   runtime/options_test.cpp
+  runtime/own_loss_test.cpp
   runtime/passes_test.cpp
+  runtime/plan_cache_test.cpp
   runtime/plan_quality_test.cpp
   runtime/profile_test.cpp
+  runtime/runner_test.cpp
   runtime/trainer_test.cpp
   scheduler/bound_test.cpp
   scheduler/packer_test.cpp
   scheduler/planner_test.cpp
   scheduler/verifier_test.cpp
+  scheduler/yield_test.cpp
   support/files.cpp
   support/main.cpp
   support/models.cpp

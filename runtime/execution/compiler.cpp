@@ -85,20 +85,20 @@ struct Arrangement {
 /// where weights are heavy enough to make it matter. If there is no other, the time is left out
 /// unless it is `wanted`.
 Arrangement best_order(const Program& program, Index tile, const Machine& machine,
-                       const scheduler::Request& request, bool wanted) {
+                       const scheduler::Request& request, const PlanCache& cache, bool wanted) {
   Arrangement best{tile_with_costs(program, tile, machine)};
   std::size_t state_bytes = 0;
   for (const scheduler::Value& value : best.tiled.graph.values) {
     state_bytes += value.role == scheduler::Role::state ? value.bytes : 0;
   }
   const bool matters = tile < program.group && state_bytes > request.device_bytes / 4;
-  if (matters || wanted) best.seconds = scheduler::estimate_seconds(best.tiled.graph, request);
+  if (matters || wanted) best.seconds = cache.estimate_seconds(best.tiled.graph, request);
   if (!matters) return best;
   const std::vector<scheduler::TaskId> mixed = best.tiled.graph.barriers;
   for (const passes::Order order : {passes::Order::by_tile, passes::Order::by_layer}) {
     TiledProgram other = tile_with_costs(program, tile, machine, order);
     if (other.graph.barriers == mixed) continue;
-    const double seconds = scheduler::estimate_seconds(other.graph, request);
+    const double seconds = cache.estimate_seconds(other.graph, request);
     if (seconds < kWorthwhile * best.seconds) best = {std::move(other), seconds};
   }
   return best;
@@ -123,7 +123,7 @@ Index choose_tile(const Program& program, const Target& target) {
     tile = smaller_tile(program, tile);
   }
   const auto seconds_at = [&](Index size) {
-    return best_order(program, size, machine, request, true).seconds;
+    return best_order(program, size, machine, request, target.cache, true).seconds;
   };
   for (double best = tile > least ? seconds_at(tile) : 0; tile > least;) {
     const double seconds = seconds_at(smaller_tile(program, tile));
@@ -144,10 +144,13 @@ CompiledStep compile(Program program, const Target& target) {
   require_device_budget(program, target);
   const Index tile = target.tile ? tightest_tile(program, target) : choose_tile(program, target);
   TiledProgram tiled = tile_with_costs(program, tile, target.machine);
-  if (!scheduler::fits_in_core(tiled.graph, target.request())) {
-    tiled = best_order(program, tile, target.machine, target.request(), false).tiled;
+  scheduler::Plan plan;
+  if (scheduler::fits_in_core(tiled.graph, target.request())) {
+    plan = scheduler::plan_in_core(tiled.graph, target.machine.link);
+  } else {
+    tiled = best_order(program, tile, target.machine, target.request(), target.cache, false).tiled;
+    plan = target.cache.make_plan(tiled.graph, target.request());
   }
-  scheduler::Plan plan = scheduler::make_plan(tiled.graph, target.request());
   return {std::move(program), std::move(tiled), tile, std::move(plan)};
 }
 

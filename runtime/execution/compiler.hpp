@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "execution/costs.hpp"
+#include "execution/plan_cache.hpp"
 #include "overspill/plan.hpp"
 #include "scheduler/planner.hpp"
 
@@ -38,6 +39,7 @@ struct Target {
   scheduler::Strategy strategy = scheduler::Strategy::automatic;
   Machine reference;  ///< Its costs choose the tile.
   Machine machine;    ///< Its costs shape the order and the schedule.
+  PlanCache cache;
 
   [[nodiscard]] scheduler::Request request() const {
     return {device_budget, host_budget, machine.link, strategy};

@@ -102,6 +102,19 @@ devices::Arenas allocate_filled(devices::Device& device, std::size_t bytes) {
   return arenas;
 }
 
+/// An operator's long tasks so far: what they took after a warm-up, and what was estimated. A first
+/// run loads kernels and chooses algorithms, which can take seconds. But one that keeps to this
+/// pace has little of that in it, and need not be repeated.
+struct Pace {
+  double taken = 0;
+  double estimated = 0;
+
+  [[nodiscard]] bool explains(double first_run, double estimate) const {
+    constexpr double kSlack = 1.25;
+    return first_run * estimated < kSlack * taken * estimate;
+  }
+};
+
 }  // namespace
 
 void load_kernels(devices::Device& device, const CompiledStep& step) {
@@ -117,7 +130,7 @@ void load_kernels(devices::Device& device, const CompiledStep& step) {
 
 void measure_tasks(devices::Device& device, const CompiledStep& step, double launch_seconds,
                    std::map<std::string, double>& seconds) {
-  constexpr double kLongSeconds = 0.1;  // Beside such a task, the noise of one timing is small.
+  constexpr double kLongSeconds = 2e-3;  // Beside such a task, the noise of one timing is small.
   constexpr std::size_t kRuns = 4;
   const scheduler::TaskGraph& graph = step.tiled.graph;
   const std::size_t arena_bytes =
@@ -128,25 +141,38 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
     device.launch(kernels::Add{cell, cell, cell, 1});
   });
 
+  std::map<std::string, Pace> paces;  // By operator.
   for (std::size_t id = 0; id < graph.tasks.size(); ++id) {
     const auto [entry, is_new] =
         seconds.try_emplace(signature(step.program, step.tiled.instances[id]));
     if (!is_new) continue;
     // Each run has operands of its own, since in a step they are seldom still in a cache.
-    const std::size_t bytes =
-        std::max<std::size_t>(scheduler::footprint(graph, graph.tasks[id]), 1);
-    const std::size_t places = std::min(kRuns, arena_bytes / bytes);
+    const std::size_t bytes = scheduler::footprint(graph, graph.tasks[id]);
+    const std::size_t places = std::min(kRuns, arena_bytes / std::max<std::size_t>(bytes, 1));
     std::vector<std::function<void()>> launches;
-    for (std::size_t i = 0; i < places; ++i) {
-      launches.emplace_back(
-          stage(device, step, id, arenas,
-                arena_bytes / places / scheduler::kAlignment * scheduler::kAlignment * i));
+    const auto stage_until = [&](std::size_t runs) {
+      for (std::size_t i = launches.size(); i < std::min(runs, places); ++i) {
+        launches.emplace_back(
+            stage(device, step, id, arenas,
+                  arena_bytes / places / scheduler::kAlignment * scheduler::kAlignment * i));
+      }
+    };
+    const auto time_run = [&](std::size_t run) {
+      stage_until(run + 1);
+      return time_once(device, launches[run % places]);
+    };
+    Pace& pace = paces[step.node_of(id).op];
+    const double estimate = graph.tasks[id].seconds;
+    double taken = time_run(0);
+    if (taken < kLongSeconds || !pace.explains(taken, estimate)) {
+      if (taken < kLongSeconds) stage_until(kRuns);
+      taken = time_run(1);
+      if (taken < kLongSeconds) {
+        taken = median({taken, time_run(2), time_run(3)});
+      } else {
+        pace = {pace.taken + taken, pace.estimated + estimate};
+      }
     }
-    std::size_t run = 0;
-    const auto time_next = [&] { return time_once(device, launches[run++ % places]); };
-    time_next();  // A first run loads kernels and chooses algorithms, which can take seconds.
-    double taken = time_next();
-    if (taken < kLongSeconds) taken = median({taken, time_next(), time_next()});
     entry->second = std::max(taken - round_trip, 0.0) + launch_seconds;
   }
 }

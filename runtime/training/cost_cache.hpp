@@ -14,6 +14,10 @@ namespace overspill::training {
 /// again.
 class CostCache {
  public:
+  /// Past this many kinds of task, which is some dozens of models, the next to be timed starts
+  /// anew.
+  static constexpr std::size_t kMostTasks = 20'000;
+
   /// `device` holds everything that the figures depend on.
   CostCache(const std::filesystem::path& folder, std::string device);
 

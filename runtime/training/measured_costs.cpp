@@ -52,6 +52,7 @@ std::optional<execution::Machine> measured_machine(const TrainerOptions& options
       cache.links[staged_eighths] =
           execution::measure_link(*open(), step.plan.device_bytes, usual, staged_eighths / 8.0);
     }
+    if (cache.task_seconds.size() > CostCache::kMostTasks) cache.task_seconds.clear();
     execution::measure_tasks(*open(), step, estimate.launch_seconds, cache.task_seconds);
   }
   if (!complete || cache.pinnable_bytes != known_limit) cache.save();

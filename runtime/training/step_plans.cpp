@@ -86,6 +86,10 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
   if (selection.device) target.machine.link.engines = selection.device->description().copy_engines;
   target.budget_is_all_there_is = selection.budget_is_all_there_is;
   if (options.link_bandwidth) target.machine.link.bytes_per_second = *options.link_bandwidth;
+  if (!options.cost_cache.empty()) {
+    using enum execution::PlanCache::HostBudget;
+    target.cache = {options.cost_cache / "plans", options.host_memory ? exact : varying};
+  }
   return target;
 }
 

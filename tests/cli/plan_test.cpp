@@ -66,7 +66,8 @@ TEST_CASE("a machine's file plans as the named card does, and a faulty one is re
   check_mentions(unknown.err, {"rtx9", "rtx2080"});
 }
 
-TEST_CASE("costs are measured once, and change neither the tile nor the weights") {
+TEST_CASE(
+    "costs are measured and plans are made once, and change neither the tile nor the weights") {
   const Scratch folder;
   prepare_stripes(folder);
   const std::string flags =
@@ -86,11 +87,19 @@ TEST_CASE("costs are measured once, and change neither the tile nor the weights"
   CHECK(shell(folder, "overspill plan" + flags).json()["predicted_seconds"] ==
         measured["predicted_seconds"]);
 
-  const auto cache = std::filesystem::directory_iterator(folder / "cache/overspill")->path();
-  write_file(cache, "{\"version\": 1, \"dev");
+  CHECK_FALSE(std::filesystem::is_empty(folder / "cache/overspill/plans"));
+  CHECK(shell(folder, "overspill train --out again" + flags).json()["plan"]["predicted_seconds"] ==
+        measured["predicted_seconds"]);
+
+  for (const auto& file : std::filesystem::recursive_directory_iterator(folder / "cache")) {
+    if (file.is_regular_file()) write_file(file, "{\"version\": 1, \"dev");
+  }
   check_mentions(costs(shell(folder, "overspill plan" + flags).json()), {"estimated"});
   check_mentions(costs(shell(folder, "overspill train --out c" + flags).json()["plan"]),
                  {"measured"});
+  const std::string weights = read_file(folder / "a/model.safetensors");
+  for (const std::string run : {"again", "c"})
+    CHECK((read_file(folder / run / "model.safetensors") == weights));
 }
 
 TEST_CASE("plan prints the graph after a pass") {

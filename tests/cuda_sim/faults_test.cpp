@@ -169,6 +169,7 @@ TEST_CASE("the link is timed on the path that the run's copies take") {
   CHECK(start_with(12 * kMebibyte) == 0);
   CHECK(start_with(kMebibyte * 3 / 2) > 0);  // The pinned path's figure is not taken for it.
   CHECK(start_with(kMebibyte * 3 / 2) == 0);
+  std::filesystem::remove_all(cache / "plans");
   const auto links =
       nlohmann::json::parse(read_file(*std::filesystem::directory_iterator(cache.path())))["links"];
   REQUIRE(links.size() == 2);

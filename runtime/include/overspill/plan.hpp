@@ -63,7 +63,8 @@ struct TrainerOptions {
   Strategy strategy = Strategy::automatic;
   std::optional<double> link_bandwidth;  ///< Bytes a second. Slows the CPU back end's copies.
   /// A folder. If it is given, a model that does not fit has its kernels and the link timed on the
-  /// device before it is scheduled, and the figures are kept there. Otherwise costs are estimates.
+  /// device before it is scheduled, and the figures and plans are kept there. Otherwise costs are
+  /// estimates.
   std::filesystem::path cost_cache;
   /// For `plan` alone: a card to plan for, such as "gtx1050ti", or a JSON file that describes one.
   std::string machine;
