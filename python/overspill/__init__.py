@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING
 
 from ._errors import BudgetError, UnsupportedModelError
 
-__all__ = ["BudgetError", "Trainer", "UnsupportedModelError", "export"]
+__all__ = ["BudgetError", "Trainer", "UnsupportedModelError", "export", "wrap"]
 
 if TYPE_CHECKING:
     from ._model_file import export
     from ._trainer import Trainer
+    from ._wrapping.wrapper import wrap
 else:
 
     def __getattr__(name: str) -> object:
         """Imports PyTorch only when it is needed, since the command starts through here too."""
-        home = {"Trainer": "._trainer", "export": "._model_file"}.get(name)
+        homes = {"Trainer": "._trainer", "export": "._model_file", "wrap": "._wrapping.wrapper"}
+        home = homes.get(name)
         if home is None:
             raise AttributeError(f"module 'overspill' has no attribute {name!r}")
         return getattr(import_module(home, __name__), name)

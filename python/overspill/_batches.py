@@ -12,7 +12,7 @@ Inputs: TypeAlias = Tensor | Sequence[Any] | Mapping[str, Any]
 Place: TypeAlias = tuple[int | str, ...]  # The keys that lead to one tensor among the inputs.
 
 # How the runtime takes each element type.
-_STORED = {"f32": torch.float32, "bool": torch.float32, "i32": torch.int32, "i64": torch.int64}
+STORED = {"f32": torch.float32, "bool": torch.float32, "i32": torch.int32, "i64": torch.int64}
 
 
 def as_tensor(value: object, name: str) -> Tensor:
@@ -31,7 +31,7 @@ def element_of(dtype: torch.dtype) -> str:
 
 
 def as_array(tensor: Tensor) -> Any:
-    return tensor.to(_STORED[element_of(tensor.dtype)]).contiguous().numpy()
+    return tensor.to(STORED[element_of(tensor.dtype)]).contiguous().numpy()
 
 
 def _holds_tensors(value: object) -> bool:

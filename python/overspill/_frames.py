@@ -39,6 +39,12 @@ def stack() -> Iterator[FrameType]:
     return (frame for frame, _ in walk_stack(sys._getframe(1)))
 
 
+def users_line() -> str:
+    """Such as " at train.py:12", or empty if none of the user's code is running."""
+    frame = next((one for one in stack() if not in_library(one)), None)
+    return f" at {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
 def warn(message: str) -> None:
     """Warns at the user's line."""
     depth = next((depth for depth, frame in enumerate(stack()) if not in_library(frame)), 0)

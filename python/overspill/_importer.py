@@ -3,24 +3,27 @@
 import contextlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from ._batches import Inputs, Place, Signature, as_tensor, first_marked, flatten
+from ._batches import Inputs, Place, Signature, as_tensor, flatten
 from ._capture.subject import Modes, Subject
-from ._capture.trace import Trace
+from ._capture.tracing import Tracing, varying_axes
 from ._checking import comparisons
-from ._checking.tokens import check_tokens
+from ._checking.probes import Verdict, cropped
+from ._checking.repeats import check_repeats
 from ._checking.trials import small_batch, trial
 from ._errors import UnsupportedModelError
 from ._frames import warn
 from ._lowering.lowered import Lowered, stays_fixed
-from ._syncing.changes import changed, hidden_state_of, parts_of, settings_of
+from ._progress import showing
+from ._syncing.changes import changed, parts_of, settings_of
 from ._syncing.stale import warn_if_stale
 from ._syncing.weights import State
 from ._threads import IMPORTING, without_warnings
-from ._torch_internals import BatchNorm, Dropout
+from ._torch_internals import BatchNorm, Dropout, backward_hooks_of
 
 _MOST_SHAPES = 256
 _SEQUENCE_LAYERS = (nn.Embedding, nn.MultiheadAttention, nn.RNNBase)
@@ -63,6 +66,8 @@ def _importing() -> Iterator[None]:
 
 
 class Importer:
+    """With `every_output`, training computes all that the model returns, and not just the first."""
+
     def __init__(
         self,
         model: nn.Module,
@@ -72,60 +77,47 @@ class Importer:
         *,
         batch_size: int | None,
         any_length: bool,
+        every_output: bool = False,
+        cache: Path | None = None,
     ) -> None:
         placed = _read_example(example)
         warn_if_stale(model, "is imported")
         tensors = list(placed.values())
         self._model, self._parts, self._settings = model, parts_of(model), settings_of(model)
         self.batch_size = len(tensors[0]) if batch_size is None else batch_size
-        self._any_length = any_length
+        self._samples = max(self.batch_size, 2)  # As it is recorded.
+        self._any_length, self._every_output, self._cache = any_length, every_output, cache
         self._subject = Subject(model, trained, list(placed))
         self._signature = Signature.of(self._subject.positional, placed)
         self.names = self._signature.names
-        self._sample = small_batch(tensors, min(max(self.batch_size, 2), 4))
-        # Inputs to check again once they vary: tokens, and the likes of a mask without padding.
-        self._unvaried = {
-            place
-            for place, x in enumerate(self._sample)
-            if not x.is_floating_point() or (x == x[:1]).all()
-        }
-        self._warnings: dict[str, bool] = {}  # Whether each has been given.
-        self._skipped_norms: dict[str, str] = {}  # As `Lowered` takes them.
+        self._sample = small_batch(tensors, min(self._samples, 4))
+        self._example = self.describe(tensors)
+        self._warnings: set[str] = set()
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
-        self._traces: dict[Modes | None, list[Trace]] = {}
-        # For the modes that have been checked, the trained parameters that get no gradient.
-        self._checked: dict[Modes, frozenset[str]] = {}
-        with _importing():
-            self.example_output = self._try_example(tensors, modes)
-            self.state = State(model, self._subject, trained)
+        self._varying: dict[Modes, tuple[int, ...]] = {}  # For the modes that have been checked.
+        self.state = State(model, self._subject, trained)
         self.first = self.lowered(self._sample, modes)
 
-    def _note_warning(self, warning: str) -> None:
-        self._warnings.setdefault(warning, False)
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
+            warn(warning)
 
-    def unused(self, modes: Modes) -> frozenset[str]:
-        """The trained parameters that get no gradient, after `lowered` for these modes."""
-        return self._checked[modes]
+    def warn_of_other_outputs(self, lowered: Lowered) -> None:
+        """For a loss that reads the first output alone."""
+        for tracing in lowered.tracings:
+            types = [tracing.recording.geometry(one).dtype for one in tracing.outputs]
+            if sum(one.is_floating_point for one in types) > 1:
+                self.warn_once(
+                    "the model returns several tensors, and only the first is trained on"
+                )
 
-    def _try_example(self, example: list[Tensor], modes: Modes) -> Tensor:
-        self._subject.set_modes(modes)
-        try:
-            trial(self._subject, self._subject, self._sample)  # It may fill caches.
-            before = hidden_state_of(self._subject.model)
-            output = trial(self._subject, self._subject, self._sample).output
-        except UnsupportedModelError:
-            raise
-        except Exception as failure:
-            raise ValueError(
-                f"the model fails on {len(self._sample[0])} samples like those of "
-                f"{self.describe(example)}: {self._subject.blame(failure)}"
-            ) from failure
-        if mutated := changed(before, hidden_state_of(self._subject.model)):
-            names = ", ".join(".".join(filter(None, key)) for key in mutated)
-            raise UnsupportedModelError(
-                f"each call of the model changes {names}, which export would freeze into a constant"
-            )
-        return output
+    def example_output(self, modes: Modes) -> Tensor:
+        """The first output on a few samples, which may be cropped."""
+        subject = self._subject
+        with _importing(), without_warnings(), self._blaming(self._sample):
+            subject.set_modes(modes)
+            return trial(subject, subject, cropped(subject, self._sample)[0]).output
 
     def follow_settings(self) -> None:
         """If the model's plain attributes have changed, it is imported anew when next needed."""
@@ -137,8 +129,8 @@ class Importer:
         settings = settings_of(self._model)
         for (name, key), value in changed(self._settings, settings).items():
             vars(self._subject.model.get_submodule(name))[key] = value
-            for known in (self._lowered, self._traces, self._checked):
-                known.clear()
+            self._lowered.clear()
+            self._varying.clear()
         self._settings = settings
 
     def describe(self, inputs: Sequence[Tensor]) -> str:
@@ -149,118 +141,104 @@ class Importer:
     def read(self, inputs: Inputs) -> list[Tensor]:
         return self._signature.check(inputs, any_length=self._any_length)
 
-    def check_samples_apart(self, lowered: Lowered, inputs: Sequence[Tensor], modes: Modes) -> None:
-        """Repeats the check that samples are independent, once a real batch varies an input."""
-        for place in sorted(self._unvaried):
-            x = inputs[place]
-            if different := first_marked(x != x[:1], x):
-                self._subject.set_modes(modes)
-                rows = [0, different[0], len(x) // 2, -1]
-                sample = [
-                    one[rows].float() if one.is_floating_point() else one[rows] for one in inputs
-                ]
-                with _importing():
-                    comparisons.check_samples_apart(
-                        self._subject, lowered.traces[0], sample, lowered.output
-                    )
-                self._unvaried.remove(place)
-
     def lowered(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
-        key = (modes, *[x.shape[1:] for x in inputs])
+        key = _key(inputs, modes)
         if key not in self._lowered:
-            with _importing(), without_warnings():
-                self._check_once(modes)
-                self._lowered[key] = self._lower(inputs, modes)
-            if max(self._subject.output_counts) > 1:
-                self._note_warning(
-                    "the model returns several tensors, and only the first is trained on"
-                )
-            for norm, reason in self._lowered[key].skipped.items():
-                self._note_warning(stays_fixed(norm, reason))
-            for op in sorted(self._lowered[key].rounded_operators):
-                self._note_warning(f"{op} on integers is computed in 32-bit floats, exact to 2^24")
-            for warning in [one for one, given in self._warnings.items() if not given]:
-                self._warnings[warning] = True
-                warn(warning)
+            notes = []
+            with _importing(), without_warnings(), showing(f"reading {type(self._model).__name__}"):
+                if modes not in self._varying:
+                    notes = self._check(modes)
+                if key not in self._lowered:
+                    self._lowered[key] = self._lower(inputs, modes, self._varying[modes])
+            lowered = self._lowered[key]
+            notes += [stays_fixed(norm, reason) for norm, reason in lowered.skipped.items()]
+            notes += [
+                f"{op} on integers is computed in 32-bit floats, exact to 2^24"
+                for op in sorted(lowered.graph.rounded_operators)
+            ]
+            for note in notes:
+                self.warn_once(note)
             if len(self._lowered) > _MOST_SHAPES:
                 self._lowered.popitem(last=False)
         self._lowered.move_to_end(key)
         return self._lowered[key]
 
-    def _lower(self, inputs: Sequence[Tensor], modes: Modes) -> Lowered:
-        own = all(
-            x.shape[1:] == known.shape[1:] for x, known in zip(inputs, self._sample, strict=True)
-        )
-        if own:
-            sample, traces = self._sample, [self._traces[one][0] for one in (modes, None)]
-        else:
-            sample = small_batch(inputs, 2)
-            traces = [self._trace_for(one, sample, inputs) for one in (modes, None)]
-        return Lowered(traces, self.state, self.names, sample, self._skipped_norms)
-
-    def _trace(self, modes: Modes | None, sample: Sequence[Tensor]) -> Trace:
-        self._subject.set_modes(modes)
-        trace = Trace(self._subject, sample, any_length=self._any_length)
-        self._traces.setdefault(modes, []).append(trace)
-        del self._traces[modes][1:-3]  # The example's, and the latest.
-        return trace
-
-    def _trace_for(
-        self, modes: Modes | None, sample: list[Tensor], inputs: Sequence[Tensor]
-    ) -> Trace:
-        """An earlier trace if it is right for this shape, or else a new one."""
-        self._subject.set_modes(modes)
+    @contextlib.contextmanager
+    def _blaming(self, inputs: Sequence[Tensor]) -> Iterator[None]:
+        """Turns a failure of the model's own code into an error that names the inputs."""
         try:
-            expected = trial(self._subject, self._subject, sample).output
+            yield
+        except UnsupportedModelError:
+            raise
         except Exception as failure:
-            if isinstance(failure, IndexError):  # Name a bad token, if the example's trace can.
-                with contextlib.suppress(RuntimeError, IndexError):
-                    check_tokens(self._traces[modes][0], self.names, inputs)
-            example = [x[:1].expand(len(inputs[0]), *x.shape[1:]) for x in self._sample]
-            raise ValueError(
-                f"the model cannot take {self.describe(inputs)}, where the example had "
-                f"{self.describe(example)}: {self._subject.blame(failure)}"
-            ) from failure
-        for trace in self._traces[modes]:
-            if comparisons.reproduces(self._subject, trace, sample, expected):
-                return trace
-        return self._trace(modes, sample)
-
-    def _check_once(self, modes: Modes) -> None:
-        if modes in self._checked:
-            return
-        subject, sample = self._subject, self._sample
-        traces = [
-            self._traces[one][0] if one in self._traces else self._trace(one, sample)
-            for one in (modes, None)
-        ]
-        probe = Lowered(
-            traces, self.state, self.names, sample, self._skipped_norms, without_dropout=True
-        )
-        subject.set_modes(modes)
-        functions, unused = comparisons.check_trace(subject, traces[0], self.state, sample)
-        if functions:
-            self._note_warning(
-                f"export replaces the backward of {', '.join(functions)} by the gradient of its "
-                "forward; the two agree on the example, and must do so everywhere"
-            )
-        comparisons.check_samples_apart(subject, traces[0], sample, probe.output)
-        self._check_lowered(probe, modes)
-        self._checked[modes] = unused
-
-    def _check_lowered(self, probe: Lowered, modes: Modes) -> None:
-        """If only the side norms fail the check, they are skipped and the model is accepted."""
-        subject, state, sample = self._subject, self.state, self._sample
-        try:
-            faulty = dict.fromkeys(
-                comparisons.check_lowered(subject, modes, probe, state, sample),
-                "running each sample alone gives it other statistics",
-            )
-        except (ValueError, RuntimeError) as failure:
-            if not probe.side_norms:
+            if not self._subject.raised(failure):
                 raise
-            faulty = dict.fromkeys(probe.side_norms, f"with such norms, {failure}")
-            skipped = self._skipped_norms | faulty
-            bare = Lowered(probe.traces, state, self.names, sample, skipped, without_dropout=True)
-            comparisons.check_lowered(subject, modes, bare, state, sample)
-        self._skipped_norms |= faulty
+            problem = f"fails on samples like those of {self._example}, or on more or fewer of them"
+            if inputs is not self._sample:
+                example = [x[:1].expand(len(inputs[0]), *x.shape[1:]) for x in self._sample]
+                problem = (
+                    f"cannot take {self.describe(inputs)}, where the example had "
+                    f"{self.describe(example)}"
+                )
+            raise ValueError(f"the model {problem}: {self._subject.blame(failure)}") from failure
+
+    def _trace(self, inputs: Sequence[Tensor], modes: Modes, samples: int) -> list[Tracing]:
+        tracings = []
+        for one in (modes, None):
+            self._subject.set_modes(one)
+            tracings.append(Tracing(self._subject, inputs, samples))
+        return tracings
+
+    def _lower(self, inputs: Sequence[Tensor], modes: Modes, varying: tuple[int, ...]) -> Lowered:
+        with self._blaming(inputs):
+            tracings = self._trace(inputs, modes, self._samples)
+        return Lowered(
+            tracings, self.state, self.names, every_output=self._every_output, varying=varying
+        )
+
+    def _check(self, modes: Modes) -> list[str]:
+        """Lowers the example, refuses what would not train as in PyTorch, and returns warnings."""
+        subject, sample = self._subject, self._sample
+        with self._blaming(sample):
+            subject.set_modes(modes)
+            check_repeats(subject, sample, self._samples)
+            varying = varying_axes(subject, sample) if self._any_length else ()
+        lowered = self._lower(sample, modes, varying)
+        if len(lowered.unused(lowered.differentiated)) == len(self.state.trained):
+            raise ValueError("the model's output depends on no trainable parameter")
+        with self._blaming(sample):
+            self._compare(lowered, modes)
+        self._lowered[_key(sample, modes)], self._varying[modes] = lowered, varying
+        uses = lowered.tracings[0].take.functions
+        functions = dict.fromkeys(f"{one.function.__name__} in {one.place.owner}" for one in uses)
+        warning = (
+            f"the trainer replaces the backward of {', '.join(functions)} by the gradient of its "
+            "forward; the two agree on the example, and must do so everywhere"
+        )
+        return [warning] if functions else []
+
+    def _compare(self, lowered: Lowered, modes: Modes) -> None:
+        subject, state = self._subject, self.state
+        has_own_backward = lowered.tracings[0].take.has_own_backward or any(
+            map(backward_hooks_of, subject.model.modules())
+        )
+        verdict = Verdict(self._cache, comparisons.text_of(lowered))
+        if not has_own_backward and verdict.has_passed():
+            return
+        subject.set_modes(modes)
+        sample, is_small = cropped(subject, self._sample)
+        if not is_small and not has_own_backward:
+            return
+        tracings = lowered.tracings
+        if sample is not self._sample:
+            tracings = self._trace(sample, modes, len(sample[0]))
+        if has_own_backward:
+            subject.set_modes(modes)
+            comparisons.check_backward(subject, tracings[0], state, sample)
+        probe = Lowered(tracings, state, self.names, without_dropout=True)
+        comparisons.check_lowered(subject, modes, probe, state, sample)
+        verdict.note_pass()
+
+
+def _key(inputs: Sequence[Tensor], modes: Modes) -> object:
+    return modes, *[x.shape[1:] for x in inputs]

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from . import _core
 from ._batches import Inputs, flatten
 from ._importer import Importer, modes_of, warn_of_evaluation_mode
-from ._losses import adopt_loss
+from ._losses import Classification
 from ._lowering.values import is_integer
+from ._wrapping.wrapper import unwrapped
 
 
 def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) -> None:
@@ -15,6 +16,7 @@ def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) 
     The model is checked as by `Trainer`, and keeps the modes and frozen parameters that it has now.
     Its output must be logits with the classes on axis 1.
     """
+    model = unwrapped(model)
     if len(flatten(example_inputs)) != 1:
         raise ValueError("the command gives a model one input; train others with overspill.Trainer")
     warn_of_evaluation_mode(model)
@@ -31,7 +33,8 @@ def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) 
     importer = Importer(
         model, example_inputs, trained, modes_of(model), batch_size=4, any_length=False
     )
-    loss, lowered = adopt_loss(None), importer.first
+    importer.warn_of_other_outputs(importer.first)
+    loss, lowered = Classification(nn.CrossEntropyLoss()), importer.first
     options = _core.Options()
     options.batch_size, options.device, options.evaluation_only = 1, "cpu", True
     core = _core.Trainer(lowered.model(loss, loss.usual_form(lowered.output)), options)

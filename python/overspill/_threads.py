@@ -1,18 +1,15 @@
 """Confines the patches that importing a model needs to the thread that imports it."""
 
-import io
-import logging
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, suppress
 from functools import wraps
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-# Held while a model is traced, tried or lowered, since PyTorch's tracer is one for the process.
+# Held while a model is recorded, tried or lowered, since that patches what all threads share.
 IMPORTING = threading.RLock()
 
 
@@ -60,20 +57,3 @@ def without_warnings() -> Iterator[None]:
         finally:
             with suppress(ValueError):
                 filters.remove(ignore)
-
-
-class _Stderr:
-    def __init__(self, owner: Owner) -> None:
-        self._owner, self._usual, self._dropped = owner, sys.stderr, io.StringIO()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._dropped if self._owner.is_calling() else self._usual, name)
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Drops this thread's warnings, its log and what it prints on stderr."""
-    with without_warnings(), Owner() as owner:
-        stderr: Any = _Stderr(owner)
-        with redirect_stderr(stderr), patched(logging.Logger, "handle", lambda *_: None):
-            yield

@@ -1,38 +1,36 @@
-"""Every private PyTorch name that the package uses, and every builtin that it replaces.
+"""Every private PyTorch name that the package uses.
 
 A new release of PyTorch may break these, so each says why no public name would do.
 """
 
-import builtins
-import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from types import ModuleType, SimpleNamespace
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch._decomp import decomposition_table
-from torch._export import non_strict_utils
-from torch.export import _trace
-from torch.fx._symbolic_trace import _Patcher
 from torch.utils import _python_dispatch, _pytree, checkpoint
 
-from ._threads import Owner, patched
+from ._threads import patched
 
 # Only this module knows the containers that libraries register, such as transformers' outputs.
 tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
-# A dispatch mode is the only way to see the operators that draw random numbers.
+# A dispatch mode is the only way to see each operator that a model calls.
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
-# The kinds of a traced node's target, and the rules that write one operator with simpler ones.
-OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator
+# The kind of a traced node's target, and the rules that write one operator with simpler ones.
+OpOverload = torch._ops.OpOverload
 DECOMPOSITIONS = decomposition_table
+# Lets a subclass's methods behave as a plain tensor's.
+NO_TORCH_FUNCTION = torch._C._disabled_torch_function_impl
 # These layers have no public base class.
 BatchNorm, Dropout = nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd
 Convolution = nn.modules.conv._ConvNd
 # What `pack_padded_sequence` calls, and so the only name for it that a function mode sees.
 PACK_SEQUENCE = torch._pack_padded_sequence
+# The operators behind `item()`, and behind the check that `Module.to` makes of each parameter.
+READ_NUMBER, MAY_SWAP_DATA = "_local_scalar_dense", "_has_compatible_shallow_copy_type"
 # The child in which `torch.compile` keeps a model, and the method in which a module runs its hooks.
 COMPILED_CHILD, MODULE_CALL = "_orig_mod", "_call_impl"
 # Hooks cannot be listed publicly, and the handles that remove them do not survive a copy.
@@ -50,22 +48,20 @@ def version_of(value: object) -> int | None:
     return value._version if isinstance(value, Tensor) and not value.is_inference() else None
 
 
-def function_of(backward_node: Any) -> Any:
-    """The custom autograd.Function behind a `grad_fn`, which has no public link to it."""
-    return backward_node._forward_cls
-
-
 def mark_stepped(optimizer: torch.optim.Optimizer) -> None:
     """A scheduler warns unless this flag says that `optimizer.step()` has run."""
     optimizer._opt_called = True
 
 
-def has_backward_hooks(owner: nn.Module | Tensor) -> bool:
-    """Export drops such hooks silently, and nothing public lists them."""
-    more = (
-        owner._post_accumulate_grad_hooks if torch.is_tensor(owner) else owner._backward_pre_hooks
-    )
-    return bool(owner._backward_hooks or more)
+def backward_hooks_of(owner: nn.Module | Tensor) -> list[Any]:
+    """A recording leaves such hooks out, and nothing public lists them."""
+    if isinstance(owner, Tensor):
+        tables = [owner._backward_hooks, owner._post_accumulate_grad_hooks]
+    else:
+        common = nn.modules.module
+        tables = [owner._backward_hooks, owner._backward_pre_hooks]
+        tables += [common._global_backward_hooks, common._global_backward_pre_hooks]
+    return [hook for table in tables if table for hook in table.values()]
 
 
 def without_backward_hooks(module: nn.Module) -> AbstractContextManager[Any]:
@@ -91,7 +87,7 @@ def preserving_draws(preserves: Callable[[], object]) -> AbstractContextManager[
 
 
 def trusting_is_causal() -> AbstractContextManager[None]:
-    """nn.Transformer branches on a mask's values to pick a kernel, which export cannot trace."""
+    """nn.Transformer branches on a mask's values to pick a kernel, which cannot be recorded."""
 
     def as_told(_mask: Any, is_causal: bool | None = None, *_size: Any) -> bool:
         return is_causal is True
@@ -99,41 +95,72 @@ def trusting_is_causal() -> AbstractContextManager[None]:
     return patched(nn.modules.transformer, "_detect_is_causal_mask", as_told)
 
 
-def symbolic_len(source: ModuleType) -> AbstractContextManager[Any]:
-    """Replaces `len` in one file. Python's own returns an int, which would fix the batch size."""
-
-    def length(sized: Any) -> Any:
-        return sized.shape[0] if isinstance(sized, Tensor) and sized.dim() else len(sized)
-
-    return patch.object(source, "len", length, create=True)
-
-
-_override_builtins = _trace._override_builtin_ops
+def without_autograd() -> AbstractContextManager[Any]:
+    """Unlike `no_grad`, it lets a dispatch mode see operators before autograd splits them up."""
+    guard: AbstractContextManager[Any] = torch._C._AutoDispatchBelowADInplaceOrView()
+    return guard
 
 
 @contextmanager
-def _override_builtins_here() -> Iterator[None]:
-    """Export replaces `max`, `min` and `math.pow` in every thread. This does so in one."""
-    spare = SimpleNamespace(max=max, min=min, pow=math.pow)
-    with patch.multiple(non_strict_utils, builtins=spare, math=spare), _override_builtins():
-        overrides = dict(vars(spare))
-    with ExitStack() as patches:
-        for name, function in overrides.items():
-            patches.enter_context(patched(math if name == "pow" else builtins, name, function))
+def outside_modes() -> Iterator[None]:
+    """Computes for real while a model is recorded. Modes can be left only by private names."""
+    with _python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
         yield
 
 
-@contextmanager
-def tracing_this_thread() -> Iterator[None]:
-    """Export patches nn.Module itself, and would trace the calls that other threads make."""
-    patch_method = _Patcher.patch_method
+def make_without_data(
+    kind: type, shape: Any, strides: Any, offset: int, dtype: torch.dtype, requires_grad: bool
+) -> Any:
+    """A meta tensor would show its device to the model, which would then make others there."""
+    made = Tensor._make_wrapper_subclass(
+        kind, shape, strides, offset, dtype=dtype, device="cpu", requires_grad=requires_grad
+    )
+    torch._C._set_throw_on_mutable_data_ptr(made)  # Or a C++ extension would follow a null pointer.
+    return made
 
-    def patch_here(patcher: Any, kind: type, name: str, function: Any, **options: Any) -> None:
-        patch_method(patcher, kind, name, owner.choose(function, getattr(kind, name)), **options)
 
-    with (
-        Owner() as owner,
-        patched(_Patcher, "patch_method", patch_here),
-        patched(_trace, "_override_builtin_ops", _override_builtins_here),
-    ):
-        yield
+def exchange(one: Tensor, other: Tensor) -> None:
+    """`torch.utils.swap_tensors`, without its refusal of tensors that are weakly referred to."""
+    torch._C._swap_tensor_impl(one, other)
+    one.__class__, other.__class__ = other.__class__, one.__class__
+
+
+def dtype_asked(*args: Any, **kwargs: Any) -> torch.dtype | None:
+    """The type among the arguments of `Module.to`, which has several forms."""
+    dtype: torch.dtype | None = torch._C._nn._parse_to(*args, **kwargs)[1]
+    return dtype
+
+
+def keeps_graph() -> bool:
+    """Whether the backward pass that is running was given `retain_graph`."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def active_modes() -> list[Any]:
+    return list(_python_dispatch._get_current_dispatch_mode_stack())
+
+
+def hook_table_of(tensor: Tensor) -> dict[int, Any]:
+    """Where the tensor's hooks will be kept. The table outlives the tensor, as its hooks do."""
+    tensor.register_hook(lambda _: None).remove()
+    table: dict[int, Any] = tensor._backward_hooks
+    return table
+
+
+def function_of(context: object) -> Any:
+    """The custom autograd.Function of a context, which has no public link to it. Otherwise None."""
+    return getattr(context, "_forward_cls", None)
+
+
+def may_be_in_function() -> bool:
+    """A custom autograd.Function turns off forward-mode autograd too, which `no_grad` does not."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+class StaysOnHost:
+    """For a module that one around it moves, which it does through this method alone."""
+
+    __slots__ = ()
+
+    def _apply(self, convert: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        return super()._apply(lambda x: convert(x).cpu(), *args, **kwargs)  # type: ignore[misc]

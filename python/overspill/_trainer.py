@@ -1,13 +1,10 @@
 import json
 import math
-import operator
-import os
 import threading
-from collections.abc import Mapping
-from enum import Enum
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from os import PathLike
-from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,36 +12,18 @@ from torch import Tensor, nn
 
 from . import _core
 from ._batches import Inputs, as_array
-from ._checking.tokens import check_tokens
 from ._errors import BudgetError, noting_refusal, raise_together
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
+from ._losses.base import Loss, Lowerable, Targets
+from ._losses.on_host import HostLoss, OtherOutputsError
+from ._losses.traced import Tracer
 from ._lowering.lowered import Lowered
+from ._options import Precision, Resources, Strategy, count
+from ._progress import showing
 from ._syncing.handover import Handover
 from ._syncing.hyperparameters import Hyperparameters, trained_by
-
-Choice = TypeVar("Choice", bound=Enum)
-
-
-def _count(name: str, value: int, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not least <= value < 1 << 63:
-        raise ValueError(f"{name} must be from {least} to 2^63, not {value}")
-    return operator.index(value)
-
-
-def _bytes(name: str, size: int | str | None) -> int | None:
-    try:
-        return None if size is None else _core.parse_bytes(str(size))
-    except ValueError as problem:
-        raise ValueError(f"{name}: {problem}") from None
-
-
-def _choice(name: str, kind: type[Choice], value: str) -> Choice:
-    if value not in kind.__members__:
-        raise ValueError(f"{name} must be one of {', '.join(kind.__members__)}, not {value!r}")
-    return kind[value]
+from ._wrapping.wrapper import unwrapped
 
 
 class Trainer:
@@ -58,7 +37,7 @@ class Trainer:
         example_inputs: A tensor, a tuple of them or a dict of keywords, each with the batch first.
         batch_size: The most samples of a step. By default, those of the example.
         optimizer: SGD, Adam or AdamW, new or with state. By default SGD at a rate of 0.01.
-        loss: CrossEntropyLoss (default), NLLLoss, MSELoss, L1Loss, BCEWithLogitsLoss or CTCLoss.
+        loss: Any function of the model's outputs and the target. By default CrossEntropyLoss.
         device: "auto", "cpu", "cuda" or "cuda:N".
         device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
         tile: Samples a tile. It changes rounding only, and by default is chosen.
@@ -66,6 +45,7 @@ class Trainer:
         dynamic_shapes: Whether inputs may differ from the example in more than the batch. By
             default they may if the model has an embedding, attention or a recurrent layer.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
+        keep_outputs: Whether each step keeps what the model returns, as `outputs`.
 
     Raises:
         UnsupportedModelError: Training would not be what PyTorch does.
@@ -79,46 +59,43 @@ class Trainer:
         *,
         batch_size: int | None = None,
         optimizer: torch.optim.Optimizer | None = None,
-        loss: nn.Module | None = None,
+        loss: Callable[..., Tensor] | None = None,
         device: str | torch.device = "auto",
         device_memory: int | str | None = None,
         host_memory: int | str | None = None,
         tile: int | None = None,
-        strategy: Literal["auto", "offload", "recompute"] = "auto",
-        precision: Literal["fp32", "tf32"] = "fp32",
+        strategy: Strategy = "auto",
+        precision: Precision = "fp32",
         clip_grad_norm: float | None = None,
         seed: int = 0,
         dynamic_shapes: bool | None = None,
         measure: bool = True,
+        keep_outputs: bool = False,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-        self._model = model
+        self._model = model = unwrapped(model)
         self._lock = threading.Lock()
-        options = self._options = _core.Options()
-        options.device = str(device)
-        options.device_memory = _bytes("device_memory", device_memory)
-        options.host_memory = _bytes("host_memory", host_memory)
-        options.tile = None if tile is None else _count("tile", tile)
-        options.strategy = _choice("strategy", _core.Strategy, strategy)
-        options.precision = _choice("precision", _core.Precision, precision)
+        resources = Resources(
+            device, device_memory, host_memory, tile, strategy, precision, measure
+        )
+        options = self._options = resources.options()
         options.clip_gradient_norm = None if clip_grad_norm is None else float(clip_grad_norm)
-        options.seed = _count("seed", seed, 0)
+        options.seed = count("seed", seed, 0)
         options.ignored_label = -1
-        if measure:
-            options.cost_cache = Path(
-                os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "overspill"
-            )
+        self._keeps_outputs = keep_outputs
+        self._outputs: Any = None
         if dynamic_shapes is None:
             dynamic_shapes = takes_sequences(model) or isinstance(loss, nn.CTCLoss)
 
         if optimizer is None:
             optimizer = torch.optim.SGD(model.parameters(), 0.01)
         trained = trained_by(optimizer, model)
-        size = None if batch_size is None else _count("batch_size", batch_size)
+        size = None if batch_size is None else count("batch_size", batch_size)
         self._modes = modes_of(model)  # The last step used these, and `_form`.
 
         refusals: list[Exception] = []
+        self._loss: Loss | None = None
         with noting_refusal(refusals):
             self._loss = adopt_loss(loss)
         with noting_refusal(refusals):
@@ -134,24 +111,34 @@ class Trainer:
                     self._modes,
                     any_length=dynamic_shapes,
                     batch_size=size,
+                    every_output=keep_outputs or self._loss is None,
+                    cache=resources.cache,
                 )
         raise_together(refusals)
 
         if isinstance(self._loss, Ctc):
-            self._loss.check_output(self._importer.example_output)
+            self._loss.check_output(self._importer.example_output(self._modes))
         if isinstance(self._loss, Classification):
             options.label_smoothing = self._loss.smoothing
         options.optimizer = self._hyperparameters.kind
         options.batch_size = self._importer.batch_size
-        self._form = self._loss.usual_form(self._importer.first.output)
+        first = self._importer.first
+        if self._loss:
+            self._importer.warn_of_other_outputs(first)
+            self._form = self._loss.usual_form(first.output)
+        else:
+            assert loss is not None
+            self._function, self._tracer = loss, Tracer(loss)
         self._handover = Handover(model, optimizer, self._importer.state)
         self._start(None)
 
     def _start(self, state: Mapping[str, Any] | None) -> None:
         # Any momentum above 0 reserves its buffers. Each step passes the real value.
         self._options.momentum = 0.5 if self._hyperparameters.has_momentum() else 0
-        model = self._importer.first.model(self._loss, self._form, self._options.batch_size)
-        core = _core.Trainer(model, self._options)
+        first = self._importer.first
+        model = self._model_for(first, *self._usual(first), self._options.batch_size)
+        with showing(f"planning {type(self._model).__name__}"):
+            core = _core.Trainer(model, self._options)
         self._importer.state.upload(core, state)
         self._handover.start(core, has_moments=self._has_moments())
         self._core = core
@@ -168,9 +155,25 @@ class Trainer:
             del self._core
             self._start(state)
 
-    def _switch(self, lowered: Lowered, form: Any, inputs: list[Tensor], samples: int) -> None:
+    def _usual(self, lowered: Lowered) -> tuple[Loss | None, Any]:
+        """The loss and the form to plan for when there is no target."""
+        return self._loss, self._form if self._loss else lowered.differentiated
+
+    def _model_for(
+        self, lowered: Lowered, loss: Lowerable | None, form: Any, samples: int
+    ) -> _core.Model:
+        return lowered.model(loss, form, samples, outputs=self._keeps_outputs)
+
+    def _switch(
+        self,
+        lowered: Lowered,
+        loss: Lowerable | None,
+        form: Any,
+        inputs: list[Tensor],
+        samples: int,
+    ) -> None:
         try:
-            self._core.switch_model(lowered.model(self._loss, form, samples), samples)
+            self._core.switch_model(self._model_for(lowered, loss, form, samples), samples)
         except BudgetError as error:
             message = f"for {self._importer.describe(inputs)}, {error}"
             raise BudgetError(message, error.memory, error.least_bytes) from None
@@ -189,16 +192,24 @@ class Trainer:
         """Either "cpu" or "cuda:N"."""
         return self._core.device()
 
+    @property
+    def outputs(self) -> Any:
+        """What the model returned in the last step, on the CPU. None before the first."""
+        if not self._keeps_outputs:
+            raise ValueError("this trainer keeps no outputs; make it with keep_outputs=True")
+        return self._outputs
+
     def step(self, inputs: Inputs, target: Any, *lengths: Any) -> float:
         """Makes one update, and returns the loss from before it.
 
-        `lengths` are CTC's: the target lengths, or the input lengths and then those. A batch that
-        is refused changes nothing. Ctrl-C takes effect when the update is whole.
+        `lengths` are CTC's: the target lengths, or the input lengths and then those. A function of
+        your own gets them after the target. A batch that is refused changes nothing. Ctrl-C takes
+        effect when the update is whole.
 
         Raises:
-            FloatingPointError: The loss is not finite, and the update has spoilt the weights.
+            FloatingPointError: The loss is not finite. The step has changed nothing.
         """
-        if lengths and not isinstance(self._loss, Ctc):
+        if lengths and self._loss and not isinstance(self._loss, Ctc):
             raise TypeError("step takes the inputs and a target; put several inputs in a tuple")
         with self._lock:
             self._importer.follow_settings()
@@ -218,28 +229,67 @@ class Trainer:
             if modes != self._modes or not self._handover.has_trained:
                 warn_of_evaluation_mode(self._model)
             lowered = self._importer.lowered(tensors, modes)
-            check_tokens(lowered.traces[0], self._importer.names, tensors)
-            self._importer.check_samples_apart(lowered, tensors, modes)
-            targets = self._loss.read(
-                (target, *lengths) if lengths else target, lowered.output, samples
-            )
-            self._take_up_momentum()
-            self._switch(lowered, targets.form, tensors, samples)
-            self._modes, self._form = modes, targets.form
-            arrays = [as_array(x) for x in tensors + targets.inputs]
-            groups = self._hyperparameters.groups(
-                self._handover.moments.missed(), self._core.steps_done() + 1
-            )
-            unused = self._importer.unused(modes)
-            with self._handover.stepping(self._core, unused):
-                loss = self._core.step(arrays, targets.labels.int().contiguous().numpy(), groups)
+            lowered.check_tokens(tensors, training=True)
+            loss = self._step(lowered, tensors, (target, *lengths))
+            self._modes = modes
+            if self._keeps_outputs:
+                slots = enumerate(lowered.ports(samples))
+                outputs = [port.read(self._core.output(place)) for place, port in slots]
+                self._outputs = lowered.tracings[0].rebuild(outputs)
             if not math.isfinite(loss):
                 raise FloatingPointError(
-                    f"the loss of step {self._core.steps_done()} is {loss}, and its update may "
-                    "have spoilt the weights; load a checkpoint, and look for too high a rate or "
-                    "a 0 / 0"
+                    f"the loss of step {self._core.steps_done() + 1} is {loss}, so the weights are "
+                    "as before it; look for too high a rate or a 0 / 0"
                 )
             return loss
+
+    def _step(self, lowered: Lowered, inputs: list[Tensor], given: Sequence[Any]) -> float:
+        samples = len(inputs[0])
+        if self._loss:
+            self._importer.warn_of_other_outputs(lowered)
+            targets = self._loss.read(given if given[1:] else given[0], lowered.output, samples)
+            loss = self._step_in_plan(lowered, inputs, self._loss, targets, [0])
+            self._form = targets.form
+            return loss
+        if found := self._tracer.trace(lowered, given, samples):
+            traced, tensors = found
+            targets = Targets(traced, tensors)
+            return self._step_in_plan(lowered, inputs, traced, targets, traced.differentiated)
+        weights = {id(one): name for name, one in self._importer.state.trained.items()}
+        on_host = HostLoss(self._function, given, lowered, samples, weights)
+        try:
+            return self._step_on_host(lowered, inputs, on_host)
+        except OtherOutputsError:
+            lowered.differentiated = frozenset(on_host.gradients)
+            return self._step_on_host(lowered, inputs, on_host)
+
+    def _groups(self) -> list[_core.ParameterGroup]:
+        missed = self._handover.moments.missed()
+        return self._hyperparameters.groups(missed, self._core.steps_done() + 1)
+
+    def _step_in_plan(
+        self,
+        lowered: Lowered,
+        inputs: list[Tensor],
+        loss: Lowerable,
+        targets: Targets,
+        differentiated: list[int],
+    ) -> float:
+        self._take_up_momentum()
+        self._switch(lowered, loss, targets.form, inputs, len(inputs[0]))
+        arrays = [as_array(x) for x in inputs + targets.inputs]
+        with self._handover.stepping(self._core, lowered.unused(frozenset(differentiated))):
+            return self._core.step(
+                arrays, targets.labels.int().contiguous().numpy(), self._groups()
+            )
+
+    def _step_on_host(self, lowered: Lowered, inputs: list[Tensor], loss: HostLoss) -> float:
+        self._take_up_momentum()
+        core, planned = self._core, lowered.differentiated
+        self._switch(lowered, None, planned, inputs, len(inputs[0]))
+        with self._handover.stepping(core, lowered.unused(planned)):
+            arrays = [as_array(x) for x in inputs]
+            return core.step_with(arrays, self._groups(), partial(loss.run, core, planned))
 
     def predict(self, inputs: Inputs) -> Tensor:
         """The model's first output in evaluation mode, for any number of samples, on the CPU."""
@@ -249,9 +299,9 @@ class Trainer:
             self._handover.report_other_weights(self._core)
             tensors = self._importer.read(inputs)
             lowered = self._importer.lowered(tensors, self._modes)
-            check_tokens(lowered.traces[1], self._importer.names, tensors)
+            lowered.check_tokens(tensors, training=False)
             size = self._importer.batch_size
-            self._switch(lowered, self._form, tensors, size)
+            self._switch(lowered, *self._usual(lowered), tensors, size)
             batches = zip(*[x.split(size) for x in tensors], strict=True)
             parts = [self._core.predict([as_array(x) for x in batch]) for batch in batches]
             return lowered.prediction.join(np.concatenate(parts), lowered.prediction_order)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-pytest.register_assert_rewrite("agreement")
+pytest.register_assert_rewrite("agreement", "loops")
 
 
 def pytest_addoption(parser):

@@ -10,16 +10,20 @@ import overspill
 PACKAGE = Path(__file__).parents[2] / "python" / "overspill"
 SOURCES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
 # ATen's names for operators, which a trace holds, and words in messages.
-PLAIN_TEXT = re.compile(r"_(aa|loss|(log_)?softmax|to_copy|transpose|unsafe_view|upsample_\w+)")
+PLAIN_TEXT = re.compile(
+    r"_(aa|as|like|loss|norm|(log_)?softmax|to_copy|transpose|unsafe_view|upsample_\w+)"
+)
+# Those of our own Value and wrapper, and a named tuple's public method.
+NOT_PYTORCHS = {"_view", "_overspill_calls", "_overspill_forward", "_replace"}
 
 
 def is_private(name):
-    return re.fullmatch(r"_[A-Za-z]\w*", name) is not None
+    return re.fullmatch(r"_[A-Za-z]\w*", name) is not None and name not in NOT_PYTORCHS
 
 
 def names_used(node):
     if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") not in ("self", "sys"):
-        return [] if node.attr == "_view" else [node.attr]  # That is our own Value's.
+        return [node.attr]
     if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and node.level == 0):
         names = [getattr(node, "module", ""), *(alias.name for alias in node.names)]
         return ".".join(names).split(".")

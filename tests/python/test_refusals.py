@@ -24,6 +24,19 @@ class Reverse(torch.autograd.Function):
         return -slope
 
 
+class Blocking(torch.autograd.Function):
+    """Its forward calls no operator."""
+
+    @staticmethod
+    def forward(context, x, scale):
+        context.scale = scale
+        return x
+
+    @staticmethod
+    def backward(context, slope):
+        return context.scale * slope, None
+
+
 class StraightThrough(torch.autograd.Function):
     @staticmethod
     def forward(x, limit):
@@ -90,18 +103,11 @@ def redrawn(model, x):
     return checkpoint(block, x, use_reentrant=False, preserve_rng_state=False)  # Here.
 
 
-def sized(_, x):
-    x = x.tanh()
-    count = int(x.size(0))  # Here.
-    x = x.sin()
-    return x.view(count, -1)
-
-
 def place_in(function):
     """A lambda's own line, or else the one that is marked."""
     lines, first = inspect.getsourcelines(function)
     line = first + next((row for row, text in enumerate(lines) if "# Here." in text), 0)
-    return f"1 (Computes) at {__file__}:{line}"
+    return f"1 (Computes) at {inspect.getsourcefile(function)}:{line}"
 
 
 OWN_GENERATOR = np.random.default_rng(0)
@@ -109,6 +115,7 @@ BOUND_EARLY, UNIFORM = Reverse.apply, np.random.uniform
 CAUSES = {
     "custom autograd.Function Reverse in": lambda _, x: BOUND_EARLY(x),
     "Function StraightThrough in": lambda _, x: StraightThrough.apply(x, 0.1),
+    "Function Blocking in": lambda _, x: Blocking.apply(x, 0.5),
     "a gradient hook": hooked,
     "preserve_rng_state=False": redrawn,
     "draws random numbers from NumPy": lambda _, x: x * (np.random.rand() < 2),
@@ -119,14 +126,13 @@ CAUSES = {
     "aten.softmax across the samples": lambda _, x: x.softmax(0),
     "aten.roll across the samples": lambda _, x: x + 1e-6 * x.roll(1, 0),
     "aten.matmul across the samples": lambda _, x: (x @ x.T) @ x,
-    "depends on the other samples": lambda _, x: x[(torch.arange(x.shape[0]) + 1) % x.shape[0]],
+    "depends on the other samples": lambda _, x: x[torch.arange(x.shape[0]) * 0],
     "aten.index by a mask": masked,
     "with the size of the batch": lambda _, x: x / x.shape[0],
-    "use x.size(0) as it is": sized,
     "place in the batch": lambda _, x: x + torch.arange(x.shape[0])[:, None],
-    "depends on the size of the batch": lambda _, x: x + torch.full_like(x, x.shape[0]),
+    "aten.full_like with the size of the batch": lambda _, x: x + torch.full_like(x, x.shape[0]),
     "must not depend on the data": lambda _, x: x if x.sum() > 0 else -x,
-    "tolist()": lambda _, x: x[..., None].sum(torch.arange(2, 3).tolist()),
+    "tolist()": lambda _, x: x * x.tolist()[0][0],
     "aten.topk other than": lambda _, x: x.gather(1, x.topk(4)[1]),
     "stays on in evaluation mode": lambda _, x: nn.functional.dropout(x),
 }
@@ -137,7 +143,7 @@ ACCUSATIONS = ["hook", "across the samples", "size of the batch", "unknown", "ch
 def test_a_trap_is_named_with_its_module_and_line(cause):
     message = refusal(around(CAUSES[cause]))
     assert cause in message and place_in(CAUSES[cause]) in message
-    true = cause + {sized: "size of the batch", redrawn: "checkpoint"}.get(CAUSES[cause], "")
+    true = cause + "checkpoint" * (CAUSES[cause] is redrawn)
     assert [
         one for one in ACCUSATIONS if one in message.replace(__file__, "") and one not in true
     ] == []
@@ -147,7 +153,7 @@ def test_only_the_hook_that_changes_a_gradient_is_named():
     model = around(lambda _, x: x * 1)
     model[1].register_full_backward_hook(lambda _, slopes, __: (2 * slopes[0],))
     model[2].register_full_backward_hook(lambda *_: None)
-    assert refusal(model).endswith(": export drops the backward hook of 1 (Computes)")
+    assert refusal(model).endswith(": the trainer drops the backward hook of 1 (Computes)")
 
 
 def test_a_cause_that_no_experiment_finds_is_called_unknown():
@@ -177,6 +183,11 @@ def test_layers_that_share_a_list_train_as_in_deep_supervision():
     assert trainer_for(model, x).step(x, y) == pytest.approx(expected, 1e-5)
 
 
+def test_sizes_and_constants_may_be_read_in_python():
+    model = around(lambda _, x: x.view(int(x.size(0)), -1, 1).sum(torch.arange(2, 3).tolist()))
+    check_step(model, torch.randn(5, 4), torch.randint(3, (5,)))
+
+
 def test_taking_the_type_of_the_batch_joins_no_samples():
     model = around(lambda _, x: x * torch.arange(4).type_as(x))
     check_step(model, torch.randn(5, 4), torch.randint(3, (5,)))
@@ -185,8 +196,10 @@ def test_taking_the_type_of_the_batch_joins_no_samples():
 def test_the_loss_the_optimizer_and_the_operators_are_refused_together():
     model = around(lambda _, x: x.cumprod(1))
     optimizer = torch.optim.Adam(model.parameters(), amsgrad=True, maximize=True)
-    with pytest.raises(TypeError, match=r"(?s)Huber.*amsgrad.*maximize.*aten\.cumprod") as caught:
-        trainer_for(model, torch.randn(6, 4), loss=nn.HuberLoss(), optimizer=optimizer)
+    with pytest.raises(
+        TypeError, match=r"(?s)a function.*amsgrad.*maximize.*aten\.cumprod"
+    ) as caught:
+        trainer_for(model, torch.randn(6, 4), loss="huber", optimizer=optimizer)
     assert isinstance(caught.value, overspill.UnsupportedModelError)
 
 
@@ -251,11 +264,10 @@ def test_settings_that_no_trace_shows_are_named():
         assert cause in refusal(nn.Sequential(layer))
 
 
-def test_samples_that_mix_are_found_once_tokens_differ():
+def test_samples_that_mix_are_found_even_if_the_example_has_one_token():
     def mixing(model, x):
         return model.table(x).view(3, -1, 4).sum(0)
 
     tokens = torch.ones(4, 3, dtype=torch.long)
-    trainer = trainer_for(Computes(mixing, table=nn.Embedding(12, 4)), tokens)
-    with pytest.raises(overspill.UnsupportedModelError, match="depends on the other samples"):
-        trainer.step(torch.arange(12).view(4, 3), torch.arange(4))
+    with pytest.raises(overspill.UnsupportedModelError, match="view across the samples"):
+        trainer_for(Computes(mixing, table=nn.Embedding(12, 4)), tokens)

@@ -96,7 +96,7 @@ FAULTS = {
     "aten.instance_norm": lambda: with_side(
         torch.tanh, nn.InstanceNorm1d(4, track_running_stats=True)
     ),
-    "each sample alone": lambda: with_side(lambda x: x + torch.arange(x.shape[0])[:, None, None]),
+    "place in the batch": lambda: with_side(lambda x: x + torch.arange(x.shape[0])[:, None, None]),
 }
 
 

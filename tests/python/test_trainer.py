@@ -194,7 +194,7 @@ def test_bad_options_are_named():
         (TypeError, "not RMSprop", {"optimizer": optim.RMSprop(model.parameters())}),
         (ValueError, "amsgrad", {"optimizer": optim.Adam(model.parameters(), amsgrad=True)}),
         (ValueError, "not the model's", {"optimizer": optim.Adam(network().parameters())}),
-        (TypeError, "HuberLoss", {"loss": nn.HuberLoss()}),
+        (TypeError, "an instance .*HuberLoss", {"loss": nn.HuberLoss}),
         (ValueError, "reduction is 'none'", {"loss": nn.MSELoss(reduction="none")}),
         (ValueError, "device_memory: expected a size", {"device_memory": "lots"}),
         (ValueError, "tile must be from 1", {"tile": 0}),

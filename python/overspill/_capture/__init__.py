@@ -1,1 +1,1 @@
-"""Copies the user's model and traces it with torch.export."""
+"""Records what a model's `forward` asks of PyTorch, without computing any of it."""

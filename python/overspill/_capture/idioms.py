@@ -1,10 +1,7 @@
-"""Makes common idioms traceable without changing what they compute."""
+"""Makes common idioms run on the CPU and be recorded, without changing what they compute."""
 
-import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,21 +9,16 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
-from .._errors import UnsupportedModelError
 from .._threads import patched
-from .._torch_internals import PACK_SEQUENCE, symbolic_len, trusting_is_causal
+from .._torch_internals import trusting_is_causal
 
 
 class _OnCpu(TorchFunctionMode):
-    """Runs code that names a CUDA device, as DGCNN's does, on the CPU with the model's copy."""
+    """Runs code that names a CUDA device, as DGCNN's does, on the CPU, where the weights are."""
 
     def __torch_function__(
         self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is PACK_SEQUENCE:
-            raise UnsupportedModelError(
-                "packed sequences are not supported; pad them, and mask the results"
-            )
         if function is Tensor.cuda:
             return args[0]
         if function is Tensor.to:
@@ -40,26 +32,24 @@ def _run_unwrapped(function: Callable[..., Any], _keeps_random_state: bool, *arg
     return function(*args)
 
 
-def _sources_of(model: nn.Module) -> Iterator[ModuleType]:
-    """The files that define the layers, and the user's files, unless they define `len`."""
-    layers = {module.forward.__module__ for module in model.modules()}
-    installed = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-    for name, source in list(sys.modules.items()):
-        if type(source) is not ModuleType or name.startswith(("torch.", "overspill.")):
-            continue
-        file = vars(source).get("__file__")
-        own = name == "__main__" or (file and not file.startswith(installed))
-        if (own or name in layers) and "len" not in vars(source):
-            yield source
+def _run_on_one_device(parallel: nn.DataParallel, *args: Any, **kwargs: Any) -> Any:
+    return parallel.module(*args, **kwargs)
 
 
 @contextmanager
-def allowing_idioms(model: nn.Module) -> Iterator[None]:
+def allowing_idioms(*, tracing: bool) -> Iterator[None]:
     with ExitStack() as patches:
         patches.enter_context(patched(CheckpointFunction, "apply", _run_unwrapped, static=True))
-        if torch.compiler.is_exporting():
+        patches.enter_context(patched(nn.DataParallel, "forward", _run_on_one_device))
+        if tracing:
             patches.enter_context(trusting_is_causal())
-            for source in _sources_of(model):
-                patches.enter_context(symbolic_len(source))
+            patches.enter_context(
+                patched(torch.backends.mha, "get_fastpath_enabled", lambda: False)
+            )
+            # Libraries ask these before they take a short cut that depends on a tensor's values.
+            for question in ("is_compiling", "is_exporting"):
+                patches.enter_context(patched(torch.compiler, question, lambda: True))
+            # Autocast would keep placeholders of the weights for later calls.
+            patches.enter_context(torch.autocast("cpu", enabled=False, cache_enabled=False))
         with _OnCpu():
             yield

@@ -3,30 +3,21 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._batches import Place, nest
+from .. import _batches
 from .._errors import UnsupportedModelError
-from .._frames import in_library
-from .._torch_internals import COMPILED_CHILD, BatchNorm, has_backward_hooks, tree_leaves
+from .._torch_internals import COMPILED_CHILD, BatchNorm, backward_hooks_of, tree_leaves
 from .idioms import allowing_idioms
+from .places import Place, Places, describe_failure
 
 Modes = tuple[bool, ...]  # Whether each module is in training mode.
 STATISTICS = ("running_mean", "running_var")  # How the names of a norm's buffers end.
-
-
-def describe_module(name: str, kind: str) -> str:
-    return f"{name or 'the model'} ({kind})"
-
-
-def describe_failure(failure: BaseException) -> str:
-    first_line = str(failure).strip().partition("\n")[0].rstrip(".")
-    return f"{type(failure).__name__}: {first_line}"
 
 
 class _Unwrapped(nn.Module):
@@ -56,10 +47,10 @@ def _refuse_what_no_trace_shows(model: nn.Module) -> None:
             problem = "has a max_norm, which is not supported"
         elif isinstance(module, BatchNorm) and module.momentum is None:
             problem = "has a momentum of None, which is not supported"
-        elif any(map(has_backward_hooks, module.parameters(recurse=False))):
+        elif any(map(backward_hooks_of, module.parameters(recurse=False))):
             problem = "has a hook on a parameter's gradient, which would not run"
         if problem:
-            problems.append(f"{describe_module(name, type(module).__name__)} {problem}")
+            problems.append(f"{Place(name, type(module).__name__)} {problem}")
     if problems:
         raise UnsupportedModelError("\n".join(problems))
 
@@ -96,35 +87,51 @@ class Subject(nn.Module):
     """The model's copy. It takes the inputs as a flat list, and returns the first tensor."""
 
     def __init__(
-        self, original: nn.Module, trained: Mapping[int, int], places: Sequence[Place]
+        self, original: nn.Module, trained: Mapping[int, int], keys: Sequence[_batches.Place]
     ) -> None:
         """`trained` gives the group of each parameter that is to be trained, by its id."""
         super().__init__()
         self.model = _copy_structure(original, trained)
-        self._names = {
-            id(module): describe_module(name, type(module).__name__)
-            for name, module in self.model.named_modules()
-        }
-        self.places = list(places)
-        self.output_counts: set[int] = set()  # How many float tensors each call returned.
+        self._places, self._keys = Places(self.model), list(keys)
         inner = original
         while (name := _wrapped_name(inner)) is not None:
             inner = inner.get_submodule(name)
         parameters = inspect.signature(inner.forward).parameters.values()
         self.positional = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        given = nest(dict(zip(self.places, inputs, strict=True)))
-        with allowing_idioms(self.model):
-            result = self.model(**given) if isinstance(given, dict) else self.model(*given)
+    def call(self, inputs: Sequence[Tensor]) -> Any:
+        given = _batches.nest(dict(zip(self._keys, inputs, strict=True)))
+        return self.model(**given) if isinstance(given, dict) else self.model(*given)
+
+    @staticmethod
+    def tensors_of(result: Any) -> list[Tensor]:
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
         if not tensors:
             raise UnsupportedModelError(
                 f"the model returns a {type(result).__name__}, not a tensor"
             )
-        if not torch.compiler.is_exporting():
-            self.output_counts.add(sum(x.is_floating_point() for x in tensors))
-        return tensors[0]
+        return tensors
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        with allowing_idioms(tracing=False):
+            return self.tensors_of(self.call(inputs))[0]
+
+    def named_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """The parameters, the buffers and the tensors that are plain attributes."""
+        yield from self.model.named_parameters()
+        yield from self.model.named_buffers()
+        for name, module in self.model.named_modules():
+            for key, value in vars(module).items():
+                if isinstance(value, Tensor):
+                    yield f"{name}.{key}".removeprefix("."), value
+
+    def tensor_names(self) -> dict[int, str]:
+        return {id(one): name for name, one in reversed(list(self.named_tensors()))}
+
+    def changing_tensors(self) -> list[Tensor]:
+        """Those whose values the runtime holds, and the model therefore cannot read in Python."""
+        state = self.model.state_dict(keep_vars=True).values()
+        return [one for one in state if isinstance(one, Tensor) and one.is_floating_point()]
 
     def set_modes(self, modes: Modes | None) -> None:
         """Sets each module's `training` flag. None means evaluation mode throughout."""
@@ -134,39 +141,15 @@ class Subject(nn.Module):
         for module, training in zip(self.model.modules(), modes, strict=True):
             module.training = training
 
-    def _place(self, frames: Iterable[tuple[FrameType, int]]) -> str:
-        """`frames` go outwards, each with its line."""
-        frames = list(frames)
-        owners = (id(frame.f_locals.get("self")) for frame, _ in frames)
-        owner = next(filter(self._names.__contains__, owners), id(self.model))
-        return self._names[owner] + users_line(frames)
-
     def place(self, frame: FrameType | None = None) -> str:
         """The module and the user's line that a frame is in, by default the running one."""
-        return self._place(traceback.walk_stack(frame or inspect.currentframe()))
+        return str(self._places.of(traceback.walk_stack(frame or inspect.currentframe())))
 
     def raised(self, failure: BaseException) -> bool:
         """Whether the exception came from the model's `forward`."""
         frames = traceback.walk_tb(failure.__traceback__)
-        return any(frame.f_code is Subject.forward.__code__ for frame, _ in frames)
-
-    def place_of(self, failure: BaseException) -> str:
-        return self._place(reversed(list(traceback.walk_tb(failure.__traceback__))))
+        return any(frame.f_code is Subject.call.__code__ for frame, _ in frames)
 
     def blame(self, failure: BaseException) -> str:
         """Says where a run failed, and how."""
-        return f"{self.place_of(failure)} raises {describe_failure(failure)}"
-
-
-def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    """Such as " at net.py:12", or empty if the user's code is not running within the model.
-
-    `frames` go outwards, each with its line.
-    """
-    found = ""
-    for frame, line in frames:
-        if frame.f_code is Subject.forward.__code__:
-            return found
-        if not found and not in_library(frame):
-            found = f" at {frame.f_code.co_filename}:{line}"
-    return ""
+        return f"{self._places.of_failure(failure)} raises {describe_failure(failure)}"

@@ -9,92 +9,25 @@ from unittest.mock import Mock
 import torch
 from torch import Tensor
 from torch.autograd import Function
-from torch.fx import Node
 
-from .._capture.subject import Subject, describe_module
-from .._capture.trace import Trace, place_of
+from .._capture.places import Place
+from .._capture.subject import Subject
 from .._errors import UNKNOWN_CAUSE
 from .._threads import patched
 from .._torch_internals import (
-    has_backward_hooks,
+    backward_hooks_of,
     preserving_draws,
     tree_leaves,
     without_backward_hooks,
 )
-from .trials import Results, distance, trial
 
-_ROUNDING = 1e-5
-
-# While it is entered, the eager model runs without one thing that export drops.
+# While it is entered, the eager model runs without one thing that a recording drops.
 Removal = Callable[[], AbstractContextManager[Any]]
 
 
-def why_outputs_differ(subject: Subject, sample: Sequence[Tensor]) -> str:
-    """Explains why the eager model and its trace give different outputs."""
-    runs = Results(subject), Results(subject)
-    outputs = []
-    for run in runs:
-        with run:
-            outputs.append(trial(subject, subject, sample).output)
-    if distance(outputs[:1], outputs[1:]) > _ROUNDING:
-        for first, second in zip(runs[0].sums, runs[1].sums, strict=False):
-            if first != second:
-                return (
-                    f"two calls on one input and seed differ, first in {first[0]}, by state that "
-                    "export freezes into constants"
-                )
-    return UNKNOWN_CAUSE
-
-
-def _sample_of(x: Tensor, axis: int, samples: int, sample: int) -> list[Tensor]:
-    """Both candidates for a sample's part of an axis into which the batch was flattened."""
-    return [
-        x.unflatten(axis, (samples, -1)).select(axis, sample),
-        x.unflatten(axis, (-1, samples)).select(axis + 1, sample),
-    ]
-
-
-def where_sample_changes(
-    subject: Subject, trace: Trace, first: Sequence[Tensor], second: Sequence[Tensor], row: int = 0
-) -> str | None:
-    """The first operator whose result for a sample differs between two batches that hold it.
-
-    It is sample 0 of the first batch, and sample `row` of the second.
-    """
-    runs: tuple[dict[Node, Any], ...] = {}, {}
-    try:
-        for values, inputs in zip(runs, (first, second), strict=True):
-            trial(subject, partial(trace, values=values), inputs)
-    except (RuntimeError, IndexError, ValueError, AssertionError):
-        return None
-
-    def differs(node: Node) -> bool:
-        one, other = (
-            tree_leaves(values.get(node) if node in values else [None])[0] for values in runs
-        )
-        if not isinstance(one, Tensor) or not one.is_floating_point():
-            return False
-        axes = trace.batch.of(node)
-        if len(axes) != 1 or one.shape[axes[0]] % len(first[0]):
-            return distance([one], [other]) > _ROUNDING
-        pairs = zip(
-            _sample_of(one, axes[0], len(first[0]), 0),
-            _sample_of(other, axes[0], len(second[0]), row),
-            strict=True,
-        )
-        return all(distance([ours], [theirs]) > _ROUNDING for ours, theirs in pairs)
-
-    node = trace.output
-    if not differs(node):
-        return None
-    while earlier := next(filter(differs, node.all_input_nodes), None):
-        node = earlier
-    return f"{getattr(node.target, 'overloadpacket', node.name)}, in {place_of(node)}"
-
-
 @contextmanager
-def _true_backward(function: Any, note: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Gives a custom function the gradient of its forward, as export does."""
+def true_backward(function: Any, note: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Gives a custom function the gradient of its forward, as the runtime does."""
     forward, setup = function.forward, function.setup_context
     takes_context = setup is Function.setup_context
 
@@ -143,7 +76,7 @@ def _skipping_hooks(skips: Callable[[], object]) -> AbstractContextManager[None]
 def _suspects(
     subject: Subject, functions: Sequence[Any], run: Callable[[], object]
 ) -> dict[str, Removal]:
-    """What the model does that export drops: a message for each, and a way to remove it."""
+    """What the model does that a recording drops: a message for each, and a way to remove it."""
     suspects: dict[str, Removal] = {}
 
     def note(sentence: str, removal: Callable[[Callable[[], bool]], Any]) -> None:
@@ -151,26 +84,28 @@ def _suspects(
         suspects[sentence.format(place)] = partial(removal, lambda: subject.place() == place)
 
     def note_function(function: Any) -> None:
-        removal = partial(_true_backward, function)
+        removal = partial(true_backward, function)
         if all(getattr(known, "args", None) != removal.args for known in suspects.values()):
             name = f"{function.__name__} in {subject.place()}"
-            suspects[f"export drops the backward of the custom autograd.Function {name}"] = removal
+            suspects[f"the trainer drops the backward of the custom autograd.Function {name}"] = (
+                removal
+            )
 
     redraws = (
         "the checkpoint in {} has preserve_rng_state=False, so PyTorch's backward draws other "
         "random numbers than its forward did; leave that option out"
     )
     with ExitStack() as watches:
-        hooks = partial(note, "export drops a gradient hook in {}", _skipping_hooks)
+        hooks = partial(note, "the trainer drops a gradient hook in {}", _skipping_hooks)
         watches.enter_context(_skipping_hooks(hooks))
         watches.enter_context(preserving_draws(partial(note, redraws, preserving_draws)))
         for function in functions:
-            watches.enter_context(_true_backward(function, partial(note_function, function)))
+            watches.enter_context(true_backward(function, partial(note_function, function)))
         run()
     for name, module in subject.model.named_modules():
-        if has_backward_hooks(module):
+        if backward_hooks_of(module):
             sentence = (
-                f"export drops the backward hook of {describe_module(name, type(module).__name__)}"
+                f"the trainer drops the backward hook of {Place(name, type(module).__name__)}"
             )
             suspects[sentence] = partial(without_backward_hooks, module)
     return suspects

@@ -1,19 +1,17 @@
 """Finds a model's draws from NumPy's and Python's random numbers, which all threads share."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from .._capture.subject import Subject
 from .._frames import following_lines
 from .._threads import patched
-from .trials import trial
 
 _RUNS = 5
 
@@ -23,7 +21,7 @@ def _state() -> object:
     return random.getstate(), keys.tobytes(), place
 
 
-def _calls_by_name(subject: Subject, sample: Sequence[Tensor]) -> list[str]:
+def _calls_by_name(subject: Subject, run: Callable[[], object]) -> list[str]:
     """The places that call the likes of `np.random.rand`."""
     places: dict[str, None] = {}
 
@@ -37,11 +35,11 @@ def _calls_by_name(subject: Subject, sample: Sequence[Tensor]) -> list[str]:
                 owner = getattr(function, "__self__", None)
                 if isinstance(owner, random.Random | np.random.RandomState) and "state" not in name:
                     patches.enter_context(patched(module, name, partial(noted, function)))
-        trial(subject, subject, sample)
+        run()
     return list(places)
 
 
-def _changes_by_line(subject: Subject, sample: Sequence[Tensor]) -> list[str | None]:
+def _changes_by_line(subject: Subject, run: Callable[[], object]) -> list[str | None]:
     """The places during which the state changes, with None for PyTorch's own code."""
     places: dict[str | None, None] = {}
     state, place = _state(), None
@@ -53,21 +51,21 @@ def _changes_by_line(subject: Subject, sample: Sequence[Tensor]) -> list[str | N
         state, place = now, subject.place(frame) if frame else None
 
     with following_lines(visit):
-        trial(subject, subject, sample)
+        run()
     return list(places)
 
 
-def foreign_draws(subject: Subject, sample: Sequence[Tensor]) -> list[str]:
-    """The lines of the model that draw random numbers from NumPy or Python.
+def foreign_draws(subject: Subject, run: Callable[[], object]) -> list[str]:
+    """The lines of the model that draw random numbers from NumPy or Python, when it is `run`.
 
     A function imported by name escapes the patches, and shows only as a change of the generator's
     state. Another thread may cause that too, so it counts only on the same line in every run.
     """
     before = _state()
-    if (named := _calls_by_name(subject, sample)) or _state() == before:
+    if (named := _calls_by_name(subject, run)) or _state() == before:
         return named
-    places = _changes_by_line(subject, sample)
+    places = _changes_by_line(subject, run)
     for _ in range(_RUNS - 1):
-        again = _changes_by_line(subject, sample) if places and None not in places else []
+        again = _changes_by_line(subject, run) if places and None not in places else []
         places = [place for place in places if place in again and None not in again]
     return [place for place in places if place]

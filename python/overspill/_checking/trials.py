@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cache, partial
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
-from .._capture.subject import STATISTICS, Subject, describe_module
+from .._capture.snapshot import Snapshot
+from .._capture.subject import Subject
 from .._threads import patched
-from .._torch_internals import TorchDispatchMode, function_of, schema_of, tree_leaves
+from .._torch_internals import TorchDispatchMode, schema_of
 
 
 def distance(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
@@ -58,8 +58,6 @@ def _is_mask(rows: Tensor, earlier_inputs: list[Tensor]) -> bool:
 class Outcome:
     output: Tensor
     gradients: dict[str, Tensor]  # Of the output's product with noise(output, 1).
-    unused: frozenset[str] = frozenset()  # The parameters that the output does not depend on.
-    statistics: dict[str, Tensor] = field(default_factory=dict)  # The running ones, afterwards.
 
 
 @cache
@@ -104,35 +102,39 @@ def _own_random_numbers() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def without_traces(model: nn.Module) -> Iterator[None]:
+    """What runs meanwhile changes neither the model's buffers nor PyTorch's random state."""
+    saved = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    try:
+        with _own_random_numbers():
+            yield
+    finally:
+        for buffer, before in saved:
+            buffer.data.copy_(before)
+
+
 def trial(
     subject: Subject,
     function: Callable[..., Tensor],
     inputs: Sequence[Tensor],
     parameters: dict[str, Tensor] | None = None,
 ) -> Outcome:
-    saved = [(buffer, buffer.clone()) for buffer in subject.buffers()]
+    before = Snapshot(subject.model)
     try:
-        with _own_random_numbers(), torch.set_grad_enabled(bool(parameters)):
+        with without_traces(subject), torch.set_grad_enabled(bool(parameters)):
             output = function(*[x.clone() for x in inputs])
             if not parameters:
                 return Outcome(output, {})
+            wanted = list(parameters.values())
             if not output.requires_grad:
-                raise ValueError("the model's output depends on no trainable parameter")
-            found = torch.autograd.grad(
-                output, list(parameters.values()), noise(output, 1), allow_unused=True
-            )
-        gradients = dict(zip(parameters, found, strict=True))
-        unused = frozenset(name for name, gradient in gradients.items() if gradient is None)
-        gradients |= {name: torch.zeros_like(parameters[name]) for name in unused}
-        statistics = {
-            name: buffer.clone()
-            for name, buffer in subject.model.named_buffers(remove_duplicate=False)
-            if name.endswith(STATISTICS)
-        }
-        return Outcome(output.detach(), gradients, unused, statistics)
+                return Outcome(
+                    output, dict(zip(parameters, map(torch.zeros_like, wanted), strict=True))
+                )
+            found = torch.autograd.grad(output, wanted, noise(output, 1), materialize_grads=True)
     finally:
-        for buffer, before in saved:
-            buffer.data.copy_(before)
+        before.restore(generators=False)
+    return Outcome(output.detach(), dict(zip(parameters, found, strict=True)))
 
 
 class WithoutDropout(TorchDispatchMode):
@@ -143,75 +145,3 @@ class WithoutDropout(TorchDispatchMode):
             mask = args[0] if op is torch.ops.aten.bernoulli_.float else torch.empty_like(args[0])
             return mask.fill_(args[1] if len(args) > 1 else 0.5)
         return op(*args, **(kwargs or {}))
-
-
-class RunningStatistics(TorchFunctionMode):
-    """Keeps BatchNorm from joining samples, and leaves all else in training mode."""
-
-    def __torch_function__(
-        self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is torch.nn.functional.batch_norm:
-            kwargs = kwargs | {"training": False}
-        elif function is torch.ops.aten.batch_norm.default:
-            args = (*args[:5], False, *args[6:])
-        return function(*args, **(kwargs or {}))
-
-
-class Results(TorchFunctionMode):
-    """Records where each tensor of a run was made, and its sum."""
-
-    def __init__(self, subject: Subject) -> None:
-        super().__init__()
-        self._subject = subject
-        self.sums: list[tuple[str, str]] = []
-
-    def __torch_function__(
-        self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if isinstance(result, Tensor) and "empty" not in function.__name__:
-            self.sums.append((self._subject.place(), repr(result.sum().item())))
-        return result
-
-
-class CustomFunctions:
-    """Notes each autograd.Function of a run, since export cannot see its backward."""
-
-    def __init__(self) -> None:
-        self.kinds: dict[Any, None] = {}
-        self.uses: dict[str, None] = {}  # Each one's name, with its module.
-        self._stack: list[str] = []
-        self._seen: set[Any] = set()
-
-    @contextmanager
-    def over(self, subject: Subject) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for name, module in subject.model.named_modules():
-                place = describe_module(name, type(module).__name__)
-                hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, place)))
-                hooks.enter_context(module.register_forward_hook(self._leave))
-            yield
-        self._seen.clear()
-
-    def _enter(self, place: str, _module: object, inputs: Any) -> None:
-        if self._stack:
-            self._look(inputs)
-        self._stack.append(place)
-
-    def _leave(self, _module: object, _inputs: Any, output: Any) -> None:
-        self._look(output)
-        self._stack.pop()
-
-    def _look(self, tensors: Any) -> None:
-        """Attributes the autograd nodes that are new to the module that is running."""
-        waiting = [leaf.grad_fn for leaf in tree_leaves(tensors) if isinstance(leaf, Tensor)]
-        while waiting:
-            node = waiting.pop()
-            if node is None or node in self._seen:
-                continue
-            self._seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-            if isinstance(node, torch.autograd.function.BackwardCFunction):
-                self.kinds[function_of(node)] = None
-                self.uses[f"{function_of(node).__name__} in {self._stack[-1]}"] = None

@@ -25,14 +25,16 @@ class Targets:
     labels: Tensor = field(default_factory=lambda: torch.empty(0))  # For built-in cross-entropy.
 
 
-class Loss(Protocol):
+class Lowerable(Protocol):
+    def lower(self, y: Value, output: Output, form: Any, target: NewTarget) -> Json:
+        """Adds the loss's nodes, and returns the model file's "training" entry."""
+
+
+class Loss(Lowerable, Protocol):
     def usual_form(self, output: Output) -> Any:
         """The form to plan for before any target has been seen."""
 
     def read(self, given: Any, output: Output, samples: int) -> Targets: ...
-
-    def lower(self, y: Value, output: Output, form: Any, target: NewTarget) -> Json:
-        """Adds the loss's nodes, and returns the model file's "training" entry."""
 
 
 def summed(terms: Value) -> Json:

@@ -8,16 +8,9 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .._torch_internals import schema_of
+from .._capture.operators import traits_of
 from .graph import Graph
 from .values import Value, memory_order, strides_for
-
-
-def mutates(node: Node) -> bool:
-    """Whether a node writes to its first argument."""
-    schema = schema_of(node.target)
-    alias = schema.arguments[0].alias_info if schema and schema.arguments else None
-    return alias is not None and bool(alias.is_write)
 
 
 class Memory:
@@ -33,11 +26,8 @@ class Memory:
         self._bases: dict[StorageWeakRef, Node] = {}
         self._views: dict[Node, list[Node]] = {}
         self._stale: set[Node] = set()
-        self.outer: dict[Node, Node] = {}  # What the placeholders of a nested graph stand for.
 
     def base(self, node: Node) -> Node:
-        while node in self.outer:
-            node = self.outer[node]
         example = node.meta.get("val")
         if not isinstance(example, Tensor):
             return node
@@ -45,12 +35,11 @@ class Memory:
 
     def define(self, node: Node, value: Any) -> None:
         self._values[node] = value
+        self._stale.discard(node)
         if (base := self.base(node)) is not node:
             self._views.setdefault(base, []).append(node)
 
     def read(self, node: Node) -> Any:
-        if node in self.outer:
-            return self.read(self.outer[node])
         if node in self._stale:
             self._stale.remove(node)
             self._values[node] = self._take(self.base(node), self._geometry(node))
@@ -64,26 +53,19 @@ class Memory:
 
     def _geometry(self, node: Node) -> Any:
         """A tensor without data that lies in its base as the node does."""
-        if node in self.outer:
-            return self._geometry(self.outer[node])
         if isinstance(node.meta["val"], Tensor) and self.base(node) is node:
             shape = self._values[node].shape
-            hints = [
-                stride if isinstance(stride, int) else stride.node.hint
-                for stride in node.meta["val"].stride()
-            ]
-            return torch.empty_strided(
-                shape, strides_for(shape, memory_order(hints)), device="meta"
-            )
+            strides = strides_for(shape, memory_order(node.meta["val"].stride()))
+            return torch.empty_strided(shape, strides, device="meta")
         parent = self._geometry(node.args[0])
         keeps_place = ("to", "type_as", "contiguous", "dropout", "feature_dropout", "detach")
         if node.target is not operator.getitem and (
-            mutates(node) or node.target.overloadpacket.__name__ in keeps_place
+            traits_of(node.target).writes or node.target.overloadpacket.__name__ in keeps_place
         ):
             return parent
 
         def plain(argument: Node) -> Any:
-            value = self._values[self.outer.get(argument, argument)]
+            value = self._values[argument]
             return (
                 torch.empty(value.shape, device="meta")
                 if isinstance(value, Value | Tensor)

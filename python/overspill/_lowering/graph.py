@@ -1,5 +1,6 @@
 """Builds the graph that the runtime reads, in the format of docs/model-files.md."""
 
+import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ Json = dict[str, Any]
 _MOST_NAMED = 8
 _LEAVES = ("parameter", "constant", "input")  # They have a number in the file, but are no nodes.
 _EXACT_ON_INTEGERS = ("combine", "concat", "gather", "lookup", "max", "scatter", "sum")
+_BATCH_FIRST = "inputs have the batch first, so check batch_first"
 _REMEDIES = {
     "_loss": "leave the labels out of the inputs, and pass them as the target",
-    "recurrent across": "inputs have the batch first, so check batch_first",
+    "gru across": _BATCH_FIRST,
+    "lstm across": _BATCH_FIRST,
     "stays on in evaluation": "pass training=self.training",
 }
 
@@ -45,6 +48,14 @@ def _refusal(what: str, places: list[str]) -> str:
     others = f" and {len(places) - _MOST_NAMED} more" if len(places) > _MOST_NAMED else ""
     remedy = next((f"; {text}" for sign, text in _REMEDIES.items() if sign in what), "")
     return f"{what}, in {', '.join(places[:_MOST_NAMED])}{others}{remedy}"
+
+
+def describe_refusals(found: Iterable[tuple[str, str]]) -> list[str]:
+    """A line for each operator, from pairs of an operator and a place."""
+    places: dict[str, dict[str, None]] = {}
+    for what, place in found:
+        places.setdefault(what, {})[place] = None
+    return [_refusal(what, list(own)) for what, own in places.items()]
 
 
 class Graph:
@@ -81,7 +92,9 @@ class Graph:
         key = (self.training, op, *inputs, math.prod(shape), element, repr(attributes))
         if unique or key not in self._known:
             per_sample = op == "input" or attributes.get("spread")
-            shared = not per_sample and all(self[one].shared for one in inputs)
+            shared = op == "sum_samples" or not (
+                per_sample or any(not self[one].shared for one in inputs)
+            )
             order = () if not layout or list(layout) == sorted(layout) else tuple(layout)
             self._known[key] = len(self.nodes)
             self.nodes.append(
@@ -90,6 +103,11 @@ class Graph:
                 )
             )
         return self._known[key]
+
+    def unsupported(
+        self, what: str, place: str, operands: Sequence[int] = (), shape: Sequence[int] = ()
+    ) -> int:
+        return self.add("unsupported", operands, shape, unique=True, what=what, place=place)
 
     def convert(self, tensor: int, to: str) -> int:
         """The tensor as "f32" or "i64". A "bool" is stored as floats already."""
@@ -112,13 +130,10 @@ class Graph:
 
     def refusals(self, tensors: Iterable[int]) -> list[str]:
         """A line for each unsupported operator among these nodes."""
-        places: dict[str, dict[str, None]] = {}
-        for node in map(self.__getitem__, sorted(tensors)):
-            if node.op == "unsupported":
-                places.setdefault(node.attributes["what"], {})[node.attributes["place"]] = None
-        return [_refusal(what, list(found)) for what, found in places.items()]
+        nodes = [self[one].attributes for one in sorted(tensors) if self[one].op == "unsupported"]
+        return describe_refusals((one["what"], one["place"]) for one in nodes)
 
-    def in_order(self, results: Iterable[int]) -> list[int]:
+    def in_order(self, results: Sequence[int]) -> list[int]:
         """The nodes that `results` need. Refuses the model if any of them is unsupported.
 
         A node that reads only weights is placed just before its first use. A parameter is updated
@@ -135,9 +150,8 @@ class Graph:
                     place(operand)
                 order[tensor] = None
 
-        for tensor in sorted(needed):
-            if not self[tensor].shared:
-                place(tensor)
+        for tensor in [*(one for one in sorted(needed) if not self[one].shared), *results]:
+            place(tensor)
         return list(order)
 
     def describe(
@@ -146,10 +160,13 @@ class Graph:
         inputs: list[int],
         targets: list[int],
         results: dict[str, Json],
+        outputs: list[Json],
         side_norms: Iterable[int],
-    ) -> Json:
+    ) -> str:
         """The model file's JSON. `state` has its parameters, and each result has its "value"."""
-        order = self.in_order([*(result["value"] for result in results.values()), *side_norms])
+        order = self.in_order(
+            [*(one["value"] for one in (*results.values(), *outputs)), *side_norms]
+        )
         constants = [one for one in order if self[one].op == "constant"]
         nodes = [one for one in order if self[one].op not in _LEAVES]
         listed = [*constants, *inputs, *targets, *nodes]
@@ -175,15 +192,20 @@ class Graph:
                 "shape": node.shape or [1],
             } | ({"layout": node.layout} if node.layout else {})
 
-        return {
+        def numbered(result: Json) -> Json:
+            return result | {"value": numbers[result["value"]]}
+
+        description = {
             "version": 2,
             **state,
             "constants": [constant(self[one]) for one in constants],
             "inputs": [given(self[one]) for one in inputs],
             "targets": [given(self[one]) for one in targets],
             "nodes": [computed(one) for one in nodes],
-            **{mode: one | {"value": numbers[one["value"]]} for mode, one in results.items()},
+            **{mode: numbered(one) for mode, one in results.items()},
+            **({"outputs": list(map(numbered, outputs))} if outputs or not results else {}),
         }
+        return json.dumps(description, separators=(",", ":"), allow_nan=False)
 
     def _dropout_keys(self, nodes: list[int], inputs: int) -> dict[int, int]:
         """Each dropout's key is the count of tensors that release 1 made before it.

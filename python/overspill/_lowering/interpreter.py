@@ -7,71 +7,43 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from .._capture.trace import Trace, module_of, place_of
+from .._capture.operators import bind, traits_of
+from .._capture.trace import place_of
 from .._errors import NoRuleError
 from .._operators import RULES
 from .._operators.neighbours import nearest
+from .._operators.reductions import over_samples
 from .._torch_internals import (
     DECOMPOSITIONS,
-    HigherOrderOperator,
     OpOverload,
     schema_of,
     tree_leaves,
     tree_map,
     tree_map_only,
 )
-from .aliasing import Memory, mutates
+from .aliasing import Memory
 from .graph import Graph
 from .values import Value, is_integer
 
-# They read only their first argument's shape and type.
-_SHAPE_READERS = {
-    "empty_like",
-    "full_like",
-    "new_empty",
-    "new_full",
-    "new_ones",
-    "new_zeros",
-    "ones_like",
-    "sym_numel",
-    "sym_size",
-    "zeros_like",
-}
 _DEEPEST_DECOMPOSITION = 6
+# What a rule may raise on shapes that it was not written for.
+LOWERING_FAILURES = (NoRuleError, RuntimeError, ValueError, IndexError, TypeError)
 
 
 def _functional(op: Any) -> Any:
     """The out-of-place form of an in-place operator."""
-    name = op.overloadpacket.__name__
-    name = "__" + name[3:] if name.startswith("__i") else name.removesuffix("_")
-    packet = getattr(torch.ops.aten, name, None)
+    packet = getattr(torch.ops.aten, traits_of(op).name, None)
     if packet is None:
         return op
     overload = op.name().partition(".")[2] or "default"
     return getattr(packet, overload if overload in packet.overloads() else packet.overloads()[0])
 
 
-def _bind(op: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """All the arguments that can be positional, by name, and the others that were given."""
-    listed = [argument for argument in schema_of(op).arguments if not argument.kwarg_only]
-    named = {
-        one.name: args[place] if place < len(args) else kwargs.get(one.name, one.default_value)
-        for place, one in enumerate(listed)
-    }
-    return named, {key: value for key, value in kwargs.items() if key not in named}
-
-
 def _values_in(tree: Any) -> list[Value]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value)]
-
-
-def _without_data(tree: Any) -> Any:
-    return tree_map_only(
-        (Value, Tensor), lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), tree
-    )
 
 
 def _typed(op: Any, result: Any, example: Any) -> Any:
@@ -86,106 +58,65 @@ def _typed(op: Any, result: Any, example: Any) -> Any:
 
 
 class Lowering:
-    """An operator without a rule leaves an "unsupported" node, which matters only if it is used."""
+    """An operator without a rule leaves an "unsupported" node, which matters only if it is used.
 
-    def __init__(self, trace: Trace, graph: Graph) -> None:
-        self._trace = trace
+    With `sums_samples`, a sum or a mean over the batch is lowered for the trace's own batch size.
+    """
+
+    def __init__(self, graph: Graph, *, sums_samples: bool = False) -> None:
         self._graph = graph
+        self._sums_samples = sums_samples
         self._memory = Memory(graph)
-        self.place = ""  # The module and the user's line that are being lowered.
+        self.define, self.read = self._memory.define, self._memory.read
+        self._place = ""  # The module and the user's line that are being lowered.
         self._depth = 0
-        self.side_effects: list[int] = []  # Unsupported nodes that matter even if unused.
-        self.norms: dict[int, str] = {}  # The calls that update running statistics, by their nodes.
 
-    def run(self, state: dict[str, Value], inputs: list[Value]) -> Any:
-        """`state` has the floats of the state_dict, by the names that the trace uses."""
-        for node, name in self._trace.names.items():
-            self._memory.define(node, state.get(name) or self._trace.tensors[node].detach())
-        for node, value in zip(self._trace.inputs, inputs, strict=True):
-            self._memory.define(node, value)
-        return self._run_graph(self._trace.module)[0]
-
-    def _run_graph(self, module: GraphModule, *, differentiable: bool = True) -> Any:
-        for node in module.graph.nodes:
-            if node.op == "get_attr":
-                self._memory.define(node, getattr(module, node.target))
-            elif node.op == "call_function":
-                if self._depth == 0:
-                    self._graph.layer, self.place = module_of(node)[0], place_of(node)
-                self._memory.define(node, self._run_node(node))
-        results = map_arg(module.graph.output_node().args[0], self._memory.read)
-        return results if differentiable else tree_map_only(Value, Value.detach, results)
+    def run(self, nodes: list[Node]) -> None:
+        """Lowers the nodes of one call. What they read must have been defined or run."""
+        place = place_of(nodes[0])
+        self._graph.layer, self._place = place.module or "model", str(place)
+        for node in nodes:
+            self.define(node, self._run_node(node))
 
     def _run_node(self, node: Node) -> Any:
+        def operand(one: Node) -> Any:
+            value = self.read(one)
+            return value.detach() if one in node.meta.get("cut", ()) else value
+
         op = node.target
-        args, kwargs = map_arg((node.args, node.kwargs), self._memory.read)
-        if isinstance(op, HigherOrderOperator):
-            return self._run_nested(node, args)
+        args, kwargs = map_arg((node.args, node.kwargs), operand)
         if not isinstance(op, OpOverload):
-            return op(*args, **kwargs)  # Python's arithmetic on sizes, or a choice among results.
+            return op(*args, **kwargs)  # A choice among results.
         if not schema_of(op).returns:
             return None  # An assertion.
-        if not mutates(node):
-            result = self._run_operator(node, op, args, kwargs)
-            self._note_norm(node, result)
-            return result
-        changed = self._trace.names.get(self._memory.base(node.args[0]))
-        if changed and changed.endswith("num_batches_tracked"):
-            return args[0]
-        if changed and not changed.startswith("lifted_tensor"):  # That is a new `torch.tensor`.
-            self.side_effects.append(
-                self._unsupported(f"changing {changed} in place", [], ()).tensor
-            )
-            return args[0]
         result = self._run_operator(node, op, args, kwargs)
-        if result.shape != args[0].shape:  # Such as squeeze_, which changes no element.
-            return result
-        self._memory.write(node.args[0], result)
+        if traits_of(op).writes and result.shape == args[0].shape:  # Not the likes of squeeze_.
+            self._memory.write(node.args[0], result)
         return result
 
-    def _note_norm(self, node: Node, result: Any) -> None:
-        named, _ = _bind(node.target, node.args, node.kwargs)
-        if named.get("running_mean") and (named.get("training") or named.get("use_input_stats")):
-            mean = self._trace.names.get(self._memory.base(named["running_mean"]))
-            if mean and (values := _values_in(result)):
-                self.norms[values[0].tensor] = mean.rpartition(".")[0]
-
-    def _run_nested(self, node: Node, args: Any) -> Any:
-        """A block under no_grad or autocast. All our arithmetic is in 32 bits."""
-        name = node.target.name()
-        if name not in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
-            return self._placeholders(node, name, NoRuleError(), args, {})
-        place = next(place for place, arg in enumerate(args) if isinstance(arg, GraphModule))
-        placeholders = args[place].graph.find_nodes(op="placeholder")
-        self._memory.outer.update(zip(placeholders, node.args[place + 1 :], strict=True))
-        return self._run_graph(args[place], differentiable=bool(args[0]))
-
     def _run_operator(self, node: Node, op: Any, args: Any, kwargs: Any) -> Any:
-        name = op.overloadpacket.__name__
-        random = torch.Tag.nondeterministic_seeded in op.tags
-        if name in _SHAPE_READERS:
+        traits, objection = traits_of(op), node.meta.get("objection")
+        if traits.unread == 0:
             args = (torch.zeros((), dtype=args[0].dtype).expand(args[0].shape), *args[1:])
-        if not random and not _values_in((args, kwargs)):
+        if not traits.random and not objection and not _values_in((args, kwargs)):
             result = (
-                op(args[0].clone(), *args[1:], **kwargs) if mutates(node) else op(*args, **kwargs)
+                op(args[0].clone(), *args[1:], **kwargs) if traits.writes else op(*args, **kwargs)
             )
-            return result.zero_() if "empty" in name else result
-        pure = _functional(op) if mutates(node) else op
-        title = f"{op.namespace}.{name}"
+            return result.zero_() if "empty" in traits.name else result
+        samples = node.meta.get("sums") if self._sums_samples else None
         try:
-            named, _ = _bind(op, node.args, node.kwargs)
-            objection = self._depth == 0 and self._trace.batch.objection(
-                node, pure.overloadpacket.__name__, named
-            )
-            if objection and name != "topk":
+            if objection and not samples:
                 raise NoRuleError(objection)
-            result = _typed(op, self._lower(node, op, pure, args, kwargs), node.meta["val"])
+            result = self._lower(node, op, _functional(op) if traits.writes else op, args, kwargs)
+            if samples:
+                result = over_samples(result, 1 / samples if traits.name == "mean" else 1)
+            result = _typed(op, result, node.meta["val"])
         except NoRuleError as refusal:
-            return self._placeholders(node, title, refusal, args, kwargs)
+            return self._placeholders(node, refusal, args, kwargs)
         if not isinstance(result, list):
             return result
         return [
-            self._placeholders(node, title, one, args, kwargs)[place]
+            self._placeholders(node, one, args, kwargs)[place]
             if isinstance(one, NoRuleError)
             else one
             for place, one in enumerate(result)
@@ -193,13 +124,11 @@ class Lowering:
 
     def _lower(self, node: Node, op: Any, pure: Any, args: Any, kwargs: Any) -> Any:
         name = pure.overloadpacket.__name__
-        named, keywords = _bind(
+        named, keywords = bind(
             op, *tree_map_only(Tensor, lambda x: Value.constant(self._graph, x), (args, kwargs))
         )
-        if "out" in keywords:
-            raise NoRuleError("with out=")
         if name == "topk":
-            return nearest(node, self._memory.read, list(named.values()))
+            return nearest(node, self.read, list(named.values()))
         if name in RULES:
             return RULES[name](pure, *named.values(), **keywords)
         if torch.Tag.nondeterministic_seeded in op.tags or self._depth == _DEEPEST_DECOMPOSITION:
@@ -227,37 +156,30 @@ class Lowering:
         if any(node.target is op for node in module.graph.nodes):
             raise NoRuleError
         for node, tensor in zip(module.graph.find_nodes(op="placeholder"), tensors, strict=True):
-            self._memory.define(node, tensor)
+            self.define(node, tensor)
         first = len(self._graph.nodes)
         self._depth += 1
-        result = self._run_graph(module)
-        self._depth -= 1
+        try:
+            for node in module.graph.nodes:
+                if node.op == "get_attr":
+                    self.define(node, getattr(module, node.target))
+                elif node.op == "call_function":
+                    self.define(node, self._run_node(node))
+        finally:
+            self._depth -= 1
         if any(new.op == "unsupported" for new in self._graph.nodes[first:]):
             raise NoRuleError
-        return result
+        return map_arg(module.graph.output_node().args[0], self.read)
 
-    def _placeholders(
-        self, node: Node, title: str, refusal: NoRuleError, args: Any, kwargs: Any
-    ) -> Any:
+    def _placeholders(self, node: Node, refusal: NoRuleError, args: Any, kwargs: Any) -> Any:
         """Stand-ins for an unsupported node's results, so that later ones are reported too."""
-        try:
-            examples = node.target(*_without_data(args), **_without_data(kwargs))
-        except Exception:  # Its shape depends on the data.
-            examples = node.meta["val"]
         operands = [value.tensor for value in _values_in((args, kwargs))]
-        what = f"{title} {refusal}".strip()
+        what = f"{traits_of(node.target).title} {refusal}".strip()
+        shapes = iter(node.meta.get("shapes") or [x.shape for x in tree_leaves(node.meta["val"])])
 
-        def stand_in(example: Any) -> Any:
-            if not isinstance(example, Tensor):
-                self.side_effects.append(self._unsupported(what, operands, ()).tensor)
-                return 1
-            shape = tuple(size if isinstance(size, int) else 1 for size in example.shape)
-            return self._unsupported(what, operands, shape).to(example.dtype)
+        def stand_in(example: Tensor) -> Value:
+            shape = next(shapes)
+            tensor = self._graph.unsupported(what, self._place, operands, shape)
+            return Value.of(self._graph, tensor, shape).to(example.dtype)
 
-        return tree_map(stand_in, examples)
-
-    def _unsupported(self, what: str, operands: list[int], shape: tuple[int, ...]) -> Value:
-        tensor = self._graph.add(
-            "unsupported", operands, shape, unique=True, what=what, place=self.place
-        )
-        return Value.of(self._graph, tensor, shape)
+        return tree_map(stand_in, node.meta["val"])

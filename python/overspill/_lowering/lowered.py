@@ -1,5 +1,7 @@
-import json
-from collections.abc import Mapping, Sequence
+"""A trainer's model as the runtime's graph, to which each loss adds its own nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,15 +9,18 @@ from torch import Tensor
 
 from .. import _core
 from .._batches import Output, element_of
-from .._capture.subject import describe_failure
-from .._capture.trace import Trace
-from .._errors import UNKNOWN_CAUSE, NoRuleError, UnsupportedModelError
+from .._capture.places import describe_failure
+from .._capture.recording import Geometry
+from .._capture.tracing import Tracing
+from .._checking.tokens import TokenCheck
+from .._errors import UNKNOWN_CAUSE, UnsupportedModelError
 from .._frames import warn
-from .._losses.base import Loss
+from .._losses.base import Lowerable
+from .._ports import Port
 from .._syncing.weights import State
 from .._threads import IMPORTING
-from .graph import Graph
-from .interpreter import Lowering
+from .graph import Graph, Json
+from .interpreter import LOWERING_FAILURES, Lowering
 from .values import Value
 
 
@@ -28,105 +33,178 @@ class Lowered:
 
     def __init__(
         self,
-        traces: Sequence[Trace],
+        tracings: Sequence[Tracing],
         state: State,
         names: Sequence[str],
-        sample: Sequence[Tensor],
-        skipped: Mapping[str, str],
         *,
+        every_output: bool = False,
+        varying: tuple[int, ...] = (),
         without_dropout: bool = False,
     ) -> None:
-        self.traces = traces
-        self._state = state
-        self._graph = Graph(without_dropout=without_dropout)
-        self.rounded_operators = self._graph.rounded_operators
+        self.tracings, self._state, self._names = tracings, state, names
+        self._every_output = every_output
+        self.graph = graph = Graph(without_dropout=without_dropout)
+        recording = tracings[0].recording
         self._inputs = [
-            self._input(name, x.shape[1:], x.dtype) for name, x in zip(names, sample, strict=True)
+            self._input(name, geometry.shape[1:], geometry.dtype)
+            for name, geometry in zip(names, map(recording.geometry, recording.inputs), strict=True)
         ]
         self._models: dict[Any, _core.Model] = {}
-        side_effects: list[int] = []
-        results, norms = [], {}
-        for training, trace in zip((True, False), traces, strict=True):
-            self._graph.training = training
-            lowering = Lowering(trace, self._graph)
-            inputs = [
-                self._value(tensor, x) for tensor, x in zip(self._inputs, sample, strict=True)
-            ]
-            try:
-                results.append(lowering.run(state.values(self._graph, trace), inputs))
-            except (NoRuleError, RuntimeError, ValueError, IndexError, TypeError) as failure:
-                # The shape guessed for an unsupported operator's result may be the cause.
-                self._graph.in_order(range(len(self._graph.nodes)))
-                raise UnsupportedModelError(
-                    f"{lowering.place} cannot be imported: running it on one sample raises "
-                    f"{describe_failure(failure)}. Beyond that {UNKNOWN_CAUSE}"
-                ) from failure
-            side_effects += lowering.side_effects
-            if training:
-                norms = lowering.norms
-        self._graph.in_order(side_effects + [y.tensor for y in results if isinstance(y, Value)])
-        self.output, self.prediction = map(_output_of, traces, results)
-        self._trained, self._predicted = results
+        self.traced_losses: dict[object, dict[object, Any]] = {}  # By shapes, then by recording.
+        self._unused: dict[frozenset[int], frozenset[str]] = {}
+        self._tokens: list[TokenCheck] = []
+        self._side_effects: list[int] = []  # Unsupported nodes that matter even if unused.
+        self._norms: dict[int, str] = {}  # The calls that update running statistics, by the node.
+        self.values = self._lower(tracings[0], training=True)
+        self._predicted = self._lower(tracings[1], training=False)[0]
+        results = [y.tensor for y in (*self.values, self._predicted)]
+        graph.in_order(self._side_effects + results)
+        self.output = replace(_output_of(tracings[0], self.values[0]), varying=varying)
+        self.prediction = _output_of(tracings[1], self._predicted)
         # The classes lie innermost, as the command's evaluation needs.
         rank = self._predicted.rank
         self.prediction_order = [0, *range(2, rank), 1][:rank]
+        # The outputs to which a loss on the host is expected to give gradients.
+        gradients = tracings[0].take.gradients[: len(self.values)]
+        self.differentiated = frozenset(place for place, one in enumerate(gradients) if one)
         self.skipped: dict[str, str] = {}
-        self._side_norms = self._runnable(norms, skipped)
+        self._side_norms = self._runnable_side_norms()
 
-    def _runnable(self, norms: Mapping[int, str], skipped: Mapping[str, str]) -> dict[int, str]:
-        needed = self._graph.needed([self._trained.tensor])
+    def _input(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> int:
+        return self.graph.add("input", [], shape, element=element_of(dtype), unique=True, name=name)
+
+    def _define_given(self, tracing: Tracing, lowering: Lowering) -> None:
+        graph, recording = self.graph, tracing.recording
+        for symbol, tensor in recording.given.items():
+            if symbol not in recording.inputs:
+                value = self._state.value(graph, tensor)
+                lowering.define(tracing.trace.symbols[symbol], value or tensor.detach())
+        for symbol, node in zip(recording.inputs, self._inputs, strict=True):
+            graph.layer = graph[node].attributes["name"]
+            value = Value.of(graph, node, tracing.batch.shape(symbol))
+            lowering.define(
+                tracing.trace.symbols[symbol], value.to(recording.geometry(symbol).dtype)
+            )
+
+    def _lower(self, tracing: Tracing, *, training: bool) -> list[Value]:
+        graph, recording, trace = self.graph, tracing.recording, tracing.trace
+        graph.training = training
+        lowering = Lowering(graph)
+        self._define_given(tracing, lowering)
+        outputs = tracing.outputs if training and self._every_output else tracing.outputs[:1]
+        lasting = {
+            index: name
+            for index, call in enumerate(recording.calls)
+            for symbol in call.written[:1]
+            if (name := tracing.names.get(recording.memory(symbol)))
+        }
+        calls = tracing.calls_for(outputs, lasting)
+        for index in calls:
+            call, name = recording.calls[index], lasting.get(index)
+            if name and call.traits.writes:
+                lowering.define(
+                    trace.calls[index][0], lowering.read(trace.symbols[call.operands[0]])
+                )
+                if not name.endswith("num_batches_tracked"):
+                    what = f"changing {name} in place"
+                    self._side_effects.append(graph.unsupported(what, str(call.place)))
+                continue
+            try:
+                lowering.run(trace.calls[index])
+            except LOWERING_FAILURES as failure:
+                # The shape guessed for an unsupported operator's result may be the cause.
+                graph.in_order(range(len(graph.nodes)))
+                raise UnsupportedModelError(
+                    f"{call.place} cannot be imported: running it on one sample raises "
+                    f"{describe_failure(failure)}. Beyond that {UNKNOWN_CAUSE}"
+                ) from failure
+            if name and training:
+                self._norms[lowering.read(trace.calls[index][-1]).tensor] = name.rpartition(".")[0]
+        self._tokens.append(TokenCheck(recording, tracing.batch, calls))
+        results = [lowering.read(trace.symbols[symbol]) for symbol in outputs]
+        return [Value.constant(graph, y) if isinstance(y, Tensor) else y for y in results]
+
+    def _runnable_side_norms(self) -> dict[int, str]:
+        needed = self.graph.needed(y.tensor for y in self.values)
         side = {
             tensor: self._state.first_name_of_norm(name)
-            for tensor, name in norms.items()
+            for tensor, name in self._norms.items()
             if tensor not in needed
         }
         for tensor, name in side.items():
-            if lines := self._graph.refusals(self._graph.needed([tensor])):
+            if lines := self.graph.refusals(self.graph.needed([tensor])):
                 self.skipped[name] = f"Overspill does not support {'; '.join(lines)}"
-            elif name in skipped:
-                self.skipped[name] = skipped[name]
         return {tensor: name for tensor, name in side.items() if name not in self.skipped}
 
-    @property
-    def side_norms(self) -> list[str]:
-        """The names of the side norms that are run."""
-        return list(dict.fromkeys(self._side_norms.values()))
+    def check_tokens(self, inputs: Sequence[Tensor], *, training: bool) -> None:
+        if check := self._tokens[not training]:
+            tracing, samples = self.tracings[not training], len(inputs[0])
+            names = dict(zip(tracing.recording.inputs, self._names, strict=True))
+            check.run(tracing.batch.resized(samples), tracing.given(inputs), samples, names)
 
-    def _input(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> int:
-        return self._graph.add(
-            "input", [], shape, element=element_of(dtype), unique=True, name=name
-        )
+    def unused(self, outputs: frozenset[int]) -> frozenset[str]:
+        """The trained parameters that get no gradient from the outputs in these places."""
+        if outputs not in self._unused:
+            reached, trained = self.tracings[0].reached_from(outputs), self._state.trainable()
+            self._unused[outputs] = frozenset(n for n in trained if id(trained[n]) not in reached)
+        return self._unused[outputs]
 
-    def _value(self, tensor: int, example: Tensor) -> Value:
-        self._graph.layer = self._graph[tensor].attributes["name"]
-        dtype = torch.float32 if example.is_floating_point() else example.dtype
-        return Value.of(self._graph, tensor, [1, *example.shape[1:]]).to(dtype)
+    def ports(self, samples: int) -> list[Port]:
+        """How the runtime stores each output of a training step."""
+        tracing, ports = self.tracings[0], []
+        for symbol, value in zip(tracing.outputs, self.values, strict=True):
+            whole = torch.empty(
+                tracing.batch.shape(symbol, samples), dtype=value.dtype, device="meta"
+            )
+            stored = torch.int64 if value.is_integer else torch.float32
+            share, order = tracing.batch.share(symbol), value.order()
+            ports.append(
+                Port(symbol, Geometry.of(whole), value.shape, order, stored, True, share, samples)
+            )
+        return ports
 
-    def model(self, loss: Loss, form: Any, samples: int | None = None) -> _core.Model:
-        """The runtime's model with this loss. It is cached, so that the runtime keeps its plans."""
+    def model(
+        self,
+        loss: Lowerable | None,
+        form: Any,
+        samples: int | None = None,
+        *,
+        outputs: bool = False,
+    ) -> _core.Model:
+        """The runtime's model with this loss. It is cached, so that the runtime keeps its plans.
+
+        Without a loss, the caller gives the gradients of the outputs whose places are in `form`.
+        """
         side_norms = tuple(
             tensor
             for tensor in self._side_norms
             if samples != 1 or not self._needs_several_samples(tensor)
         )
-        if (form, side_norms) not in self._models:
+        key = form, side_norms, outputs
+        if key not in self._models:
             for tensor in self._side_norms.keys() - side_norms:
                 warn(
                     stays_fixed(self._side_norms[tensor], "a batch of 1 gives one value a channel")
                 )
             with IMPORTING:
-                self._models[form, side_norms] = _core.Model(self._describe(loss, form, side_norms))
-        return self._models[form, side_norms]
+                self._models[key] = _core.Model(self.describe(loss, form, side_norms, outputs))
+        return self._models[key]
 
     def _needs_several_samples(self, tensor: int) -> bool:
-        nodes = map(self._graph.__getitem__, self._graph.needed([tensor]))
+        nodes = map(self.graph.__getitem__, self.graph.needed([tensor]))
         return any(
             node.attributes.get("measured") and node.elements == node.attributes["channels"]
             for node in nodes
         )
 
-    def _describe(self, loss: Loss, form: Any, side_norms: Sequence[int]) -> str:
-        graph = self._graph
+    def describe(
+        self,
+        loss: Lowerable | None,
+        form: Any,
+        side_norms: Sequence[int] = (),
+        outputs: bool = False,
+    ) -> str:
+        graph = self.graph
         targets: list[int] = []
 
         def target(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Value:
@@ -134,16 +212,20 @@ class Lowered:
             return Value.of(graph, targets[-1], shape)
 
         graph.layer, graph.training = "loss", True
-        training = loss.lower(self._trained, self.output, form, target)
-        graph.layer, graph.training = "output", False
-        evaluation = {"value": self._predicted.dense(self.prediction_order, tiled=True)}
-        if "classes" in training and self.prediction == self.output:
-            evaluation = training | evaluation
-        results = {"training": training, "evaluation": evaluation}
-        description = graph.describe(
-            self._state.describe(), self._inputs, targets, results, side_norms
-        )
-        return json.dumps(description, separators=(",", ":"), allow_nan=False)
+        results: dict[str, Json] = {}
+        if loss:
+            results["training"] = loss.lower(self.values[0], self.output, form, target)
+        graph.layer = "output"
+        given = [
+            {"value": y.dense(y.order(), tiled=True), "gradient": not loss and place in form}
+            for place, y in enumerate(self.values if outputs or not loss else ())
+        ]
+        graph.training = False
+        results["evaluation"] = {"value": self._predicted.dense(self.prediction_order, tiled=True)}
+        if "classes" in results.get("training", ()) and self.prediction == self.output:
+            results["evaluation"] = results["training"] | results["evaluation"]
+        state = self._state.describe()
+        return graph.describe(state, self._inputs, targets, results, given, side_norms)
 
 
 def stays_fixed(norm: str, reason: str) -> str:
@@ -153,15 +235,19 @@ def stays_fixed(norm: str, reason: str) -> str:
     )
 
 
-def _output_of(trace: Trace, result: Any) -> Output:
-    axes = trace.batch.of(trace.output)
-    if not isinstance(result, Value) or len(axes) != 1 or not result.dtype.is_floating_point:
+def _output_of(tracing: Tracing, result: Value) -> Output:
+    symbol = tracing.outputs[0]
+    share, recording = tracing.batch.share(symbol), tracing.recording
+    if symbol in tracing.batch.irregular:
+        raise UnsupportedModelError("the model's output does not grow in proportion to the batch")
+    computed = recording.memory(symbol) in recording.varying
+    if not share or not computed or not result.dtype.is_floating_point:
         raise UnsupportedModelError(
             "the model's first output must be floats for each sample, computed from its inputs; "
-            "leave the loss to the trainer"
+            "leave the loss to the trainer, or use overspill.wrap"
         )
-    sizes = enumerate(trace.output.meta["val"].shape)
-    varying = tuple(
-        axis for axis, size in sizes if not isinstance(size, int) and not size.node.expr.is_number
-    )
-    return Output(result.shape, axes[0], varying)
+    if share.inner != result.shape[share.axis]:
+        raise UnsupportedModelError(
+            "the samples are interleaved in the model's first output; keep the batch's axis apart"
+        )
+    return Output(result.shape, share.axis)

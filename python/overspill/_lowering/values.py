@@ -226,7 +226,9 @@ class Value:
         return self.make("function", [x.dense(order)], x.shape, order, **call).expand(self.shape)
 
     def detach(self) -> "Value":
-        return self if self.is_integer else self.apply("affine", 1, detached=True).to(self.dtype)
+        if self.is_integer or self.node.attributes.get("detached"):
+            return self
+        return self.apply("affine", 1, detached=True).to(self.dtype)
 
     def combine(self, function: str, other: Operand) -> "Value":
         """A function of two operands, with broadcasting. For "keep", the second is a mask."""

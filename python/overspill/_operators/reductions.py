@@ -54,6 +54,14 @@ def mean(x: Value, dims: Axes = None, keepdim: bool = False, **_type: object) ->
     return reduce("mean", x.to(torch.float32), dims, keepdim)
 
 
+def over_samples(x: Value, scale: float) -> Value:
+    """The sum of every sample's `x`, which the batch then shares."""
+    if x.is_integer:
+        raise NoRuleError("of integers across the samples of the batch")
+    order = x.order()
+    return x.make("sum_samples", [x.dense(order, tiled=True)], x.shape, order) * scale
+
+
 def _reversed(x: Value) -> Value:
     """Reverses the order of values. Negation alone would overflow at the least integer."""
     return -x - 1 if x.is_integer else x * -1.0

@@ -1,4 +1,4 @@
-"""GRU and LSTM. Tracing puts an operator of our own in their place; see _capture/trace.py."""
+"""GRU and LSTM."""
 
 from .._errors import NoRuleError
 from .._lowering.values import Value
@@ -39,10 +39,10 @@ def _direction(x: Value, weights: list[Value], starts: list[Value], reverse: boo
     return [y.narrow(1, 0, steps), *last[: len(starts)]]
 
 
-@rule("recurrent")
+@rule("gru", "lstm")
 def recurrent(
     x: Value,
-    starts: list[Value],
+    first: Value | list[Value],
     weights: list[Value],
     has_biases: bool,
     layers: int,
@@ -51,6 +51,7 @@ def recurrent(
     bidirectional: bool,
     batch_first: bool,
 ) -> list[Value]:
+    starts = [first] if isinstance(first, Value) else first
     directions, each = 1 + bidirectional, 4 if has_biases else 2
     if len(weights) != layers * directions * each:
         raise NoRuleError("with proj_size")

@@ -31,8 +31,6 @@ def hidden_state_of(model: nn.Module) -> Settings:
         for key, value in vars(module).items():
             if isinstance(value, _GENERATORS):
                 state[name, key] = pickle.dumps(value)
-        for key, buffer in module.named_buffers(recurse=False):
-            state[name, key] = buffer.detach().numpy().tobytes()
     return state
 
 

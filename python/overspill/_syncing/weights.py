@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from .. import _core
 from .._capture.subject import STATISTICS, Subject
-from .._capture.trace import Trace
 from .._lowering.graph import Graph, Json
 from .._lowering.values import Value
 from .._torch_internals import Convolution
@@ -82,19 +81,16 @@ class State:
         """The trained parameters of the model's copy."""
         return {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
 
-    def values(self, graph: Graph, trace: Trace) -> dict[str, Value]:
-        """The floats that a trace reads, by its names for them."""
-        values = {}
-        for node, tensor in trace.tensors.items():
-            number = self._numbers.get(id(tensor))
-            if number is None or not tensor.is_floating_point():
-                continue
-            entry = self._parameters[number]
-            graph.layer = entry["name"].rpartition(".")[0] or entry["name"]
-            made = graph.add("parameter", [], tensor.shape, number=number)
-            order = [0, *range(2, tensor.dim()), 1] if "channels_last" in entry else None
-            values[trace.names[node]] = Value.of(graph, made, tensor.shape, order)
-        return values
+    def value(self, graph: Graph, tensor: Tensor) -> Value | None:
+        """A tensor of the model's copy, if it is one of the floats that the runtime holds."""
+        number = self._numbers.get(id(tensor))
+        if number is None or not tensor.is_floating_point():
+            return None
+        entry = self._parameters[number]
+        graph.layer = entry["name"].rpartition(".")[0] or entry["name"]
+        made = graph.add("parameter", [], tensor.shape, number=number)
+        order = [0, *range(2, tensor.dim()), 1] if "channels_last" in entry else None
+        return Value.of(graph, made, tensor.shape, order)
 
     def _changes(self, name: str) -> bool:
         return name in self._counters or bool(self._tensors[name].is_floating_point())

@@ -1,0 +1,65 @@
+"""Catches what a model does to tensors without calling an operator, while it is recorded."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .._torch_internals import PACK_SEQUENCE, outside_modes
+from .placeholder import Placeholder
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+_READERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__}
+_DERIVATIVES = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
+_HOOKS = {Tensor.register_hook, Tensor.retain_grad}
+_RESHAPERS = {
+    getattr(Tensor, f"{name}_"): getattr(Tensor, name)
+    for name in ("detach", "squeeze", "swapaxes", "t", "transpose", "unsqueeze")
+}
+_SET_DATA = Tensor.data.__set__
+
+
+class Watch(TorchFunctionMode):
+    NEEDS_VALUES = (
+        "needs a tensor's values in Python, as a branch on the data, item() or tolist() does. They "
+        "are computed only when the whole call has been seen, so branches, shapes and axes must "
+        "not depend on the data. Use torch.where, return the tensor and read it outside, or wrap "
+        "only the part of the model that comes before this line, such as its backbone"
+    )
+
+    def __init__(self, recorder: "Recorder") -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        recorder, kwargs = self._recorder, kwargs or {}
+        if function in _READERS:
+            (values,) = recorder.values_of(args[:1], self.NEEDS_VALUES)
+            with outside_modes():
+                return function(values.detach(), *args[1:], **kwargs)
+        if function in _RESHAPERS:
+            recorder.reshape_in_place(args[0], _RESHAPERS[function](*args, **kwargs))
+            return args[0]
+        if function in _DERIVATIVES:
+            recorder.refuse(
+                "takes a derivative inside the model, and training on that would need a second "
+                "derivative, which Overspill does not compute; leave this model unwrapped"
+            )
+        if function is PACK_SEQUENCE:
+            recorder.refuse(
+                "packs sequences, which is not supported; pad them, and mask the results"
+            )
+        if function in _HOOKS and isinstance(args[0], Placeholder):
+            recorder.hooks.append(recorder.place())
+        elif function == _SET_DATA and any(isinstance(one, Placeholder) for one in args):
+            if args[0].shape != args[1].shape:
+                recorder.refuse("gives a tensor `data` of another shape; assign the tensor itself")
+            args[0].detach().copy_(args[1].detach())
+            return None
+        return function(*args, **kwargs)

@@ -1,0 +1,80 @@
+"""Keeps the comparison with PyTorch small, and remembers the models that have passed it."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from math import prod
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from .._capture.subject import Subject
+from .._capture.tracing import Take, with_other_size
+from .trials import trial
+
+# In elements of all the tensors that a call makes.
+_SMALL, _TOO_LARGE = 32 << 20, 128 << 20
+_LEAST_HALVED = 32
+_MOST_VERDICTS = 1024
+
+
+def _elements(subject: Subject, inputs: Sequence[Tensor]) -> int:
+    symbols = Take.undone(subject, inputs, len(inputs[0])).recording
+    return sum(
+        prod(one.geometry.shape)
+        for symbol, one in enumerate(symbols.symbols)
+        if one.memory == symbol and symbol not in symbols.given
+    )
+
+
+def cropped(subject: Subject, sample: list[Tensor]) -> tuple[list[Tensor], bool]:
+    """The sample with its longest axes halved while that helps, and whether it is small enough."""
+    best, elements = sample, _elements(subject, sample)
+    with suppress(Exception):  # The model does not take inputs that small.
+        shapes, count = best, elements
+        while count > _SMALL:
+            size = max((size for x in shapes for size in x.shape[1:]), default=0)
+            if size < _LEAST_HALVED:
+                break
+            shapes = with_other_size(shapes, size, size // 2)
+            count = _elements(subject, shapes)
+            if count <= _TOO_LARGE:
+                parts = zip(sample, shapes, strict=True)
+                smaller = [x[tuple(map(slice, part.shape))].contiguous() for x, part in parts]
+                if not all(x.is_floating_point() for x in sample):
+                    trial(subject, subject, smaller)  # Indices may point beyond what is left.
+                best, elements = smaller, count
+    return best, elements <= _TOO_LARGE
+
+
+@cache
+def _builds() -> str:
+    files = [Path(_core.__file__), *sorted(Path(__file__).parents[1].rglob("*.py"))]
+    stamps = [(one.stat().st_size, one.stat().st_mtime_ns) for one in files]
+    return f"{torch.__version__} {stamps}"
+
+
+class Verdict:
+    """Whether the comparison has passed before, for this text, this PyTorch and this Overspill."""
+
+    def __init__(self, cache_folder: Path | None, text: str) -> None:
+        name = hashlib.sha256((_builds() + text).encode()).hexdigest()
+        self._file = cache_folder and cache_folder / "checked" / name
+
+    def has_passed(self) -> bool:
+        with suppress(OSError):
+            return self._file is not None and self._file.is_file()
+        return False
+
+    def note_pass(self) -> None:
+        if self._file is None:
+            return
+        with suppress(OSError):  # A cache that cannot be written only costs time.
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.touch()
+            files = sorted(self._file.parent.iterdir(), key=lambda one: one.stat().st_mtime)
+            for old in files[:-_MOST_VERDICTS]:
+                old.unlink()

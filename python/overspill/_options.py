@@ -1,0 +1,66 @@
+"""The options that `wrap` and `Trainer` share, checked and in the runtime's terms."""
+
+import operator
+import os
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Literal, TypeAlias, TypeVar
+
+import torch
+
+from . import _core
+
+Choice = TypeVar("Choice", bound=Enum)
+Strategy: TypeAlias = Literal["auto", "offload", "recompute"]
+Precision: TypeAlias = Literal["fp32", "tf32"]
+
+
+def count(name: str, value: int, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not least <= value < 1 << 63:
+        raise ValueError(f"{name} must be from {least} to 2^63, not {value}")
+    return operator.index(value)
+
+
+def _bytes(name: str, size: int | str | None) -> int | None:
+    try:
+        return None if size is None else _core.parse_bytes(str(size))
+    except ValueError as problem:
+        raise ValueError(f"{name}: {problem}") from None
+
+
+def _choice(name: str, kind: type[Choice], value: str) -> Choice:
+    if value not in kind.__members__:
+        raise ValueError(f"{name} must be one of {', '.join(kind.__members__)}, not {value!r}")
+    return kind[value]
+
+
+@dataclass(frozen=True)
+class Resources:
+    device: str | torch.device
+    device_memory: int | str | None
+    host_memory: int | str | None
+    tile: int | None
+    strategy: Strategy
+    precision: Precision
+    measure: bool
+
+    @property
+    def cache(self) -> Path | None:
+        if not self.measure:
+            return None
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "overspill")
+
+    def options(self) -> _core.Options:
+        options = _core.Options()
+        options.device = str(self.device)
+        options.device_memory = _bytes("device_memory", self.device_memory)
+        options.host_memory = _bytes("host_memory", self.host_memory)
+        options.tile = None if self.tile is None else count("tile", self.tile)
+        options.strategy = _choice("strategy", _core.Strategy, self.strategy)
+        options.precision = _choice("precision", _core.Precision, self.precision)
+        if self.cache:
+            options.cost_cache = self.cache
+        return options

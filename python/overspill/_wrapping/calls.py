@@ -1,0 +1,168 @@
+"""Runs each call of a wrapped model: records it, finds its program, and computes its tensors."""
+
+import json
+import random
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._capture.batch_axis import BatchAxis
+from .._capture.recorder import is_recording
+from .._errors import UnsupportedModelError
+from .._frames import warn
+from .._lowering.graph import describe_refusals
+from .._options import Resources
+from .._progress import showing
+from .._syncing.stale import warn_if_stale
+from .._threads import IMPORTING
+from . import hooks
+from .capture import Capture
+from .passes import Device, Pass
+from .program import Program, Receive
+from .stages import BlockedLayerError
+
+_MOST_PROGRAMS = 256
+_SUSPICIOUS_MISSES = 8  # In a row, for inputs of one shape.
+
+
+class Calls:
+    def __init__(self, model: nn.Module, resources: Resources, seed: int | None) -> None:
+        warn_if_stale(model, "is wrapped")
+        self.model, self.resources, self.seed = model, resources, seed
+        self._seeds = None if seed is None else random.Random(seed)
+        self._device = Device(resources.options(), type(model).__name__)
+        self._programs: OrderedDict[object, Program] = OrderedDict()
+        self._misses: list[object] = []  # The inputs' shapes in the latest calls that were new.
+        self._warnings: set[str] = set()
+
+    @property
+    def plan(self) -> dict[str, Any] | None:
+        text = self._device.plan()
+        return None if text is None else dict(json.loads(text))
+
+    def rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Checks and plans a call, which leaves no trace in the model."""
+        capture, program = self._record(args, kwargs, rehearsal=True)
+        capture.undo()
+        if program.runs:
+            with self._device.lock:
+                self._device.load_expected(program)
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_recording():  # A wrapped model around this one takes it as a part of itself.
+            return self.model.forward(*args, **kwargs)
+        capture, program = self._record(args, kwargs, rehearsal=False)
+        differentiable = torch.is_grad_enabled() or any(capture.outputs.values())
+        with (
+            capture.undone_on_failure(),
+            torch.set_grad_enabled(differentiable),
+            torch.autocast("cpu", enabled=False),
+        ):
+            tensors, trip = self._compute(program, capture)
+            handed_out = capture.finish(tensors)
+            if trip:
+                trip.handed_out = hooks.HandedOut(program, handed_out)
+            return capture.result
+
+    def _record(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, rehearsal: bool
+    ) -> tuple[Capture, Program]:
+        if torch.is_grad_enabled():
+            hooks.refuse_module_hooks(self.model)
+        with IMPORTING:
+            capture = Capture(self.model, args, kwargs, rehearsal=rehearsal)
+            with capture.undone_on_failure():
+                hooks.refuse_tensor_hooks(capture.recorder)
+                return capture, self._program_for(capture)
+
+    def _program_for(self, capture: Capture) -> Program:
+        key = capture.key
+        if program := self._programs.get(key):
+            self._programs.move_to_end(key)
+            self._misses.clear()
+            return program
+        with showing(f"reading {self._device.title}"):
+            hooks.refuse_other_gradients(self.model, capture.recorder.functions, capture.samples)
+            program = self._programs[key] = self._compile(capture)
+        if len(self._programs) > _MOST_PROGRAMS:
+            self._programs.popitem(last=False)
+        for op in sorted(program.rounded_operators):
+            self._warn_once(f"{op} on integers is computed in 32-bit floats, exact to 2^24")
+        shapes = list(map(capture.recording.geometry, capture.recording.inputs))
+        self._misses = [*self._misses[1 - _SUSPICIOUS_MISSES :], shapes]
+        if self._misses == [shapes] * _SUSPICIOUS_MISSES:
+            self._warn_once(
+                f"{self._device.title} computes something new at every call, so each is planned "
+                "anew, which is slow; keep a number that changes in a tensor"
+            )
+        return program
+
+    def _compile(self, capture: Capture) -> Program:
+        if capture.samples == 0:
+            raise ValueError(f"{self._device.title} got a batch without samples")
+        joined = None
+        if capture.samples > 1:
+            try:
+                return Program(capture.recording, capture.batch_axis(), capture.outputs)
+            except UnsupportedModelError as refusal:
+                joined = str(refusal)
+            except BlockedLayerError as blocked:
+                joining = [one for one in blocked.obstacles if one.joins_samples]
+                if not joining:
+                    raise _refusal(blocked) from None
+                joined = f"{joining[0].place} calls {joining[0].what}"
+        try:
+            program = Program(
+                capture.recording, BatchAxis(capture.recording, None, 1), capture.outputs
+            )
+        except BlockedLayerError as blocked:
+            raise _refusal(blocked) from None
+        if joined:
+            self._warn_once(
+                f"the batch cannot be cut into tiles, which takes more memory: {joined}"
+            )
+        return program
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
+            warn(warning)
+
+    def _seed_for(self, program: Program) -> int:
+        if not program.is_random:
+            return 0
+        return self._seeds.getrandbits(62) if self._seeds else int(torch.randint(1 << 62, ()))
+
+    def _compute(self, program: Program, capture: Capture) -> tuple[dict[int, Tensor], Pass | None]:
+        recording, given = program.recording, capture.recording.given
+        tensors = {symbol: one.cpu() for symbol, one in given.items()}
+        program.tokens.run(recording, tensors, program.samples, capture.names)
+        recording.run(program.before, tensors)
+        outputs: Any = ()
+        trip = None
+        if program.runs:
+            fed = [tensors[feed.port.symbol] for feed in program.feeds]
+            trip = Pass(self._device, program, fed, self._seed_for(program))
+            outputs = trip.run(fed)
+        for step in program.after:
+            if not isinstance(step, Receive):
+                recording.run([step], tensors)
+                continue
+            symbol = program.outputs[step.output].port.symbol
+            tensors[symbol] = outputs[step.output]
+            if step.owns:
+                tensors |= recording.views_of(symbol, tensors[symbol])
+        for symbol in program.changed_inputs:
+            given[symbol].copy_(tensors[symbol])
+        return tensors, trip
+
+
+def _refusal(blocked: BlockedLayerError) -> UnsupportedModelError:
+    lines = describe_refusals((one.what, one.place) for one in blocked.obstacles)
+    return UnsupportedModelError(
+        "\n  ".join(["Overspill does not support:", *lines])
+        + f"\nPyTorch could take that over, but not the layers from {blocked.layer.place} on. Wrap "
+        "the parts of the model before and after it separately, such as its backbone and its head"
+    )

@@ -1,0 +1,222 @@
+"""What a wrapped model may do in its `forward`."""
+
+import dataclasses
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from agreement import Computes
+from loops import check_loop, check_model, encoder, gradients, images
+from torch import nn
+from torch.nn.utils import parametrizations
+from torch.utils.checkpoint import checkpoint
+
+pytestmark = pytest.mark.filterwarnings("error:the batch cannot be cut")
+
+
+def between(function, **members):
+    return nn.Sequential(nn.Linear(4, 4), Computes(function, **members), nn.Linear(4, 3))
+
+
+def after(function):
+    return nn.Sequential(
+        nn.Linear(4, 4, False), nn.BatchNorm1d(4), nn.Linear(4, 4), Computes(function)
+    )
+
+
+def counting(m, x):
+    m.calls = getattr(m, "calls", 0) + 1
+    return x * m.calls
+
+
+def without_gradient(_, x):
+    with torch.no_grad():
+        scale = x.abs().amax(1, keepdim=True)
+    return x / scale + x.detach().sin()
+
+
+def assigning(_, x):
+    x = x.clone()
+    x[:, 1] *= x[:, 0].detach().clone().cos()
+    return x.mul_(2).unsqueeze_(1).squeeze_(1)
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(context, slope):
+        return 2 * context.saved_tensors[0] * slope
+
+
+INSIDE = {
+    "a counter": counting,
+    "no_grad and detach": without_gradient,
+    "assignment": assigning,
+    "a true custom backward": lambda _, x: Square.apply(x),
+    "noise": lambda _, x: x + x.exp() * torch.randn_like(x),
+    "a branch on a random number": lambda _, x: x.sin() if torch.rand(()) < 0.5 else x.tanh(),
+    "a branch on Python's generator": lambda _, x: x * random.Random(0).random(),
+    "the mean of the batch": lambda _, x: x - x.mean(0),
+    "a checkpoint": lambda _, x: checkpoint(torch.tanh, x, use_reentrant=False),
+    "a reentrant checkpoint": lambda _, x: checkpoint(torch.tanh, x, use_reentrant=True),
+    "a named card": lambda _, x: x + torch.ones(4, device=x.device).to(x),
+    "indices by sample": lambda _, x: x.flatten()[
+        torch.arange(len(x))[:, None] * 4 + torch.tensor([3, 1, 1, 0])
+    ],
+}
+AT_THE_END = {
+    "a mean": lambda _, x: x.square().mean(),
+    "a ratio of sums": lambda _, x: (x.sigmoid().sum(0) / x.square().sum(0)).log().max(),
+    "a division by the size": lambda _, x: x.tanh().sum() / len(x),
+    "a softmax of a sum": lambda _, x: x.tanh().sum(0).softmax(0),
+    "pairs of samples": lambda _, x: F.cross_entropy(x @ x.T, torch.arange(len(x))),
+    "an operator without a kernel": lambda _, x: x.sort(1)[0].cumprod(1),
+    "other types": lambda _, x: (x.double(), x > 0, x.argmax(1), x.detach(), x.T, x[:, :2]),
+    "one tensor twice": lambda _, x: [x, x],
+}
+
+
+@pytest.mark.parametrize("name", INSIDE)
+def test_between_layers(name):
+    check_model(lambda: between(INSIDE[name]), steps=3)
+
+
+@pytest.mark.parametrize("name", AT_THE_END)
+def test_after_the_layers(name):
+    check_model(lambda: after(AT_THE_END[name]))
+
+
+JOINING = {
+    "softmax": lambda _, x: x.softmax(0),
+    "view": lambda _, x: x.view(7, 4),
+    "loop": lambda _, x: torch.stack([row.tanh() for row in x]),
+    "flip": lambda _, x: x * x.flip(0),
+}
+
+
+@pytest.mark.parametrize("name", JOINING)
+def test_a_model_that_joins_samples_runs_as_one_tile_and_says_so(name):
+    with pytest.warns(UserWarning, match=r"cannot be cut into tiles.*1 \(Computes\) at"):
+        check_model(lambda: between(JOINING[name]))
+
+
+LAYERS = {
+    "spectral norm": lambda: parametrizations.spectral_norm(nn.Linear(4, 4)),
+    "the older spectral norm": lambda: nn.utils.spectral_norm(nn.Linear(4, 4)),
+    "weight norm": lambda: parametrizations.weight_norm(nn.Linear(4, 4)),
+    "a cumulative average": lambda: nn.BatchNorm1d(4, momentum=None),
+    "no statistics": lambda: nn.BatchNorm1d(4, track_running_stats=False),
+    "DataParallel": lambda: nn.DataParallel(nn.Linear(4, 4)),
+    "torch.compile": lambda: torch.compile(nn.Linear(4, 4), backend="eager"),
+    "one norm twice": lambda: nn.Sequential(*[nn.BatchNorm1d(4), nn.Tanh()] * 2),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers(name):
+    check_model(
+        lambda: nn.Sequential(nn.Linear(4, 4, False), LAYERS[name](), nn.Tanh(), nn.Linear(4, 3))
+    )
+
+
+@dataclasses.dataclass
+class Batch:
+    x: torch.Tensor
+    scale: float
+
+
+def test_arguments_of_every_kind():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(4, 4)
+
+        def forward(self, mode, batch, *, extra=None, shift=None):
+            y = getattr(torch, mode)(self.layer(batch.x)) * batch.scale
+            return Batch(y if extra is None else y * extra["mask"] + shift, 0)
+
+    def loop(wrap):
+        model, shift = wrap(Model()), torch.randn(4, requires_grad=True)
+        first = model("sin", Batch(torch.randn(7, 4), 2))
+        extra = {"mask": torch.rand(7, 1) < 0.5}
+        second = model(batch=Batch(first.x, 0.5), mode="tanh", extra=extra, shift=shift)
+        second.x.sum().backward()
+        return first.x, second.x, shift.grad, gradients(model)
+
+    check_loop(loop)
+
+
+def test_outputs_that_the_model_collects_in_a_list():
+    def collecting(m, x):
+        m.features.clear()
+        for layer in m.layers:
+            m.features.append(x := layer(x))
+        m.penalty = m.layers[-1].weight.square().sum()
+        return x
+
+    def loop(wrap):
+        model = wrap(Computes(collecting, layers=encoder(), features=[]))
+        for _ in range(2):
+            model(images())
+            (
+                model.features[0].mean() + model.features[-1].square().sum() + model.penalty
+            ).backward()
+        return model.features, gradients(model)
+
+    check_loop(loop)
+
+
+def test_a_buffer_that_the_model_updates_and_a_state_that_it_carries():
+    def tracking(m, x):
+        y, m.state = m.cell(x[:, None], None if m.state is None else m.state.detach())
+        m.centre.mul_(0.5).add_(y.detach().mean((0, 1)))
+        return y
+
+    def build():
+        model = Computes(tracking, cell=nn.GRU(4, 4, batch_first=True), state=None)
+        model.register_buffer("centre", torch.zeros(4))
+        return model
+
+    with pytest.warns(UserWarning, match="cannot be cut"):
+        check_model(build, steps=3)
+
+
+def test_a_model_that_returns_its_own_loss():
+    def with_loss(m, x, labels):
+        logits = m.body(x)
+        return F.cross_entropy(logits, labels, ignore_index=0, label_smoothing=0.1), logits
+
+    check_model(
+        lambda: Computes(with_loss, body=encoder()), lambda: (images(), torch.arange(7) % 4)
+    )
+
+
+def test_a_transformer_whose_steps_come_first():
+    def build():
+        layer = nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu")
+        return nn.Sequential(nn.Embedding(9, 8), Computes(lambda _, x: x.transpose(0, 1)), layer)
+
+    check_model(build, lambda: (torch.randint(9, (7, 5)),))
+
+
+def test_the_backbone_of_a_detector():
+    from torchvision.models.detection import FCOS
+    from torchvision.models.detection.anchor_utils import AnchorGenerator
+
+    def loop(wrap):
+        backbone = nn.Sequential(*encoder()[:2], nn.Conv2d(6, 32, 1))
+        backbone.out_channels = 32
+        anchors = AnchorGenerator(((8,),), ((1.0,),))
+        model = FCOS(backbone, 3, min_size=32, max_size=32, anchor_generator=anchors)
+        model.backbone = wrap(model.backbone)
+        targets = [{"boxes": torch.tensor([[2.0, 3, 20, 25]]), "labels": torch.tensor([1])}] * 4
+        losses = model(list(images(4, 32)), targets)
+        sum(losses.values()).backward()
+        return losses, gradients(model.backbone)
+
+    check_loop(loop, tolerance=5e-3)
