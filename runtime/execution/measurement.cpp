@@ -132,9 +132,11 @@ void measure_tasks(devices::Device& device, const CompiledStep& step, double lau
                    std::map<std::string, double>& seconds) {
   constexpr double kLongSeconds = 2e-3;  // Beside such a task, the noise of one timing is small.
   constexpr std::size_t kRuns = 4;
+  constexpr std::size_t kPastCaches = std::size_t{256} << 20U;  // More only takes longer to fill.
   const scheduler::TaskGraph& graph = step.tiled.graph;
+  const std::size_t largest = scheduler::bottleneck(graph).bytes;
   const std::size_t arena_bytes =
-      std::min(step.plan.device_bytes, kRuns * scheduler::bottleneck(graph).bytes);
+      std::min({step.plan.device_bytes, kRuns * largest, std::max(largest, kPastCaches)});
   const devices::Arenas arenas = allocate_filled(device, arena_bytes);
   auto* cell = reinterpret_cast<float*>(arenas.device);
   const double round_trip = median_of_three(device, [&] {
