@@ -72,6 +72,19 @@ def test_an_optimizer_with_a_closure():
     check_loop(loop, tolerance=2e-3)
 
 
+def test_an_optimizer_for_sparse_gradients():
+    def loop(wrap):
+        model = wrap(nn.Sequential(nn.Embedding(20, 3, sparse=True), nn.Tanh()))
+        optimizer = torch.optim.SparseAdam(model.parameters(), 0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.randint(20, (4, 2))).sum().backward()
+            optimizer.step()
+        return model.state_dict()
+
+    check_loop(loop)
+
+
 def test_several_calls_before_a_backward_and_one_that_gets_none():
     def loop(wrap):
         model = wrap(encoder())

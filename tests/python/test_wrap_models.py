@@ -204,6 +204,34 @@ def test_a_transformer_whose_steps_come_first():
     check_model(build, lambda: (torch.randint(9, (7, 5)),))
 
 
+def test_a_mask_between_as_many_steps_as_there_are_samples():
+    mask = nn.Transformer.generate_square_subsequent_mask(7)
+    check_model(
+        lambda: nn.TransformerEncoderLayer(8, 2, 16, 0, "gelu", batch_first=True),
+        lambda: (torch.randn(7, 7, 8), mask),
+    )
+
+
+def test_a_language_model_with_its_cache_and_its_loss():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 8, "intermediate_size": 16, "num_attention_heads": 2}
+
+    def loop(wrap):
+        model = wrap(LlamaForCausalLM(LlamaConfig(vocab_size=9, num_hidden_layers=1, **sizes)))
+        tokens = torch.randint(9, (7, 5))
+        outputs = model(tokens, labels=tokens)
+        outputs.loss.backward()
+        return (
+            type(outputs),
+            outputs.logits,
+            outputs.past_key_values.layers[0].keys,
+            gradients(model),
+        )
+
+    check_loop(loop)
+
+
 def test_the_backbone_of_a_detector():
     from torchvision.models.detection import FCOS
     from torchvision.models.detection.anchor_utils import AnchorGenerator

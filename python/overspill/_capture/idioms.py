@@ -50,6 +50,7 @@ def allowing_idioms(*, tracing: bool) -> Iterator[None]:
             for question in ("is_compiling", "is_exporting"):
                 patches.enter_context(patched(torch.compiler, question, lambda: True))
             # Autocast would keep placeholders of the weights for later calls.
-            patches.enter_context(torch.autocast("cpu", enabled=False, cache_enabled=False))
+            for device in ("cpu", "cuda"):
+                patches.enter_context(torch.autocast(device, enabled=False, cache_enabled=False))
         with _OnCpu():
             yield

@@ -71,10 +71,13 @@ class Capture:
             for symbol, name in zip(self.recording.inputs, inputs, strict=True)
         }
         with self.undone_on_failure():
-            self.result = self.recorder.record(lambda: model.forward(*args, **kwargs))
+            self.result = self._call(self.recorder, args, kwargs)
         self._held = self.recorder.survivors()
         # Whether each tensor that the model returned or stored needs a gradient.
         self.outputs = {one.symbol: self.recorder.needs_gradient(one) for one in self._held}
+
+    def _call(self, recorder: Recorder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return recorder.record(lambda: self.model.forward(*args, **kwargs))
 
     def _by_name(self) -> dict[str, Any]:
         args, kwargs = self._arguments
@@ -87,8 +90,13 @@ class Capture:
     def key(self) -> object:
         """Calls with equal keys compute the same from their tensors."""
         recording = self.recording
-        parts = recording.calls, recording.symbols, recording.inputs, self.outputs.items()
-        return tuple(map(tuple, parts))
+        parts: list[Any] = [
+            recording.calls,
+            recording.symbols,
+            recording.inputs,
+            self.outputs.items(),
+        ]
+        return tuple(tuple(part) for part in parts)
 
     @contextmanager
     def undone_on_failure(self) -> Iterator[None]:
@@ -110,17 +118,27 @@ class Capture:
         Raises:
             UnsupportedModelError: The model does not take that as just more samples.
         """
+        batches = [x for x in self._inputs if x.shape[:1] == (self.samples,)]
+        try:
+            return self._axis_with(batches)
+        except UnsupportedModelError:
+            # A mask between steps looks like a batch, if there are as many steps as samples.
+            others = [x for x in batches if x is batches[0] or x.shape != (self.samples,) * 2]
+            if len(others) == len(batches):
+                raise
+        return self._axis_with(others)
+
+    def _axis_with(self, batches: list[Tensor]) -> BatchAxis:
         after = Snapshot(self.model, *self._arguments)
         drew = self._before.drew_before(after)
         self._before.restore(generators=drew)
-        inputs = [doubled(x) if x.shape[:1] == (self.samples,) else x for x in self._inputs]
+        inputs = [doubled(x) if id(x) in map(id, batches) else x for x in self._inputs]
         kept = {id(one): one for one in self._leaves.values() if not isinstance(one, ModuleType)}
         swaps = kept | dict(zip(map(id, self._inputs), inputs, strict=True))
         recorder = Recorder(self.model, inputs, draw=self.draws.repeat)
         try:
-            args, kwargs = copy.deepcopy(self._arguments, swaps)
             with without_warnings():
-                recorder.record(lambda: self.model.forward(*args, **kwargs))
+                self._call(recorder, *copy.deepcopy(self._arguments, dict(swaps)))
         except Exception as failure:
             raise UnsupportedModelError(
                 f"{recorder.places.of_failure(failure)} works only for this size of the batch, "
@@ -128,7 +146,6 @@ class Capture:
             ) from None
         finally:
             after.restore(generators=drew)
-            args = kwargs = swaps = None
             held = set(map(id, self._held))
             _unlist(
                 recorder.survivors(), lambda items: not held.isdisjoint(map(id, tree_leaves(items)))

@@ -87,7 +87,10 @@ class Device:
         runner = self.runner
         find = runner.input_gradient if feed.port.per_sample else runner.parameter_gradient
         slot = find(feed.slot)
-        return None if slot is None else feed.port.read(slot)
+        if slot is None:
+            return None
+        gradient = feed.port.read(slot)
+        return gradient.to_sparse(1) if feed.sparse else gradient
 
 
 def _glimpse(output: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ class Feed:
     slot: int
     node: int
     gradient: bool = False
+    sparse: bool = True  # Its gradient comes only from embeddings that ask for a sparse one.
     measured: bool = False  # It is a running statistic that the runtime updates.
 
 
@@ -159,9 +160,17 @@ class _Builder:
         for place, (symbol, carries) in enumerate(zip(call.operands, call.carrying, strict=True)):
             source = step.sources.get(symbol) if place != call.traits.unread else None
             is_filter = place == 1 and call.traits.name.startswith("conv")
-            if source == Stage.BEFORE or (source and symbol in self._recording.inputs):
+            geometry = self._recording.geometry(symbol)
+            if source and 0 in geometry.shape:  # Such as a cache that starts out empty.
+                empty = geometry._replace(shape=self._batch.shape(symbol)).zeros()
+                for node in self._trace.nodes_of(symbol):
+                    self._lowering.define(node, empty)
+            elif source == Stage.BEFORE or (source and symbol in self._recording.inputs):
                 feed = self._feed(symbol, is_filter=is_filter)
                 feed.gradient |= carries
+                feed.sparse &= not carries or (
+                    call.traits.name == "embedding" and call.named["sparse"]
+                )
                 feed.measured |= symbol in call.statistics
         self._lowering.run(self._trace.calls[step.index])
         if call.traits.writes:
@@ -178,7 +187,6 @@ class _Builder:
         batch, geometry = self._batch, self._recording.geometry(symbol)
         shape, share = batch.shape(symbol), batch.share(symbol)
         per_sample = share is not None or (batch.samples == 1 and symbol in self._recording.inputs)
-        per_sample = per_sample and 0 not in shape
         slot = sum(one.port.per_sample == per_sample for one in self.feeds.values())
         element, order = "f32", list(range(len(shape)))
         if per_sample:
@@ -199,7 +207,9 @@ class _Builder:
     def _hand_over(self, step: Step, call: Call) -> None:
         for memory in step.taken:
             if memory in self._recording.inputs:
-                self._feed(memory).gradient |= self._recording.given[memory].requires_grad
+                feed = self._feed(memory)
+                feed.gradient |= self._recording.given[memory].requires_grad
+                feed.sparse = False
             self._give(memory, self._trace.is_connected(memory, step.index), owns=True)
         for symbol, carries in zip(call.operands, call.carrying, strict=True):
             taken = self._recording.memory(symbol) in step.taken

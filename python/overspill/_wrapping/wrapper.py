@@ -82,7 +82,8 @@ def _class_for(kind: type[nn.Module]) -> type:
 
 def wrapper_of(model: Model, resources: Resources, seed: int | None) -> Model:
     """Pickles of a wrapper name this function, so it keeps its name and its arguments."""
-    wrapper: Model = object.__new__(_class_for(type(model)))
+    kind: Any = type(model)
+    wrapper: Model = object.__new__(_class_for(kind))
     object.__setattr__(wrapper, "__dict__", vars(model))
     object.__setattr__(wrapper, "_overspill_calls", Calls(model, resources, seed))
     object.__setattr__(wrapper, "_overspill_forward", None)
