@@ -56,7 +56,8 @@ bench: python
 	python=$$(scripts/python-env torch) && "$$python" bench/versus --out build/bench && \
 	  "$$python" bench/preparation --overspill build/bin/overspill && \
 	  "$$python" bench/endurance.py build/bin/overspill && \
-	  PYTHONPATH=build/python "$$python" bench/front_end.py
+	  PYTHONPATH=build/python "$$python" bench/front_end.py && \
+	  PYTHONPATH=build/python "$$python" bench/wrapping.py
 
 install: build
 	cmake --install build $(if $(PREFIX),--prefix $(PREFIX))

@@ -86,12 +86,12 @@ def _perturbed(parameters: Iterable[Tensor]) -> Iterator[None]:
             one.data = values
 
 
-def _other_gradients(eager: Outcome, traced: Outcome) -> list[str]:
+def _other_gradients(eager: Outcome, replayed: Outcome) -> list[str]:
     typical = max(float(gradient.norm()) for gradient in eager.gradients.values())
     return [
         name
         for name, gradient in eager.gradients.items()
-        if (traced.gradients[name] - gradient).norm()
+        if (replayed.gradients[name] - gradient).norm()
         > _REPLAY_TOLERANCE * gradient.norm() + 1e-5 * typical
     ]
 
