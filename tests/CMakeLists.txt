@@ -1,6 +1,8 @@
 find_package(doctest REQUIRED)
 find_package(JPEG REQUIRED)
 
+set(CMAKE_UNITY_BUILD ON)  # Most of a test's time to compile goes on headers that they all share.
+
 add_library(overspill_test_cases OBJECT
   cli/command_test.cpp
   cli/data_test.cpp
