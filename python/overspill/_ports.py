@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ._capture.batch_axis import Share
 from ._capture.recording import Geometry
+from ._frames import users_line
 
 _EXACT_IN_FLOATS = 1 << 24
 
@@ -46,8 +47,9 @@ class Port:
         rounded = self.stored.is_floating_point and not tensor.is_floating_point()
         if rounded and tensor.long().abs().max() > _EXACT_IN_FLOATS:
             raise ValueError(
-                f"the model uses a tensor of shape {list(tensor.shape)} with integers beyond 2^24, "
-                "which only a tensor with the batch as its first axis may hold"
+                f"the model that is called{users_line()} uses a tensor of shape "
+                f"{list(tensor.shape)} with integers beyond 2^24, which only a tensor with the "
+                "batch as its first axis may hold"
             )
         stored, values = self._views(slot, tensor.detach())
         stored.copy_(values)

@@ -164,3 +164,11 @@ class StaysOnHost:
 
     def _apply(self, convert: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         return super()._apply(lambda x: convert(x).cpu(), *args, **kwargs)  # type: ignore[misc]
+
+
+def will_run(node: Any) -> bool:
+    """Whether the backward pass that is running needs an autograd node, or its gradient."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:  # PyTorch does not say for a leaf that `autograd.grad` asks for.
+        return True

@@ -16,7 +16,7 @@ from ._errors import BudgetError, noting_refusal, raise_together
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
 from ._losses.base import Loss, Lowerable, Targets
-from ._losses.on_host import HostLoss, OtherOutputsError
+from ._losses.on_host import HostLoss, OtherOutputsError, refuse_stored_tensors
 from ._losses.traced import Tracer
 from ._lowering.lowered import Lowered
 from ._options import Precision, Resources, Strategy, count
@@ -128,7 +128,9 @@ class Trainer:
             self._form = self._loss.usual_form(first.output)
         else:
             assert loss is not None
-            self._function, self._tracer = loss, Tracer(loss)
+            refuse_stored_tensors(loss, model, first)
+            self._function, self._weights = loss, self._importer.state.changing_names()
+            self._tracer = Tracer(loss, self._weights)
         self._handover = Handover(model, optimizer, self._importer.state)
         self._start(None)
 
@@ -255,8 +257,7 @@ class Trainer:
             traced, tensors = found
             targets = Targets(traced, tensors)
             return self._step_in_plan(lowered, inputs, traced, targets, traced.differentiated)
-        weights = {id(one): name for name, one in self._importer.state.trained.items()}
-        on_host = HostLoss(self._function, given, lowered, samples, weights)
+        on_host = HostLoss(self._function, given, lowered, samples, self._weights)
         try:
             return self._step_on_host(lowered, inputs, on_host)
         except OtherOutputsError:

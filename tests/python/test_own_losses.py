@@ -69,15 +69,12 @@ def test_any_function_trains_as_in_pytorch(loss):
 
 
 def test_a_loss_that_can_be_traced_gets_no_values_on_the_host():
-    kinds = []
-
     def noting(outputs, labels):
-        kinds.append(type(outputs["logits"]))
+        assert type(outputs["logits"]) is not torch.Tensor
         return dice(outputs, labels)
 
     trainer = trainer_for(segmenter(), images(), loss=noting)
     trainer.step(images(), torch.randint(3, (7, 8, 8)))
-    assert kinds and torch.Tensor not in kinds
     with pytest.raises(ValueError, match="sample 0 has the index 3"):
         trainer.step(images(), torch.full((7, 8, 8), 3))
 
@@ -105,6 +102,30 @@ def test_a_loss_that_keeps_a_log_or_has_parameters_gets_real_values():
     follow_pytorch(loss, (7, 7))
     assert len(log) == 4
     torch.testing.assert_close(temperature.grad, sum(log))
+
+
+def test_a_loss_with_a_counter_is_called_once_a_step():
+    calls = 0
+
+    def warming_up(outputs, labels):
+        nonlocal calls
+        calls += 1
+        return dice(outputs, labels) * calls
+
+    model, x, labels = segmenter(), images(), torch.randint(3, (7, 8, 8))
+    expected = dice(copy.deepcopy(model)(x), labels).item()
+    assert trainer_for(model, x, loss=warming_up).step(x, labels) == pytest.approx(expected, 1e-5)
+    assert calls == 1
+
+
+def test_a_loss_cannot_read_what_the_model_stores():
+    def storing(m, x):
+        m.penalty = x.square().mean()
+        return m.layer(x)
+
+    model = Computes(storing, layer=nn.Linear(4, 4), penalty=0)
+    with pytest.raises(overspill.UnsupportedModelError, match="nothing is stored"):
+        trainer_for(model, torch.randn(5, 4), loss=lambda y, _: y.sum() + model.penalty)
 
 
 def test_a_loss_that_fails_or_is_not_finite_changes_nothing():

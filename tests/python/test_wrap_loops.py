@@ -97,6 +97,17 @@ def test_several_calls_before_a_backward_and_one_that_gets_none():
     check_loop(loop)
 
 
+def test_a_later_call_does_not_change_the_statistics_of_an_earlier_one():
+    model, x = encoder().eval(), images()
+    expected = copy.deepcopy(model)
+    expected(x).sum().backward()
+    wrapped = tiled(model)
+    y = wrapped(x)
+    wrapped.train()(images())
+    y.sum().backward()
+    assert_same(gradients(model), gradients(expected))
+
+
 def test_two_models_input_gradients_freezing_and_a_kept_graph():
     def loop(wrap):
         maker, judge = wrap(block(3, 3)), wrap(encoder(1))

@@ -1,13 +1,17 @@
 """What a wrapped model may do in its `forward`."""
 
+import collections
 import dataclasses
+import functools
 import random
+import types
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from agreement import Computes
-from loops import check_loop, check_model, encoder, gradients, images
+from loops import check_loop, check_model, encoder, gradients, images, tiled
 from torch import nn
 from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
@@ -248,3 +252,96 @@ def test_the_backbone_of_a_detector():
         return losses, gradients(model.backbone)
 
     check_loop(loop, tolerance=5e-3)
+
+
+class Schedule:
+    __slots__ = ("steps",)
+
+    def __init__(self):
+        self.steps = 0
+
+    def step(self):
+        self.steps += 1
+        return self.steps
+
+
+def test_the_trial_call_leaves_no_trace_in_what_the_model_or_its_hooks_reach():
+    def restless(m, x):
+        m.count += 1
+        return x * m.schedule.step() * m.generator.uniform(1, 2) * float(m.count[0])
+
+    def loop(wrap):
+        state = {
+            "schedule": Schedule(),
+            "generator": np.random.default_rng(0),
+            "count": np.zeros(1),
+        }
+        model, total = wrap(between(restless, **state)), 0
+        queue, by_number, records = collections.deque(), {}, []
+
+        def hook(_module, _inputs, y):
+            nonlocal total
+            total = total + y.abs().mean()
+            queue.append(y)
+            by_number[len(by_number)] = {"out": [y]}
+            records.append(types.SimpleNamespace(y=y))
+
+        model[0].register_forward_hook(hook)
+        outputs = [model(torch.randn(count, 4)) for count in (7, 5)]
+        (total + sum(y.sum() for y in (*outputs, *queue))).backward()
+        return outputs, total, list(queue), by_number, [one.y for one in records], gradients(model)
+
+    check_loop(loop)
+
+
+def test_a_cache_outside_the_model_gets_values():
+    def loop(wrap):
+        ramp = functools.cache(lambda count: torch.ones(count, 1) * torch.arange(4))
+        model = wrap(between(lambda _, x: x + ramp(len(x))))
+        return model(torch.randn(4, 4)), ramp(8)
+
+    check_loop(loop)
+
+
+def test_outputs_that_share_memory_still_do():
+    def loop(wrap):
+        model = wrap(after(lambda _, x: (x, x[:, :2], x.detach())))
+        whole, part, fixed = model(torch.randn(7, 4))
+        whole /= 0.1
+        (part.square().sum() + whole.sin().sum()).backward()
+        return whole, part, fixed, gradients(model)
+
+    check_loop(loop)
+
+
+def test_weights_and_buffers_that_are_changed_through_data():
+    def masking(m, x):
+        m.layer.weight.data *= torch.eye(4)
+        m.mean.data = 0.5 * m.mean.data + x.data.mean(0)
+        return m.layer(x)
+
+    def build():
+        model = Computes(masking, layer=nn.Linear(4, 4))
+        model.register_buffer("mean", torch.zeros(4))
+        return model
+
+    check_model(build)
+
+
+def test_an_input_that_is_a_parameter_or_asks_for_its_gradient_inside():
+    def loop(wrap):
+        model = wrap(Computes(lambda m, x: m.layer(x.requires_grad_()), layer=nn.Linear(4, 4)))
+        inputs = [nn.Parameter(torch.randn(7, 4)), torch.randn(7, 4)]
+        for x in inputs:
+            model(x).square().sum().backward()
+        assert getattr(model, "plan", True)
+        return [x.grad for x in inputs]
+
+    check_loop(loop)
+
+
+def test_numbers_that_would_differ_from_pytorchs_give_a_warning():
+    model = tiled(Computes(lambda m, x: m.layer((x - 128).float()), layer=nn.Linear(4, 4)))
+    for dtype, words in ((torch.uint8, "does not wrap around"), (torch.float64, "'x' .* rounded")):
+        with pytest.warns(UserWarning, match=words):
+            model(torch.ones(7, 4, dtype=dtype))

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 
 import pytest
 import torch
@@ -17,7 +18,32 @@ def deriving(_, x):
     return torch.autograd.grad(x.square().sum(), x, create_graph=True)[0]  # Here.
 
 
+def swapping(_, x):
+    x = x.detach().clone()
+    earlier = x.data
+    x.data = earlier.sign()  # Here.
+    return x + earlier
+
+
+def with_leaf(m, x):
+    m.leaf = x.detach().requires_grad_()  # Here.
+    return m.leaf
+
+
+class Clipping(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(_, slope):
+        return slope.clamp(-10, 10)
+
+
 CAUSES = {
+    "assigns the `data`": swapping,
+    "would get none": with_leaf,
+    "autograd.Function Clipping": lambda _, x: Clipping.apply(x),
     "a branch on the data": lambda _, x: x if x.sum() > 0 else -x,
     "item()": lambda _, x: x * x.max().item(),
     "tolist()": lambda _, x: x * x.tolist()[0][0],
@@ -38,7 +64,7 @@ def test_a_trap_is_named_with_its_place_and_changes_nothing(cause):
         tiled(model)(torch.randn(6, 4))
     message = str(caught.value)
     assert cause in message and "2" + place_in(CAUSES[cause])[1:] in message
-    assert "wrap" in message.lower().replace("test_wrap", "")
+    assert re.search("wrap|detach", message.lower().replace("test_wrap", ""))
     assert_same(model.state_dict(), before, 0)
 
 
@@ -65,6 +91,33 @@ def test_a_hook_on_a_stored_tensor_is_refused_if_gradients_pass_it_inside():
         use(kept.pop() if use is not torch.Tensor.retain_grad else kept[-1])
         with pytest.raises(overspill.UnsupportedModelError, match=r"result of 0\.2 .* be skipped"):
             y.sum().backward()
+
+
+def test_the_gradient_by_an_inner_tensor_is_refused():
+    model = tiled(Computes(lambda m, x: (y := m.a(x), m.b(y)), a=encoder(), b=nn.Linear(4, 2)))
+    inner, last = model(images())
+    assert torch.autograd.grad(inner.sum(), inner)[0].eq(1).all()
+    with pytest.raises(overspill.UnsupportedModelError, match=r"result of a\.4 .* stays inside"):
+        torch.autograd.grad(inner.sum() + last.sum(), inner)
+
+
+def test_a_custom_function_is_tried_again_with_other_arguments():
+    class Scaling(Blocking):
+        @staticmethod
+        def forward(context, x, scale):
+            context.scale = scale
+            return x.clone()
+
+    model = tiled(around(lambda m, x: Scaling.apply(x, m.scale), scale=1.0))
+    model(torch.randn(6, 4))
+    model[1].scale = 0.5
+    with pytest.raises(overspill.UnsupportedModelError, match="Scaling"):
+        model(torch.randn(6, 4))
+
+
+def test_a_call_without_a_tensor_is_refused():
+    with pytest.raises(overspill.UnsupportedModelError, match="got no tensor at"):
+        tiled(Computes(lambda m, count: m.layer(torch.randn(count, 4)), layer=nn.Linear(4, 4)))(6)
 
 
 def test_weights_that_change_before_the_backward_are_noticed():

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_internals import NO_TORCH_FUNCTION, exchange, make_without_data
+from .._errors import UnsupportedModelError
+from .._torch_internals import NO_TORCH_FUNCTION, exchange, make_without_data, tree_leaves
 from .recording import Geometry
 
 
@@ -14,6 +15,7 @@ class Placeholder(Tensor):
 
     symbol: int
     recording: object  # The one that knows the symbol.
+    place: object = "the model's inputs"  # Where it was made.
     __torch_function__ = NO_TORCH_FUNCTION
 
     @staticmethod
@@ -23,10 +25,12 @@ class Placeholder(Tensor):
         return made
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, _types: Any, _args: Any = (), _kwargs: Any = None) -> Any:
-        raise RuntimeError(
-            f"{op} got a tensor that has no values yet. Those that a model makes get theirs when "
-            "its call returns, so another thread cannot use them before that"
+    def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        own = next(one for one in tree_leaves((args, kwargs)) if isinstance(one, Placeholder))
+        raise UnsupportedModelError(
+            f"{op} got a tensor from {own.place} that has no values. A wrapped model's tensors get "
+            "theirs when its call returns. Those that it stores in a trial call or under a Trainer "
+            "never do; return the tensor from the model instead"
         )
 
     def __repr__(self, **_options: object) -> str:
@@ -36,7 +40,7 @@ class Placeholder(Tensor):
         """Turns this object, wherever it is held, into a plain tensor with those values."""
         with torch.enable_grad():
             exchange(self, tensor.view_as(tensor) if tensor.requires_grad else tensor.detach())
-        del self.symbol, self.recording
+        del self.symbol, self.recording, self.place
 
 
 def doubled(tensor: Tensor) -> Placeholder:

@@ -8,6 +8,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -75,6 +76,7 @@ class Recorder(TorchDispatchMode):
         self.places = Places(model)
         self.functions: list[FunctionUse] = []
         self.hooks: list[Place] = []  # Where the model asked for a tensor's gradient.
+        self.leaves: dict[int, Place] = {}  # Its own tensors that it made require a gradient.
         self._draw = draw
         self._changing = set(map(id, changing))
         self._numbers: dict[int, int] = {}  # Of the given tensors, by id.
@@ -101,6 +103,29 @@ class Recorder(TorchDispatchMode):
     def survivors(self) -> list[Placeholder]:
         """The placeholders that something still holds."""
         return [one for made in self._made if (one := made()) is not None]
+
+    def fill_constants(self) -> None:
+        """Gives their values to the survivors that depend on no input, as those in a cache do."""
+        recording = self.recording
+        for one in self.survivors():
+            if recording.memory(one.symbol) not in recording.varying and not one.requires_grad:
+                with suppress(UnsupportedModelError):  # It comes from another call's placeholder.
+                    one.become(
+                        *recording.evaluate([one.symbol], recording.given, len(recording.calls))
+                    )
+
+    def is_shared(self, tensor: Tensor) -> bool:
+        """Whether its memory is an input's, or something else holds a view of it."""
+        memory = self.recording.memory(self.symbol_of(tensor))
+        views = (one for one in self.survivors() if self.recording.memory(one.symbol) == memory)
+        return memory in self.recording.inputs or any(one is not tensor for one in views)
+
+    def start_gradient(self, tensor: Tensor) -> None:
+        """For `requires_grad_()` within the model."""
+        if not isinstance(tensor, Placeholder):
+            self._needing.add(self.symbol_of(tensor))
+        elif not tensor.requires_grad and tensor.recording is self.recording:
+            self.leaves[tensor.symbol] = self.place()
 
     def place(self) -> Place:
         return self.places.of(traceback.walk_stack(sys._getframe(1)))
@@ -294,6 +319,9 @@ class Recorder(TorchDispatchMode):
         symbols = tuple(map(self.symbol_of, made))
         call = Call(op, text, operands, symbols, tracked, carrying, arguments, self.place())
         recording.calls.append(call)
+        for one in made:
+            if isinstance(one, Placeholder):
+                one.place = call.place
         if passes:
             self._passed.append((made[0], call.place))
         if traits.random or not recording.varying.isdisjoint(map(recording.memory, call.read)):

@@ -158,7 +158,7 @@ class Recording:
     def views_of(self, memory: int, values: Tensor) -> dict[int, Tensor]:
         """Every symbol in a memory, as a view of a copy of its values."""
         whole = self.geometry(memory)
-        base = torch.empty_strided(whole.shape, whole.strides, dtype=whole.dtype).copy_(values)
+        base = values.new_empty_strided(whole.shape, whole.strides, dtype=whole.dtype).copy_(values)
         return {
             symbol: base.as_strided(part.shape, part.strides, part.offset - whole.offset)
             for symbol, (part, own) in enumerate(self.symbols)

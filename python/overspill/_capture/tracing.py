@@ -51,6 +51,10 @@ class Take:
         places = iter(range(len(tensors)))
         self.structure = tree_map_only(Tensor, lambda _: Operand(next(places)), result)
         self.functions = recorder.functions
+        stored = (one for one in recorder.survivors() if one.symbol not in self.outputs)
+        varying, memory = self.recording.varying, self.recording.memory
+        # Where it made a tensor from its inputs that it has kept, and not returned.
+        self.stored_at = next((one.place for one in stored if memory(one.symbol) in varying), None)
         # PyTorch's backward pass would run code of the user's, which no recording shows.
         self.has_own_backward = bool(self.functions or recorder.hooks or redraws)
 

@@ -20,6 +20,7 @@ _RESHAPERS = {
     getattr(Tensor, f"{name}_"): getattr(Tensor, name)
     for name in ("detach", "squeeze", "swapaxes", "t", "transpose", "unsqueeze")
 }
+_GRADIENT_SETTERS = (Tensor.requires_grad_, Tensor.requires_grad.__set__)
 _SET_DATA = Tensor.data.__set__
 
 
@@ -57,9 +58,21 @@ class Watch(TorchFunctionMode):
             )
         if function in _HOOKS and isinstance(args[0], Placeholder):
             recorder.hooks.append(recorder.place())
+        elif function in _GRADIENT_SETTERS and (*args[1:], *kwargs.values(), True)[0]:
+            recorder.start_gradient(args[0])
         elif function == _SET_DATA and any(isinstance(one, Placeholder) for one in args):
-            if args[0].shape != args[1].shape:
-                recorder.refuse("gives a tensor `data` of another shape; assign the tensor itself")
-            args[0].detach().copy_(args[1].detach())
-            return None
+            return self._set_data(*args)
         return function(*args, **kwargs)
+
+    def _set_data(self, tensor: Tensor, data: Tensor) -> None:
+        """A copy does the same as the assignment, unless it would show through another tensor."""
+        recorder = self._recorder
+        own, new = (recorder.recording.symbols[recorder.symbol_of(one)] for one in (tensor, data))
+        if own == new:  # As after `weight.data *= mask`.
+            return
+        if tensor.shape != data.shape or recorder.is_shared(tensor):
+            recorder.refuse(
+                "assigns the `data` of an input, of a tensor whose earlier data is still in use, "
+                "or of another shape; compute a new tensor, as in w + (f(w) - w).detach()"
+            )
+        tensor.detach().copy_(data.detach())

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import _core
+from .._capture.snapshot import Snapshot
 from .._errors import UnsupportedModelError
 from .._frames import users_line
 from .._torch_internals import TorchDispatchMode, tree_leaves
@@ -34,7 +35,17 @@ class _WithoutWeights(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def check_result(value: object) -> Tensor:
+def refuse_stored_tensors(function: object, model: nn.Module, lowered: "Lowered") -> None:
+    """A trainer runs a copy of the model, so the loss would find nothing of what that stores."""
+    place = lowered.tracings[0].take.stored_at
+    if place and Snapshot(function, deep=True).containers & Snapshot(model, deep=True).containers:
+        raise UnsupportedModelError(
+            f"the loss can reach the tensor that is stored from {place}, but under a trainer "
+            "nothing is stored; return it from the model, or use overspill.wrap"
+        )
+
+
+def _check_result(value: object) -> Tensor:
     if not isinstance(value, Tensor) or value.numel() != 1 or not value.is_floating_point():
         found = type(value).__name__
         if isinstance(value, Tensor):
@@ -46,7 +57,7 @@ def check_result(value: object) -> Tensor:
 class HostLoss:
     """The loss of one step. It is computed once, even if the step has to be planned again.
 
-    `weights` names the user's trained parameters, by their ids.
+    `weights` names the user's tensors that training changes, by their ids.
     """
 
     def __init__(
@@ -72,7 +83,7 @@ class HostLoss:
             ]
             outputs = self._tracing.rebuild([one.to(device, copy=True) for one in leaves])
             with _WithoutWeights(self._weights):
-                value = check_result(self._function(outputs, *self._targets))
+                value = _check_result(self._function(outputs, *self._targets))
             if value.requires_grad:
                 value.backward()
         self.gradients = {place: x.grad for place, x in enumerate(leaves) if x.grad is not None}

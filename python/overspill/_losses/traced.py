@@ -1,6 +1,6 @@
 """Makes the user's own loss a part of the runtime's plan, so that no output has to leave it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +86,7 @@ class TracedLoss:
         return {"value": share.dense(tiled=True)}
 
 
-def _is_plain(capture: Capture) -> bool:
+def _is_plain(capture: Capture, weights: Container[int]) -> bool:
     """Whether the call made one number from its tensors, and did nothing else."""
     recording, result = capture.recording, capture.result
     outside = [one for symbol, one in recording.given.items() if symbol not in recording.inputs]
@@ -95,6 +95,8 @@ def _is_plain(capture: Capture) -> bool:
         isinstance(result, Placeholder)
         and result.numel() == 1
         and len(capture.outputs) == 1
+        and not (capture.before.has_changed() or capture.before.has_drawn())
+        and not any(id(one) in weights for one in outside)
         and not (capture.recorder.functions or capture.recorder.hooks or capture.draws.asked)
         and not any(call.traits.random for call in recording.calls)
         and not any(one.requires_grad or one.numel() > _LARGEST_CONSTANT for one in outside)
@@ -105,8 +107,8 @@ def _is_plain(capture: Capture) -> bool:
 class Tracer:
     """Records the loss at every step, until it turns out to be one that only PyTorch can run."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._holder = _Holder(function)
+    def __init__(self, function: Callable[..., Any], weights: Container[int]) -> None:
+        self._holder, self._weights = _Holder(function), weights
         self._has_given_up = False
 
     def trace(
@@ -141,7 +143,7 @@ class Tracer:
             try:
                 return (
                     (self._loss_for(capture, outputs, lowered), capture)
-                    if _is_plain(capture)
+                    if _is_plain(capture, self._weights)
                     else None
                 )
             finally:

@@ -105,6 +105,11 @@ class State:
         theirs = self._original.state_dict(keep_vars=True)
         return {name: theirs[name] for name in self._tensors if self._changes(name)}
 
+    def changing_names(self) -> dict[int, str]:
+        """Of the user's tensors that a step changes, by their ids."""
+        buffers = {name: one for name, one in self._theirs().items() if name.endswith(STATISTICS)}
+        return {id(one): name for name, one in (self.trained | buffers).items()}
+
     def holds(self, core: _core.Trainer, name: str) -> bool:
         """Whether the runtime's values of a parameter are those that the user's model has now."""
         return name not in self._tensors or _holds(core, name, self._original.get_parameter(name))

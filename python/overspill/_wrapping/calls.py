@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from .._capture.batch_axis import BatchAxis
 from .._capture.recorder import is_recording
 from .._errors import UnsupportedModelError
-from .._frames import warn
+from .._frames import users_line, warn
 from .._lowering.graph import describe_refusals
 from .._options import Resources
 from .._progress import showing
@@ -19,11 +20,13 @@ from .._syncing.stale import warn_if_stale
 from .._threads import IMPORTING
 from . import hooks
 from .capture import Capture
+from .handing_out import hand_out
 from .passes import Device, Pass
 from .program import Program, Receive
 from .stages import BlockedLayerError
 
 _MOST_PROGRAMS = 256
+_NARROW = (torch.uint8, torch.int8, torch.int16)
 _SUSPICIOUS_MISSES = 8  # In a row, for inputs of one shape.
 
 
@@ -36,6 +39,8 @@ class Calls:
         self._programs: OrderedDict[object, Program] = OrderedDict()
         self._misses: list[object] = []  # The inputs' shapes in the latest calls that were new.
         self._warnings: set[str] = set()
+        self._outlines: set[object] = set()
+        self._true_functions: set[object] = set()
 
     @property
     def plan(self) -> dict[str, Any] | None:
@@ -60,10 +65,7 @@ class Calls:
             torch.set_grad_enabled(differentiable),
             torch.autocast("cpu", enabled=False),
         ):
-            tensors, trip = self._compute(program, capture)
-            handed_out = capture.finish(tensors)
-            if trip:
-                trip.handed_out = hooks.HandedOut(program, handed_out)
+            hand_out(program, capture.held, self._compute(program, capture), capture.device)
             return capture.result
 
     def _record(
@@ -72,10 +74,34 @@ class Calls:
         if torch.is_grad_enabled():
             hooks.refuse_module_hooks(self.model)
         with IMPORTING:
-            capture = Capture(self.model, args, kwargs, rehearsal=rehearsal)
+            capture = Capture(self.model, args, kwargs, rehearsal=rehearsal, known=self._outlines)
             with capture.undone_on_failure():
-                hooks.refuse_tensor_hooks(capture.recorder)
+                recorder = capture.recorder
+                hooks.refuse_tensor_hooks(recorder, capture.held)
+                hooks.refuse_other_gradients(
+                    self.model, recorder.functions, capture.samples, self._true_functions
+                )
+                self._check_inputs(capture)
+                self._outlines.add(capture.outline)
                 return capture, self._program_for(capture)
+
+    def _check_inputs(self, capture: Capture) -> None:
+        title = self._device.title
+        if not capture.names:
+            raise UnsupportedModelError(
+                f"{title} got no tensor{users_line()}; pass it the batch as one, and convert "
+                "arrays or draw noise before the call"
+            )
+        if capture.samples == 0:
+            raise ValueError(f"{title} got a batch without samples")
+        for symbol, name in capture.names.items():
+            x = capture.recording.given[symbol]
+            if x.dtype == torch.float64:
+                self._warn_once(f"the input '{name}' of {title} is rounded to 32-bit floats")
+            if forward_ad.unpack_dual(x).tangent is not None:
+                raise UnsupportedModelError(
+                    f"{title} has no forward-mode derivative{users_line()}; leave it unwrapped"
+                )
 
     def _program_for(self, capture: Capture) -> Program:
         key = capture.key
@@ -84,12 +110,17 @@ class Calls:
             self._misses.clear()
             return program
         with showing(f"reading {self._device.title}"):
-            hooks.refuse_other_gradients(self.model, capture.recorder.functions, capture.samples)
             program = self._programs[key] = self._compile(capture)
         if len(self._programs) > _MOST_PROGRAMS:
             self._programs.popitem(last=False)
         for op in sorted(program.rounded_operators):
             self._warn_once(f"{op} on integers is computed in 32-bit floats, exact to 2^24")
+        for call in capture.recording.calls:
+            dtype = capture.recording.geometry(call.results[0]).dtype
+            if dtype in _NARROW and call.traits.name in ("add", "mul", "neg", "rsub", "sub"):
+                self._warn_once(
+                    f"{call.place} computes with {dtype}, which here does not wrap around"
+                )
         shapes = list(map(capture.recording.geometry, capture.recording.inputs))
         self._misses = [*self._misses[1 - _SUSPICIOUS_MISSES :], shapes]
         if self._misses == [shapes] * _SUSPICIOUS_MISSES:
@@ -100,8 +131,6 @@ class Calls:
         return program
 
     def _compile(self, capture: Capture) -> Program:
-        if capture.samples == 0:
-            raise ValueError(f"{self._device.title} got a batch without samples")
         joined = None
         if capture.samples > 1:
             try:
@@ -135,17 +164,15 @@ class Calls:
             return 0
         return self._seeds.getrandbits(62) if self._seeds else int(torch.randint(1 << 62, ()))
 
-    def _compute(self, program: Program, capture: Capture) -> tuple[dict[int, Tensor], Pass | None]:
+    def _compute(self, program: Program, capture: Capture) -> dict[int, Tensor]:
         recording, given = program.recording, capture.recording.given
         tensors = {symbol: one.cpu() for symbol, one in given.items()}
         program.tokens.run(recording, tensors, program.samples, capture.names)
         recording.run(program.before, tensors)
         outputs: Any = ()
-        trip = None
         if program.runs:
             fed = [tensors[feed.port.symbol] for feed in program.feeds]
-            trip = Pass(self._device, program, fed, self._seed_for(program))
-            outputs = trip.run(fed)
+            outputs = Pass(self._device, program, fed, self._seed_for(program)).run(fed)
         for step in program.after:
             if not isinstance(step, Receive):
                 recording.run([step], tensors)
@@ -156,7 +183,7 @@ class Calls:
                 tensors |= recording.views_of(symbol, tensors[symbol])
         for symbol in program.changed_inputs:
             given[symbol].copy_(tensors[symbol])
-        return tensors, trip
+        return tensors
 
 
 def _refusal(blocked: BlockedLayerError) -> UnsupportedModelError:

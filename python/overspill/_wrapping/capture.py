@@ -5,9 +5,8 @@ hooks into behaves as in PyTorch. Only its tensors get their values later.
 """
 
 import copy
-import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
@@ -16,14 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from .._capture.batch_axis import BatchAxis
-from .._capture.placeholder import Placeholder, doubled
+from .._capture.placeholder import doubled
 from .._capture.places import describe_failure
 from .._capture.recorder import Recorder
 from .._capture.recording import Geometry
-from .._capture.snapshot import Snapshot, leaves_of
+from .._capture.snapshot import Snapshot, slots_of
 from .._errors import UnsupportedModelError
 from .._threads import without_warnings
-from .._torch_internals import tree_leaves
 
 
 class _Draws:
@@ -47,21 +45,33 @@ class _Draws:
 
 
 class Capture:
-    """With `rehearsal`, no random number is drawn, and the call is to be undone."""
+    """With `rehearsal`, no random number is drawn, and the call is to be undone.
+
+    A call whose `outline` is among the `known` ones will probably not be repeated, and so less is
+    saved for undoing it.
+    """
 
     def __init__(
-        self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], *, rehearsal: bool
+        self,
+        model: nn.Module,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        rehearsal: bool,
+        known: Container[object] = (),
     ) -> None:
         self.model, self._arguments = model, (args, kwargs)
-        self._leaves = dict(leaves_of(self._by_name(), "", set()))
+        self._leaves = dict(_leaves_of(self._by_name(), "", set()))
         inputs = {name: one for name, one in self._leaves.items() if isinstance(one, Tensor)}
-        inputs = {name: one for name, one in inputs.items() if not isinstance(one, nn.Parameter)}
+        if any(isinstance(one, nn.Parameter) for one in inputs.values()):
+            weights = set(map(id, model.parameters()))
+            inputs = {name: one for name, one in inputs.items() if id(one) not in weights}
         self._inputs = list(inputs.values())
         self.device = self._inputs[0].device if inputs else torch.device("cpu")
         self.samples = next((len(x) for x in self._inputs if x.dim()), 1)
         self.draws = draws = _Draws()
-        self._strays: list[Placeholder] = []
-        self._before = Snapshot(model, args, kwargs)
+        self.outline = model.training, *(x.shape for x in self._inputs)
+        self.before = Snapshot(model, args, kwargs, deep=self.outline not in known)
         self.recorder = Recorder(
             model, self._inputs, draw=draws.repeat if rehearsal else draws.make
         )
@@ -72,9 +82,11 @@ class Capture:
         }
         with self.undone_on_failure():
             self.result = self._call(self.recorder, args, kwargs)
-        self._held = self.recorder.survivors()
+        self.held = {one.symbol: one for one in self.recorder.survivors()}
         # Whether each tensor that the model returned or stored needs a gradient.
-        self.outputs = {one.symbol: self.recorder.needs_gradient(one) for one in self._held}
+        self.outputs = {
+            symbol: self.recorder.needs_gradient(one) for symbol, one in self.held.items()
+        }
 
     def _call(self, recorder: Recorder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return recorder.record(lambda: self.model.forward(*args, **kwargs))
@@ -107,10 +119,8 @@ class Capture:
             raise
 
     def undo(self) -> None:
-        """Leaves no placeholder in the model, nor in the lists to which its hooks append."""
-        self._before.restore(generators=False)
-        self.result, self._held = None, []
-        _unlist(self.recorder.survivors(), lambda _: True)
+        self.before.restore(generators=self.before.has_drawn())
+        self.result, self.held = None, {}
 
     def batch_axis(self) -> BatchAxis:
         """Calls the model again, with twice the samples, and undoes that call.
@@ -129,11 +139,10 @@ class Capture:
         return self._axis_with(others)
 
     def _axis_with(self, batches: list[Tensor]) -> BatchAxis:
-        after = Snapshot(self.model, *self._arguments)
-        drew = self._before.drew_before(after)
-        self._before.restore(generators=drew)
+        after, drew = Snapshot(self.model, *self._arguments, deep=True), self.before.has_drawn()
+        self.before.restore(generators=drew)
         inputs = [doubled(x) if id(x) in map(id, batches) else x for x in self._inputs]
-        kept = {id(one): one for one in self._leaves.values() if not isinstance(one, ModuleType)}
+        kept = {id(one): one for one in self._leaves.values()}
         swaps = kept | dict(zip(map(id, self._inputs), inputs, strict=True))
         recorder = Recorder(self.model, inputs, draw=self.draws.repeat)
         try:
@@ -146,34 +155,26 @@ class Capture:
             ) from None
         finally:
             after.restore(generators=drew)
-            held = set(map(id, self._held))
-            _unlist(
-                recorder.survivors(), lambda items: not held.isdisjoint(map(id, tree_leaves(items)))
-            )
-            self._strays = recorder.survivors()
+            recorder.fill_constants()
         return BatchAxis(self.recording, recorder.recording, self.samples)
 
-    def finish(self, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
-        """Fills in the tensors that the model has returned or stored, and returns them."""
-        held: dict[int, Tensor] = {one.symbol: one for one in self._held}
-        for placeholder in (*self._held, *self._strays):
-            if placeholder.symbol in self.outputs:
-                placeholder.become(tensors[placeholder.symbol].to(self.device))
-        return held
 
-
-def _unlist(placeholders: list[Placeholder], chosen: Callable[[list[Any]], bool]) -> None:
-    """Takes the items that are or hold placeholders out of the chosen lists, wherever those are."""
-    if not placeholders:
+def _leaves_of(value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """What an argument holds, also in its attributes, each named as the model would write it."""
+    if id(value) in seen:
         return
-    unwanted = set(map(id, placeholders))
-    holders = gc.get_referrers(*placeholders)
-    items = [one for one in holders if type(one) in (tuple, dict)]
-    for holder in holders + gc.get_referrers(*items):
-        if (
-            type(holder) is list
-            and holder is not placeholders
-            and holder is not holders
-            and chosen(holder)
-        ):
-            holder[:] = [one for one in holder if unwanted.isdisjoint(map(id, tree_leaves(one)))]
+    seen.add(id(value))
+    parts: list[tuple[str, Any]] | None
+    if isinstance(value, Mapping):
+        parts = [(f"{name}[{key}]", one) for key, one in value.items()]
+    elif isinstance(value, tuple | list):
+        parts = [(f"{name}[{place}]", one) for place, one in enumerate(value)]
+    elif isinstance(value, Tensor | ModuleType) or callable(value):
+        parts = None
+    else:
+        keys = [*getattr(value, "__dict__", ()), *slots_of(value)]
+        parts = [(f"{name}.{key}", getattr(value, key, None)) for key in keys] or None
+    if parts is None:
+        yield name, value
+    for inner, one in parts or ():
+        yield from _leaves_of(one, inner, seen)

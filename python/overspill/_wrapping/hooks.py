@@ -1,7 +1,6 @@
 """Refuses a model whose backward pass would have run the user's Python code."""
 
-import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -13,11 +12,11 @@ from .._capture.recorder import FunctionUse, Recorder, TensorArgument
 from .._checking.causes import true_backward
 from .._checking.trials import distance, noise, without_traces
 from .._errors import UnsupportedModelError
-from .._torch_internals import backward_hooks_of, hook_table_of, tree_leaves
-from .program import Program
+from .._torch_internals import backward_hooks_of, tree_leaves
 
 _TOLERANCE = 1e-3
-_SCALES = (1, 10)  # The greater one reaches where a straight-through estimator saturates.
+# Of the inputs and of their gradients. The greater ones reach where a function saturates or clips.
+_SCALES = ((1, 1), (10, 1e8))
 
 
 def refuse_module_hooks(model: nn.Module) -> None:
@@ -33,44 +32,21 @@ def refuse_module_hooks(model: nn.Module) -> None:
             )
 
 
-def _skipped(where: str) -> str:
+def skipped(where: str) -> str:
     return (
         f"the gradient hook or retain_grad() {where} would be skipped. Hook a parameter or the "
         "last output instead, or wrap the layers before and after that tensor separately"
     )
 
 
-def refuse_tensor_hooks(recorder: Recorder) -> None:
+def refuse_tensor_hooks(recorder: Recorder, held: Container[int]) -> None:
     for place in recorder.hooks:
-        raise UnsupportedModelError(_skipped(f"in {place}"))
-
-
-class HandedOut:
-    """The tensors that a call has returned or stored, on which the user may put hooks later.
-
-    Such a hook gets only the gradient from outside the model, and not that from its other outputs.
-    """
-
-    def __init__(self, program: Program, tensors: dict[int, Tensor]) -> None:
-        self._program = program
-        self._tensors = {
-            symbol: (weakref.ref(one), hook_table_of(one))
-            for symbol, one in tensors.items()
-            if one.grad_fn
-        }
-
-    def refuse_hooks(self, differentiated: Iterable[int]) -> None:
-        program, recording = self._program, self._program.recording
-        for symbol, (tensor, hooks) in self._tensors.items():
-            if not hooks and not getattr(tensor(), "retains_grad", False):
-                continue
-            others = {program.outputs[place].port.symbol for place in differentiated}
-            others.update(
-                *(recording.calls[one].results for one in program.after if isinstance(one, int))
-            )
-            if recording.memory(symbol) in recording.reached_from(others - {symbol}):
-                place = next(one.place for one in recording.calls if symbol in one.results)
-                raise UnsupportedModelError(_skipped(f"on the result of {place}"))
+        raise UnsupportedModelError(skipped(f"in {place}"))
+    for place in (place for symbol, place in recorder.leaves.items() if symbol in held):
+        raise UnsupportedModelError(
+            f"the tensor that {place} makes require a gradient would get none; pass it to the "
+            "wrapped model as an input"
+        )
 
 
 def _examples(use: FunctionUse, samples: int, scale: float) -> Iterator[Any]:
@@ -85,15 +61,20 @@ def _examples(use: FunctionUse, samples: int, scale: float) -> Iterator[Any]:
         yield tensor.clone().requires_grad_(argument.needs_gradient)
 
 
-def _gradients(use: FunctionUse, samples: int, scale: float, *, true: bool) -> list[Tensor]:
-    arguments = list(_examples(use, samples, scale))
+def _gradients(
+    use: FunctionUse, samples: int, scales: tuple[float, float], *, true: bool
+) -> list[Tensor]:
+    arguments = list(_examples(use, samples, scales[0]))
     wanted = [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
     with true_backward(use.function) if true else nullcontext():
         copies = [x.clone() if type(x) is Tensor else x for x in arguments]
         results = [
             one for one in tree_leaves(use.function.apply(*copies)) if getattr(one, "grad_fn", None)
         ]
-        slopes = [noise(one, 99).to(one.dtype) for one in results]
+        slopes = [
+            (noise(one, 99) * min(scales[1], torch.finfo(one.dtype).max ** 0.5)).to(one.dtype)
+            for one in results
+        ]
         return list(torch.autograd.grad(results, wanted, slopes, materialize_grads=True))
 
 
@@ -110,17 +91,23 @@ def _has_true_backward(model: nn.Module, use: FunctionUse, samples: int) -> bool
     return False
 
 
-def refuse_other_gradients(model: nn.Module, uses: list[FunctionUse], samples: int) -> None:
-    """A custom function gets the gradient of its forward, so its own must be that one."""
+def refuse_other_gradients(
+    model: nn.Module, uses: list[FunctionUse], samples: int, passed: set[object]
+) -> None:
+    """A custom function gets the gradient of its forward, so its own must be that one.
+
+    `passed` has the functions that have been tried, each with its plain arguments.
+    """
     distinct = {
         (use.function, *(one for one in use.arguments if isinstance(one, int | float | str))): use
         for use in reversed(uses)
     }
-    for use in distinct.values():
-        if not _has_true_backward(model, use, samples):
+    for key, use in distinct.items():
+        if key not in passed and not _has_true_backward(model, use, samples):
             raise UnsupportedModelError(
                 f"the backward of the custom autograd.Function {use.function.__name__} in "
                 f"{use.place} would be skipped, and is not seen to be the gradient of its forward. "
                 "Write it with detach(), as in x + (f(x) - x).detach(), or call it between two "
                 "wrapped models"
             )
+        passed.add(key)

@@ -14,7 +14,6 @@ from .._errors import BudgetError, UnsupportedModelError
 from .._frames import users_line
 from .._progress import showing
 from .._torch_internals import keeps_graph, version_of
-from .hooks import HandedOut
 from .program import Feed, Program
 
 _MOST_MODELS = 256
@@ -110,7 +109,6 @@ class Pass:
         self._differentiated: frozenset[int] = frozenset()
         self._versions: list[int | None] = []
         self._glimpses: list[Tensor] = []
-        self.handed_out = HandedOut(program, {})
 
     def run(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         feeds = zip(self._program.feeds, tensors, strict=True)
@@ -133,10 +131,7 @@ class Pass:
             for place, feed in enumerate(program.feeds):
                 if feed.measured:
                     self._tensors[place].copy_(feed.port.read(device.slot(feed)))
-                if (
-                    self._differentiated
-                    and program.recording.memory(feed.port.symbol) in program.changed
-                ):
+                if self._differentiated and program.may_change(feed):
                     self._tensors[place] = self._tensors[place].clone()
         if self._differentiated:
             self._versions = list(map(version_of, self._tensors))
@@ -172,7 +167,6 @@ class Pass:
         wanting = [feed for feed in program.feeds if feed.gradient]
         if not given:
             return [None] * len(wanting)
-        self.handed_out.refuse_hooks(given)
         with device.lock:
             device.expected[program] = differentiated = frozenset(given)
             if (

@@ -46,6 +46,35 @@ class Receive:
     owns: bool = False
 
 
+@dataclass(frozen=True)
+class Group:
+    """Tensors that the model has returned or stored, each with whether it needs a gradient."""
+
+    symbol: int
+    is_memory: bool  # They are several views of the symbol, and otherwise that one itself.
+    members: dict[int, bool]
+    sources: list[int]  # Others among those tensors, to which their gradients pass.
+
+
+def _groups_of(staging: Staging, recording: Recording, held: Mapping[int, bool]) -> list[Group]:
+    by_memory: dict[int, dict[int, bool]] = {}
+    for symbol, gradient in held.items():
+        by_memory.setdefault(recording.memory(symbol), {})[symbol] = gradient
+    groups = []
+    for memory, members in sorted(by_memory.items()):
+        reached = recording.reached_from(one for one in members if members[one]) - {memory}
+        sources = [one for one in held if held[one] and recording.memory(one) in reached]
+        if len(members) == 1:
+            groups.append(Group(next(iter(members)), False, members, sources))
+        elif memory not in recording.given and {Stage.RUNTIME} == set(
+            map(staging.stage_of, members)
+        ):
+            groups.append(Group(memory, True, members, sources))
+        else:  # PyTorch makes these views itself.
+            groups += [Group(one, False, {one: members[one]}, []) for one in members]
+    return groups
+
+
 class Program:
     """What to run for every call that has the same recording. It holds no tensor.
 
@@ -59,7 +88,9 @@ class Program:
         while True:
             staging = Staging(recording, batch, held, obstacles)
             builder = _Builder(trace)
-            if not (found := builder.run(staging, held)):
+            self.handed_out = _groups_of(staging, recording, held)
+            wanted = {one.symbol: any(one.members.values()) for one in self.handed_out}
+            if not (found := builder.run(staging, wanted)):
                 break
             obstacles |= found
         self.samples = batch.samples
@@ -82,8 +113,16 @@ class Program:
             late,
         )
         self.after = _merged(builder.after, sorted(set(needed) - set(late) - set(self.before)))
-        # The tensors from outside that a call changes, and so may differ when it is replayed.
-        self.changed = {recording.memory(one) for call in recording.calls for one in call.written}
+        inner = {symbol for group in self.handed_out for symbol in group.sources}
+        self.inner_places = {
+            one: call.place for call in recording.calls for one in call.results if one in inner
+        }
+        self._changed = {recording.memory(one) for call in recording.calls for one in call.written}
+
+    def may_change(self, feed: Feed) -> bool:
+        """Whether this call or a later one writes to the tensor, as to a running statistic."""
+        is_small = len(feed.port.shape) <= 1 and not (feed.gradient or feed.port.per_sample)
+        return is_small or self.recording.memory(feed.port.symbol) in self._changed
 
     def describe(self, differentiated: frozenset[int]) -> str:
         """The runtime's model, for when just these outputs get a gradient."""

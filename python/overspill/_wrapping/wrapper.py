@@ -51,7 +51,8 @@ class _Wrapper(StaysOnHost):
     @property
     def plan(self) -> dict[str, Any] | None:
         """The keys of `overspill plan --json`, for the last training call. None before any call."""
-        return self._overspill_calls.plan
+        calls = self._overspill_calls
+        return calls.model.plan if hasattr(calls.model, "plan") else calls.plan
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
         if dtype := dtype_asked(*args, **kwargs):
