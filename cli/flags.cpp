@@ -145,7 +145,7 @@ void add_training_flags(const Group& flags) {
                   "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
     what_if.value("--print-graph", "PASS", a.printed_pass, some_text,
                   "Print only the graph, after model, layout, decompose, slicing, fusion, loss, "
-                  "autodiff, optimiser or tiling");
+                  "autodiff, optimiser, guard or tiling");
     what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
     what_if
         .value(
