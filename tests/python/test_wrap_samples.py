@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error:the batch cannot be cut")
 def figures(pytestconfig, monkeypatch, capsys):
     def run(sample, *words):
         monkeypatch.setattr(sys, "argv", [sample, *words])
-        runpy.run_path(pytestconfig.rootpath / "samples" / f"{sample}.py", run_name="__main__")
+        runpy.run_path(f"{pytestconfig.rootpath}/samples/{sample}.py", run_name="__main__")
         return [float(one) for one in re.findall(r"\d+\.\d+", capsys.readouterr().out)]
 
     return run
