@@ -32,9 +32,7 @@ def timed(function: Callable[..., float], *arguments: Any) -> tuple[float, float
 
 def imported(device: str) -> None:
     """The two take turns, and the fastest round of each counts."""
-    print(
-        "| Workload | Budget | Built in | Imported | Ratio | Importing |\n|---|---|---|---|---|---|"
-    )
+    print("| Workload | Budget | Built in | Imported | Ratio |\n|---|---|---|---|---|")
     for work in SMALL[:3]:
         x, budget = torch.randn(work.batch, *work.shape), work.budgets[0]
         y = torch.randint(work.classes, x.shape[: 2 if work.model == "dgcnn-seg" else 1])
@@ -45,12 +43,10 @@ def imported(device: str) -> None:
             )
         else:
             model = models.build(work.model, work.shape[-1], work.classes)
-        start = time.perf_counter()
         optimizer = torch.optim.SGD(model.parameters(), 0.001, 0.9)
         trainer = overspill.Trainer(
             model, x, optimizer=optimizer, device=device, device_memory=budget
         )
-        importing = time.perf_counter() - start
         trainer.step(x, y)
         ours, built_in = [], []
         for _ in range(ROUNDS):
@@ -63,7 +59,7 @@ def imported(device: str) -> None:
             built_in.append(outcome.seconds)
         print(
             f"| {work.title} | {(budget or 0) // MIB} MiB | {min(built_in):.2f} s | "
-            f"{min(ours):.2f} s | {min(ours) / min(built_in):.2f} | {importing:.0f} s |",
+            f"{min(ours):.2f} s | {min(ours) / min(built_in):.2f} |",
             flush=True,
         )
 

@@ -18,7 +18,7 @@ import overspill
 from versus import models
 from versus.sizes import MIB
 
-STEPS = 7
+STEPS = 12
 BUDGETS = {"resnet50": "700MiB", "dgcnn-seg": "128MiB"}
 
 
