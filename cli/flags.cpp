@@ -144,8 +144,8 @@ void add_training_flags(const Group& flags) {
     what_if.value("--machine", "NAME", a.config.trainer.machine, some_text,
                   "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
     what_if.value("--print-graph", "PASS", a.printed_pass, some_text,
-                  "Print only the graph, after model, layout, decompose, slicing, fusion, loss, "
-                  "autodiff, optimiser, guard or tiling");
+                  "Print only the graph, after model, layout, decompose, slicing, attention, "
+                  "fusion, loss, autodiff, chaining, optimiser, guard, bundling or tiling");
     what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
     what_if
         .value(

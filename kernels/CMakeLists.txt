@@ -6,6 +6,8 @@ add_library(overspill_kernels INTERFACE)
 target_include_directories(overspill_kernels INTERFACE include)
 
 add_library(overspill_kernels_cpu STATIC
+  cpu/attention.cpp
+  cpu/chain.cpp
   cpu/conv_pieces.cpp
   cpu/convolution.cpp
   cpu/launcher.cpp
@@ -17,7 +19,7 @@ target_link_libraries(overspill_kernels_cpu
   PUBLIC overspill_kernels
   PRIVATE hwy::hwy oneDNN::oneDNN OpenMP::OpenMP_CXX TBB::tbb)
 # Vector types never cross a function call, so their calling convention is of no concern.
-target_compile_options(overspill_kernels_cpu PRIVATE -fno-math-errno -Wno-psabi)
+target_compile_options(overspill_kernels_cpu PRIVATE -fno-math-errno -fno-trapping-math -Wno-psabi)
 
 # These link none of NVIDIA's libraries, so that the tests can give the same objects a stand-in.
 if(OVERSPILL_HAS_CUDA)

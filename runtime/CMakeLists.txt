@@ -23,7 +23,9 @@ add_library(overspill_runtime STATIC
   models/model.cpp
   ops/activation.cpp
   ops/add.cpp
+  ops/attention.cpp
   ops/batch_norm.cpp
+  ops/chain.cpp
   ops/combine.cpp
   ops/concat.cpp
   ops/conv2d.cpp
@@ -54,7 +56,10 @@ add_library(overspill_runtime STATIC
   ops/sum.cpp
   ops/update.cpp
   ops/yield.cpp
+  passes/attention.cpp
   passes/autodiff.cpp
+  passes/bundling.cpp
+  passes/chaining.cpp
   passes/decompose.cpp
   passes/fusion.cpp
   passes/guard.cpp

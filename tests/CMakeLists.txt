@@ -23,6 +23,7 @@ add_library(overspill_test_cases OBJECT
   io/safetensors_test.cpp
   io/sampling_test.cpp
   io/shard_test.cpp
+  kernels/attention_cases.cpp
   kernels/conformance_test.cpp
   kernels/cpu_convolution_test.cpp
   kernels/depthwise_cases.cpp

@@ -2,6 +2,8 @@
 #include "kernels/cpu.hpp"
 #include "kernels/unfolded.hpp"
 #include "libraries.hpp"
+#include "row_team.hpp"
+#include "tree.hpp"
 
 namespace overspill::kernels {
 namespace {
@@ -14,9 +16,17 @@ class CpuLauncher final : public Launcher {
   void operator()(const Kernel& kernel) {
     if constexpr (GridKernel<Kernel>) {
       cpu::run_grid(kernel);
+    } else if constexpr (RowKernel<Kernel>) {
+      cpu::run_rows(kernel);
+    } else if constexpr (ColumnKernel<Kernel>) {
+      cpu::run_tree(kernel);
     } else {
       cpu::run(kernel);
     }
+  }
+  template <class Kernel>
+  void operator()(const Many<Kernel>& many) {
+    for (Index i = 0; i < many.count; ++i) cpu::run_grid(many.items[i]);
   }
   void operator()(const Convolve& call) {
     // On few pixels, reordering and summing oneDNN's weight gradient costs as much as computing it.

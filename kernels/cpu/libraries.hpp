@@ -3,11 +3,16 @@
 
 #include <memory>
 
+#include "kernels/attention.hpp"
+#include "kernels/chain.hpp"
 #include "kernels/neighbours.hpp"
 #include "kernels/products.hpp"
 
 namespace overspill::kernels::cpu {
 
+void run(const Attention& call);
+void run(const AttentionGradient& call);
+void run(const Chain& call);
 void run(const MatMul& call);
 void run(const NearestNeighbours& call);
 void run(const ReverseNeighbours& call);

@@ -12,6 +12,11 @@ struct FourLanes : wide::Twice<wide::Twice<OneLane>> {
   OVERSPILL_SHARED static Int load(const std::int32_t* from) { return read<int4, Int>(from); }
   OVERSPILL_SHARED static Int load(const std::uint8_t* from) { return read<uchar4, Int>(from); }
   OVERSPILL_SHARED static void store(float* to, Float value) { write<float4>(to, value); }
+  /// For shared memory, which `store` cannot reach.
+  OVERSPILL_SHARED static void store_shared(float* to, Float value) {
+    *reinterpret_cast<float4*>(to) = {value.low.low, value.low.high, value.high.low,
+                                      value.high.high};
+  }
   OVERSPILL_SHARED static void store(std::int32_t* to, Int value) { write<int4>(to, value); }
   OVERSPILL_SHARED static void store(std::uint8_t* to, Int value) { write<uchar4>(to, value); }
 
@@ -26,7 +31,11 @@ struct FourLanes : wide::Twice<wide::Twice<OneLane>> {
     const Packed packed{static_cast<Element>(value.low.low), static_cast<Element>(value.low.high),
                         static_cast<Element>(value.high.low),
                         static_cast<Element>(value.high.high)};
+#ifdef __CUDA_ARCH__
+    __stwb(reinterpret_cast<Packed*>(to), packed);  // nvcc may split a plain store into four.
+#else
     *reinterpret_cast<Packed*>(to) = packed;
+#endif
   }
 };
 

@@ -18,10 +18,19 @@ class CudaLauncher final : public Launcher {
   void operator()(const Kernel& kernel) {
     if constexpr (GridKernel<Kernel>) {
       cuda::run_grid(kernel, stream_);
+    } else if constexpr (RowKernel<Kernel>) {
+      cuda::run_rows(kernel, stream_);
+    } else if constexpr (ColumnKernel<Kernel>) {
+      cuda::run_tree(kernel, stream_);
     } else {
       cuda::run(kernel, stream_);
     }
   }
+  template <class Kernel>
+  void operator()(const Many<Kernel>& many) {
+    cuda::run_grid(many, stream_);
+  }
+  void operator()(const Rearrange& call) { cuda::run(call, stream_); }
   void operator()(const MatMul& call) { products_.run(call); }
   void operator()(const Convolve& call) {
     if (!convolutions_.try_run(call)) convolve_by_products(*this, call);

@@ -7,8 +7,16 @@
 
 namespace overspill::kernels::cuda {
 
-/// `call` must hold a GridKernel.
+/// `call` must hold a GridKernel, or Many of them.
 void run_grid(const Call& call, cudaStream_t stream);
+/// `call` must hold a RowKernel.
+void run_rows(const Call& call, cudaStream_t stream);
+/// `call` must hold a ColumnKernel.
+void run_tree(const Call& call, cudaStream_t stream);
+void run(const Attention& call, cudaStream_t stream);
+void run(const AttentionGradient& call, cudaStream_t stream);
+void run(const Chain& call, cudaStream_t stream);
+void run(const Rearrange& call, cudaStream_t stream);
 void run(const NearestNeighbours& call, cudaStream_t stream);
 void run(const ReverseNeighbours& call, cudaStream_t stream);
 

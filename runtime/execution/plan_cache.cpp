@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "io/text.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/dropout.hpp"
 #include "planner_version.hpp"
 #include "scheduler/verifier.hpp"
 

@@ -46,16 +46,14 @@ Index bias_gradient_workspace(const NodeView& n, Index samples) {
   const Index group = rows_per_bias(n.type(0), n.result(), samples);
   return n.result().is_per_sample()
              ? kernels::groups_workspace_bytes(samples * n.type(0).elements(), group)
-             : kernels::tree_floats(group, n.size("columns")) * kFloatBytes;
+             : columns_workspace(group, n.size("columns"));
 }
 
 void run_bias_gradient(const Launch& k) {
   const Index columns = k.size("columns");
   const Index rows = k.count(k.type(0)) / columns;
-  if (!k.result().is_per_sample()) {
-    return kernels::sum_all_rows(
-        k.launcher, {k.x(0), k.y(), rows, rows, columns, 1.0F, k.accumulate()}, k.scratch());
-  }
+  if (!k.result().is_per_sample())
+    return k(kernels::SumColumns{k.x(0), k.y(), {rows, columns, k.scratch()}, k.accumulate()});
   const Index group = rows_per_bias(k.type(0), k.result(), k.samples);
   kernels::sum_groups(k.launcher, {k.x(0), k.y(), rows, group, columns, 1.0F, false}, k.scratch());
 }

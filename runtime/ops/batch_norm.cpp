@@ -54,9 +54,11 @@ Index leaves_workspace(const NodeView& n, Index samples) {
 }
 
 void run_norm_moments(const Launch& k) {
-  const kernels::GroupMoments<kernels::DenseRows> leaves{
-      {k.x(0)}, k.scratch(), tile_rows(k), kernels::kLeafRows, k.size("channels")};
-  kernels::accumulate_moments(k.launcher, leaves, k.y(), k.earlier_in_group() * k.size("rows"));
+  k(kernels::Moments<kernels::DenseRows>{{k.x(0)},
+                                         k.y(),
+                                         {tile_rows(k), k.size("channels"), k.scratch()},
+                                         k.earlier_in_group() * k.size("rows"),
+                                         joined_coefficients(k)});
 }
 
 /// From the weight, the bias, and the moments or else the running mean and variance.
@@ -74,15 +76,24 @@ void norm_coefficients_gradient(const NodeView& n, Backward& back) {
 }
 
 void run_norm_parameter_gradients(const Launch& k) {
-  const Index channels = k.result().elements();
-  for (const Index row : {0, 1})
-    k(kernels::SumRows{k.x(0) + row * channels, k.y(row), 1, 1, channels, 1.0F, k.accumulate()});
+  kernels::Many<kernels::SumRows> copies;
+  for (std::size_t i = 0; i < k.node.outputs.size(); ++i) {
+    const Index channels = k.graph.type(k.out(i)).elements();
+    copies.add({k.x(i / 2) + i % 2 * channels, k.y(i), 1, 1, channels, 1.0F, k.accumulate()});
+  }
+  k(copies);
 }
 
-/// From the moments, and perhaps the loss.
+/// From each item's moments, and perhaps the loss.
 void run_norm_running_update(const Launch& k) {
-  k(kernels::UpdateRunningMoments{k.x(0), k.updated(0), k.updated(1), k.size("channels"),
-                                  group_rows(k), k.real("momentum"), k.x(1)});
+  kernels::Many<kernels::UpdateRunningMoments> updates;
+  for (std::size_t i = 0; i < k.items(); ++i) {
+    updates.add({k.x(i), k.updated(2 * i), k.updated(2 * i + 1),
+                 k.type(i).elements() / kernels::kMomentRows,
+                 (k.group.end - k.group.begin) * k.of_item("rows", i), k.real("momentum"),
+                 k.x(k.items())});
+  }
+  k(updates);
 }
 
 /// From x and its coefficients, and perhaps a residual and its own. Only with a residual does the
@@ -163,12 +174,17 @@ void normalize_gradient(const NodeView& n, Backward& back) {
 }
 
 void run_norm_gradient_sums(const Launch& k) {
-  const kernels::NormGradientSums<kernels::DenseRows> leaves{
-      {k.x(0)},           k.x(1),       k.x(2),
-      k.scratch(),        tile_rows(k), kernels::kLeafRows,
-      k.size("channels"), k.slope(),    k.out(1) != kAbsent ? k.y() : nullptr,
-      k.x<uint8_t>(3),    k.x(4)};
-  sum_norm_gradient(k, leaves, kernels::ceil_div(tile_rows(k), kernels::kLeafRows));
+  const bool gates = k.out(1) != kAbsent;
+  k(kernels::NormGradientSums<kernels::DenseRows>{{k.x(0)},
+                                                  k.x(1),
+                                                  k.x(2),
+                                                  k.y(gates ? 1 : 0),
+                                                  {tile_rows(k), k.size("channels"), k.scratch()},
+                                                  k.earlier_in_group() > 0,
+                                                  k.slope(),
+                                                  gates ? k.y() : nullptr,
+                                                  k.x<uint8_t>(3),
+                                                  k.x(4)});
 }
 
 void run_norm_gradient(const Launch& k) {
@@ -193,21 +209,18 @@ std::vector<std::string> measured_norms(const ir::Graph& graph) {
 }
 
 Index norm_workspace(const NodeView& n, Index rows, Index group) {
-  return kernels::parts_floats(kernels::ceil_div(rows, group), 2 * n.size("channels")) *
-         kFloatBytes;
+  return kernels::Tree{rows, n.size("channels"), nullptr, group}.scratch_bytes(2);
 }
 
 Type norm_sums_type(const NodeView& n) {
   return {{2, n.size("channels")}, Element::f32, Scope::group};
 }
 
-void sum_norm_gradient(const Launch& k, const kernels::Call& leaves, Index parts) {
-  const Index width = 2 * k.size("channels");
-  k(leaves);
-  kernels::sum_all_rows(k.launcher,
-                        {k.scratch(), k.y(k.node.outputs.size() - 1), parts, parts, width, 1.0F,
-                         k.earlier_in_group() > 0},
-                        k.scratch() + parts * width);
+kernels::NormCoefficients joined_coefficients(const Launch& k) {
+  if (k.out(1) == kAbsent) return {};
+  const std::size_t bias = k.node.inputs.size() - 1;
+  return {nullptr,      nullptr,          k.x(bias - 1), k.x(bias), k.y(1), k.size("channels"),
+          row_share(k), k.real("epsilon")};
 }
 
 kernels::NormTotals norm_totals(const Launch& k, std::size_t coefficients, std::size_t sums) {

@@ -2,17 +2,13 @@
 // `first` and `second` have a 0 for each axis of `sizes` that the operand is broadcast along.
 #include <algorithm>
 
+#include "ops/chain.hpp"
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
 namespace {
 
 using kernels::BinaryOp;
-
-BinaryOp binary_op(const NodeView& n) {
-  return static_cast<BinaryOp>(
-      n.choice("function", {"add", "subtract", "multiply", "greater", "equal", "keep"}));
-}
 
 bool compares(const NodeView& n) {
   return binary_op(n) == BinaryOp::greater || binary_op(n) == BinaryOp::equal;
@@ -47,6 +43,7 @@ ValueId decompose_combine(const NodeView& n, Builder& b) {
 }
 
 void run_combine(const Launch& k) {
+  if (k.type(0).element != Element::i64) return run_step(k);
   const Shape& sizes = k.sizes("sizes");
   const Shape& first = marks_of(k, 0);
   const Shape& second = marks_of(k, 1);
@@ -59,10 +56,8 @@ void run_combine(const Launch& k) {
   }
   axes[0] = {k.copies(k.result()), k.type(0).is_per_sample() ? dense.first : 0,
              k.type(1).is_per_sample() ? dense.second : 0};
-  if (k.type(0).element == Element::i64)
-    return k(kernels::CombineIntegers{binary_op(k), k.x<Index>(0), k.x<Index>(1), k.y(),
-                                      kernels::Walk(axes)});
-  k(kernels::Combine{binary_op(k), k.x(0), k.x(1), k.y(), kernels::Walk(axes)});
+  k(kernels::CombineIntegers{binary_op(k), k.x<Index>(0), k.x<Index>(1), k.y(),
+                             kernels::Walk(axes)});
 }
 
 void combine_gradient(const NodeView& n, Backward& back) {

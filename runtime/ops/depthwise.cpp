@@ -35,7 +35,8 @@ void depthwise_gradient(const NodeView& n, Backward& back) {
 
 Index depthwise_workspace(const NodeView& n, Index samples) {
   const kernels::DepthwiseShape s = depthwise_tile(n, samples);
-  return kernels::parts_floats(s.images * s.down.output, n.result().elements()) * kFloatBytes;
+  const Index parts = s.images * s.down.output;
+  return parts * n.result().bytes() + columns_workspace(parts, n.result().elements());
 }
 
 void run_depthwise_weight_gradient(const Launch& k) {
@@ -43,9 +44,8 @@ void run_depthwise_weight_gradient(const Launch& k) {
   const Index parts = s.images * s.down.output;
   const Index weights = k.result().elements();
   k(kernels::DepthwiseWeightParts{k.x(0), k.x(1), k.scratch(), s});
-  kernels::sum_all_rows(k.launcher,
-                        {k.scratch(), k.y(), parts, parts, weights, 1.0F, k.accumulate()},
-                        k.scratch() + parts * weights);
+  k(kernels::SumColumns{
+      k.scratch(), k.y(), {parts, weights, k.scratch() + parts * weights}, k.accumulate()});
 }
 
 void run_depthwise_input_gradient(const Launch& k) {

@@ -17,10 +17,8 @@ Types infer_dropout(const NodeView& n) {
 void run_dropout(const Launch& k) {
   const Index columns = k.size("channels");
   const Index rows = k.result().elements() / columns;
-  const auto key =
-      kernels::derive_key(kernels::derive_key(k.step.seed, k.step.number), k.size("key", 0));
   k(kernels::Dropout{k.x(0), k.y(), k.samples * rows, columns, rows, k.size("positions"),
-                     k.first_sample, key, k.real("probability")});
+                     dropout_mask(k, k.size("key", 0), k.real("probability"))});
 }
 
 void dropout_gradient(const NodeView& n, Backward& back) {
@@ -28,6 +26,11 @@ void dropout_gradient(const NodeView& n, Backward& back) {
 }
 
 }  // namespace
+
+kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability) {
+  return {k.first_sample, kernels::derive_key(kernels::derive_key(k.step.seed, k.step.number), key),
+          probability};
+}
 
 Operators dropout_ops() { return {{"dropout", infer_dropout, dropout_gradient, run_dropout}}; }
 

@@ -75,19 +75,19 @@ void run_edge_conv_gradient(const Launch& k) {
   k(kernels::GatherEdges{k.x(0), incoming_at(k, 1), k.y(), edge_shape(k, k.samples)});
 }
 
+kernels::Tree edge_tree(const Launch& k) {
+  return {edge_count(k, k.samples), k.size("channels"), k.scratch(), k.size("k")};
+}
+
 void run_edge_moments(const Launch& k) {
-  const kernels::GroupMoments<kernels::EdgeRows> leaves{
-      edge_rows(k, 1), k.scratch(), edge_count(k, k.samples), k.size("k"), k.size("channels")};
-  kernels::accumulate_moments(k.launcher, leaves, k.y(), k.earlier_in_group() * edge_count(k, 1));
+  k(kernels::Moments<kernels::EdgeRows>{edge_rows(k, 1), k.y(), edge_tree(k),
+                                        k.earlier_in_group() * edge_count(k, 1),
+                                        joined_coefficients(k)});
 }
 
 void run_edge_gradient_sums(const Launch& k) {
-  const Index edges = edge_count(k, k.samples);
-  sum_norm_gradient(k,
-                    kernels::NormGradientSums<kernels::EdgeRows>{edge_rows(k, 1), k.x(3), k.x(2),
-                                                                 k.scratch(), edges, k.size("k"),
-                                                                 k.size("channels"), k.slope()},
-                    edges / k.size("k"));
+  k(kernels::NormGradientSums<kernels::EdgeRows>{
+      edge_rows(k, 1), k.x(3), k.x(2), k.y(), edge_tree(k), k.earlier_in_group() > 0, k.slope()});
 }
 
 void run_edge_gather(const Launch& k) {

@@ -1,32 +1,20 @@
 // A function of each element, with the parameters `a` and `b`. If `detached`, it passes no
 // gradient.
-#include "ops/shared.hpp"
+#include "ops/chain.hpp"
 
 namespace overspill::ops {
 namespace {
 
 using kernels::UnaryOp;
 
-UnaryOp unary_op(const NodeView& n) {
-  return static_cast<UnaryOp>(n.choice(
-      "function", {"affine", "clamp", "clip", "power", "exp", "log", "tanh", "sigmoid", "softplus",
-                   "silu", "gelu", "gelu_tanh", "erf", "abs", "sin", "cos", "floor"}));
-}
-
-kernels::Function function_of(const NodeView& n) { return {unary_op(n), n.real("a"), n.real("b")}; }
-
 Types infer_function(const NodeView& n) {
-  static_cast<void>(function_of(n));
+  static_cast<void>(kernels::Function{unary_op(n), n.real("a"), n.real("b")});
   n.require(!n.has(1), "has too many operands");
   static_cast<void>(n.units(0, kAnyFloats));
   return {{n.type(0).shape, Element::f32, n.type(0).scope, n.type(0).layout}};
 }
 
-/// With a second input, that times the function's slope.
-void run_function(const Launch& k) {
-  k(kernels::Apply{function_of(k), k.x(0), k.x(1), k.y(), k.count(k.result())});
-}
-
+/// `function_gradient` is its second input times the slope at its first.
 void function_gradient(const NodeView& n, Backward& back) {
   const ValueId dy = back.gradient(n.out());
   if (unary_op(n) != UnaryOp::affine)
@@ -38,8 +26,8 @@ void function_gradient(const NodeView& n, Backward& back) {
 }  // namespace
 
 Operators function_ops() {
-  return {{"function", infer_function, function_gradient, run_function},
-          {"function_gradient", run_function}};
+  return {{"function", infer_function, function_gradient, run_step},
+          {"function_gradient", run_step}};
 }
 
 }  // namespace overspill::ops

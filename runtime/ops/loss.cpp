@@ -5,13 +5,12 @@ namespace overspill::ops {
 namespace {
 
 void sum_losses(const Launch& k, float* terms, Index count, float* scratch) {
-  kernels::sum_all_rows(k.launcher, {terms, k.y(1), count, count, 1, 1.0F, k.accumulate()},
-                        scratch);
+  k(kernels::SumColumns{terms, k.y(1), {count, 1, scratch}, k.accumulate()});
 }
 
 Index cross_entropy_workspace(const NodeView& n, Index samples) {
   const Index rows = samples * n.type(1).elements();
-  return (rows + kernels::tree_floats(rows, 1)) * kFloatBytes;
+  return rows * kFloatBytes + columns_workspace(rows, 1);
 }
 
 /// From the logits, the labels, and perhaps a weight for each class.
@@ -24,7 +23,7 @@ void run_cross_entropy(const Launch& k) {
 }
 
 Index total_loss_workspace(const NodeView& n, Index samples) {
-  return kernels::tree_floats(samples * n.type(0).elements(), 1) * kFloatBytes;
+  return columns_workspace(samples * n.type(0).elements(), 1);
 }
 
 /// For a model that computes each sample's loss itself.

@@ -60,6 +60,14 @@ class NodeView {
                            std::initializer_list<std::string_view> names) const;
   /// Of the activation that has been fused in, or kNoActivation.
   [[nodiscard]] float slope() const;
+  /// How many nodes the `bundling` pass has joined in this one.
+  [[nodiscard]] std::size_t items() const {
+    return node.attributes.contains("items") ? size("items") : 1;
+  }
+  /// An attribute that becomes a list when nodes are joined.
+  [[nodiscard]] Index of_item(std::string_view key, std::size_t item) const {
+    return items() > 1 ? sizes(key, 0)[item] : size(key, 0);
+  }
   /// Refuses a product past the size of a tensor.
   [[nodiscard]] Index product(const Shape& factors) const;
 

@@ -25,8 +25,9 @@ std::vector<std::string> measured_norms(const ir::Graph& graph);
 std::string norm_name(const NodeView& n);
 /// For a sum over `rows` of each sample, `group` at a time, of two numbers for each channel.
 Index norm_workspace(const NodeView& n, Index rows, Index group);
-/// Runs `leaves`, whose sums are the scratch space, and adds them up in the last output.
-void sum_norm_gradient(const Launch& k, const kernels::Call& leaves, Index parts);
+/// For a node of moments that has taken over its coefficients: it has their weight and bias as its
+/// last inputs, and them as its second output. Otherwise it is empty.
+kernels::NormCoefficients joined_coefficients(const Launch& k);
 /// From the inputs that hold the coefficients and the gradient's sums.
 kernels::NormTotals norm_totals(const Launch& k, std::size_t coefficients, std::size_t sums);
 /// The type of a gradient's sums, which stand for the gradient of the coefficients.
@@ -43,6 +44,10 @@ kernels::DepthwiseShape read_windows(const NodeView& n, bool pools);
 
 /// Row numbers counted from `first`, with `beyond` for any that is not among the next `rows`.
 ValueId add_indices(Builder& b, ValueId numbers, Index first, Index rows, Index beyond);
+
+// dropout.cpp
+
+kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability);
 
 // edge_features.cpp
 
@@ -83,6 +88,8 @@ const Shape& walked_sizes(const NodeView& n);
 
 // sum.cpp
 
+/// For a kernels::SumColumns.
+Index columns_workspace(Index rows, Index columns);
 /// Sums a dense tensor of `sizes` over the axes at which `strides` is zero, and over the samples
 /// too if the result is to be of the batch's `scope`.
 ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& strides,

@@ -61,17 +61,19 @@ void sum_samples_gradient(const NodeView& n, Backward& back) {
 }
 
 Index sum_samples_workspace(const NodeView& n, Index samples) {
-  return kernels::tree_floats(samples, n.result().elements()) * kFloatBytes;
+  return columns_workspace(samples, n.result().elements());
 }
 
 void run_sum_samples(const Launch& k) {
-  kernels::sum_all_rows(
-      k.launcher,
-      {k.x(0), k.y(), k.samples, k.samples, k.result().elements(), 1.0F, k.accumulate()},
-      k.scratch());
+  k(kernels::SumColumns{
+      k.x(0), k.y(), {k.samples, k.result().elements(), k.scratch()}, k.accumulate()});
 }
 
 }  // namespace
+
+Index columns_workspace(Index rows, Index columns) {
+  return kernels::Tree{rows, columns, nullptr}.scratch_bytes(1);
+}
 
 ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& strides,
                         Scope scope) {

@@ -12,48 +12,55 @@ float to_float(double value) { return static_cast<float>(value); }
 
 /// A gradient's squares are summed in this many columns.
 Index square_columns(const NodeView& n) { return std::gcd(n.type(0).elements(), kernels::kFanIn); }
-Index square_parts(const NodeView& n) {
-  return kernels::ceil_div(n.type(0).elements() / square_columns(n), kernels::kFanIn) *
-         square_columns(n);
-}
 
 Index squares_workspace(const NodeView& n, Index /*samples*/) {
-  return kernels::parts_floats(square_parts(n), 1) * kFloatBytes;
+  const Index columns = square_columns(n);
+  return columns * kFloatBytes +
+         std::max(columns_workspace(n.type(0).elements() / columns, columns),
+                  columns_workspace(columns, 1));
 }
 
 /// Starts the sum, or adds to the one that it updates.
 void run_gradient_norm(const Launch& k) {
-  const Index parts = square_parts(k);
+  const Index columns = square_columns(k);
   const bool adds = !k.node.updates.empty();
-  k(kernels::SumSquares{k.x(0), k.scratch(), k.type(0).elements() / square_columns(k),
-                        kernels::kFanIn, square_columns(k)});
-  kernels::sum_all_rows(k.launcher,
-                        {k.scratch(), adds ? k.updated(0) : k.y(), parts, parts, 1, 1.0F, adds},
-                        k.scratch() + parts);
+  float* scratch = k.scratch() + columns;
+  k(kernels::SumColumns{
+      k.x(0), k.scratch(), {k.type(0).elements() / columns, columns, scratch}, false, true});
+  k(kernels::SumColumns{k.scratch(), adds ? k.updated(0) : k.y(), {columns, 1, scratch}, adds});
 }
 
 void run_clip_factor(const Launch& k) { k(kernels::ClipFactor{k.x(0), k.y(), k.real("limit")}); }
 
-/// From the gradient, and perhaps a factor for it and the loss. It updates the moments, and then
-/// the weight.
+/// From each item's gradient, and perhaps a factor for them and the loss. It updates each item's
+/// moments, and then its weight.
 void run_update(const Launch& k) {
-  const ParameterGroup& own =
-      k.step.groups[std::min<std::size_t>(k.integer("group"), k.step.groups.size() - 1)];
   const auto optimizer = static_cast<Optimizer>(k.choice("optimiser", {"sgd", "adam", "adamw"}));
-  const Index count = k.type(0).elements();
-  float* weight = k.updated(k.node.updates.size() - 1);
-  if (optimizer == Optimizer::sgd) {
-    return k(kernels::SgdUpdate{k.x(0), weight, k.node.updates.size() > 1 ? k.updated(0) : nullptr,
-                                count, to_float(own.learning_rate), to_float(own.momentum),
-                                to_float(own.weight_decay), k.x(1), own.nesterov, k.x(2)});
+  const std::size_t each = k.node.updates.size() / k.items();
+  const float* factor = k.x(k.items());
+  const float* loss = k.x(k.items() + 1);
+  kernels::Many<kernels::SgdUpdate> sgd;
+  kernels::Many<kernels::AdamUpdate> adam;
+  for (std::size_t i = 0; i < k.items(); ++i) {
+    const ParameterGroup& own =
+        k.step.groups[std::min<std::size_t>(k.of_item("group", i), k.step.groups.size() - 1)];
+    const Index count = k.type(i).elements();
+    float* weight = k.updated((i + 1) * each - 1);
+    float* moment = each > 1 ? k.updated(i * each) : nullptr;
+    if (optimizer == Optimizer::sgd) {
+      sgd.add({k.x(i), weight, moment, count, to_float(own.learning_rate), to_float(own.momentum),
+               to_float(own.weight_decay), factor, own.nesterov, loss});
+      continue;
+    }
+    const bool decoupled = optimizer == Optimizer::adamw;
+    adam.add({k.x(i), weight, moment, k.updated(i * each + 1), count,
+              to_float(own.learning_rate / (1 - std::pow(own.beta1, k.step.number))),
+              to_float(std::sqrt(1 - std::pow(own.beta2, k.step.number))), to_float(1 - own.beta1),
+              to_float(1 - own.beta2), to_float(own.epsilon),
+              to_float(decoupled ? 0 : own.weight_decay),
+              to_float(decoupled ? 1 - own.learning_rate * own.weight_decay : 1), factor, loss});
   }
-  const bool decoupled = optimizer == Optimizer::adamw;
-  k(kernels::AdamUpdate{
-      k.x(0), weight, k.updated(0), k.updated(1), count,
-      to_float(own.learning_rate / (1 - std::pow(own.beta1, k.step.number))),
-      to_float(std::sqrt(1 - std::pow(own.beta2, k.step.number))), to_float(1 - own.beta1),
-      to_float(1 - own.beta2), to_float(own.epsilon), to_float(decoupled ? 0 : own.weight_decay),
-      to_float(decoupled ? 1 - own.learning_rate * own.weight_decay : 1), k.x(1), k.x(2)});
+  optimizer == Optimizer::sgd ? k(sgd) : k(adam);
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ Graph decompose(Graph graph);
 Graph slice_weights(Graph graph);
 /// It does not depend on the budget, so that the budget fixes the order of no sum.
 Index slice_count(Index rows, Index columns);
+/// Joins two products and the softmax between them, so that the scores are never stored.
+Graph fuse_attention(Graph graph);
 /// Joins nodes so that fewer tensors are stored. Some results have gradient rules of their own.
 Graph fuse(Graph graph);
 /// Gives each of the graph's `outputs` a value of its own, with a slot on the host.
@@ -39,6 +41,8 @@ Graph add_yield(Graph graph);
 /// Goes back from the gradients that the graph lists, and lists those of `wanted` in their place,
 /// in the order in which they become whole. A value that they do not depend on is left out.
 Graph differentiate(Graph graph, const Values& wanted);
+/// Joins runs of element-wise nodes into chains, each of which makes one trip through memory.
+Graph chain_elementwise(Graph graph);
 /// Updates each listed parameter after its last use or, if gradients are clipped, once all are
 /// whole.
 Graph add_optimiser(Graph graph, const TrainerOptions& options);
@@ -49,9 +53,13 @@ Graph guard_state(Graph graph);
 /// In place of the last two: writes each listed gradient over its parameter after that one's last
 /// use, or to its input's own slot. The list then names those places.
 Graph hand_back_gradients(Graph graph);
+/// Joins small nodes of one operator, such as updates of biases, so that they share a launch.
+Graph bundle_small_nodes(Graph graph);
 
 // pipeline.cpp
 
+/// The trainable parameters, and the inputs whose gradients the caller wants.
+Values values_wanting_gradients(const Graph& graph);
 /// Is shown the graph after each pass.
 using Observer = std::function<void(std::string_view pass, const Graph&)>;
 /// Runs every pass, and checks the graph after each.

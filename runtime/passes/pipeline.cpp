@@ -16,8 +16,11 @@ Graph forward_graph(Graph graph, const Observer& observer) {
   graph = checked("layout", resolve_layout(std::move(graph)), observer);
   graph = checked("decompose", decompose(std::move(graph)), observer);
   graph = checked("slicing", slice_weights(std::move(graph)), observer);
+  graph = checked("attention", fuse_attention(std::move(graph)), observer);
   return checked("fusion", fuse(std::move(graph)), observer);
 }
+
+}  // namespace
 
 Values values_wanting_gradients(const Graph& graph) {
   Values found;
@@ -30,8 +33,6 @@ Values values_wanting_gradients(const Graph& graph) {
   return found;
 }
 
-}  // namespace
-
 Graph training_graph(const Graph& model, const TrainerOptions& options, const Observer& observer) {
   Graph graph = forward_graph(model, observer);
   if (!graph.outputs.empty())
@@ -43,12 +44,16 @@ Graph training_graph(const Graph& model, const TrainerOptions& options, const Ob
                                              observer);
   const Values wanted = values_wanting_gradients(graph);
   graph = checked("autodiff", differentiate(std::move(graph), wanted), observer);
-  if (model.caller_owns_weights())
-    return checked("hand_back", prune(hand_back_gradients(std::move(graph)), true), observer);
-  if (graph.gradients.empty())
-    throw std::invalid_argument("the model's output depends on no trainable layer");
-  graph = checked("optimiser", prune(add_optimiser(std::move(graph), options), true), observer);
-  return checked("guard", guard_state(std::move(graph)), observer);
+  graph = checked("chaining", chain_elementwise(std::move(graph)), observer);
+  if (model.caller_owns_weights()) {
+    graph = checked("hand_back", prune(hand_back_gradients(std::move(graph)), true), observer);
+  } else {
+    if (graph.gradients.empty())
+      throw std::invalid_argument("the model's output depends on no trainable layer");
+    graph = checked("optimiser", prune(add_optimiser(std::move(graph), options), true), observer);
+    graph = checked("guard", guard_state(std::move(graph)), observer);
+  }
+  return checked("bundling", bundle_small_nodes(std::move(graph)), observer);
 }
 
 Graph evaluation_graph(const Graph& model) {
@@ -59,7 +64,7 @@ Graph evaluation_graph(const Graph& model) {
     if (node.op == "batch_norm") node.attributes["measured"] = false;
     if (node.op == "dropout") node.attributes["probability"] = 0;
   }
-  graph = prune(forward_graph(std::move(graph), {}), true);
+  graph = prune(chain_elementwise(forward_graph(std::move(graph), {})), true);
   graph.output = expose(graph, graph.output, ir::Role::prediction);
   return checked("prediction", std::move(graph), {});
 }

@@ -77,7 +77,8 @@ TEST_CASE("kernels that take more of the card than expected lower the budget, be
   const std::size_t room = (roomy.minimum_device_bytes + roomy.device_bytes) / 2;
   std::size_t kernels = 0;
   {
-    const sim::InsertedCard counting({});
+    const sim::InsertedCard counting(
+        {.free_bytes = 1024 * kMebibyte});  // So they are loaded early.
     train(model, options, 1);
     kernels = sim::log().kernels.size();
   }

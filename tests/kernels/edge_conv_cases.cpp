@@ -80,12 +80,11 @@ void conform<EdgeValues>(Rig& rig) {
 }
 
 template <>
-void conform<GroupMoments<EdgeRows>>(Rig& rig) {
+void conform<Moments<EdgeRows>>(Rig& rig) {
   const EdgeCase edges{rig};
-  float* moments = rig.result(std::ssize(edges.terms));
-  rig.run(
-      GroupMoments<EdgeRows>{edges.rows, moments, EdgeCase::kEdges, edges.shape.k, rig.columns});
-  rig.expect(moments, moments_of(edges.x, edges.shape.k, rig.columns));
+  float* moments = rig.result(2 * rig.columns);
+  rig.run(Moments<EdgeRows>{edges.rows, moments, rig.tree(EdgeCase::kEdges, 2, edges.shape.k), 0});
+  rig.expect(moments, moments_of(edges.x, EdgeCase::kEdges, rig.columns));
 }
 
 template <>
@@ -107,12 +106,12 @@ void conform<MaxRows<EdgeRows>>(Rig& rig) {
 template <>
 void conform<NormGradientSums<EdgeRows>>(Rig& rig) {
   const EdgeCase edges{rig};
-  float* sums = rig.result(std::ssize(edges.terms));
+  float* sums = rig.result(2 * rig.columns);
   rig.run(NormGradientSums<EdgeRows>{edges.rows, rig.put(edges.dy),
-                                     rig.put(edges.norm.coefficients), sums, EdgeCase::kEdges,
-                                     edges.shape.k, rig.columns, 0.2F});
-  rig.expect(sums,
-             edges.norm.gradient_sums(edges.x, edges.norm.gated(edges.x, edges.dy), edges.shape.k));
+                                     rig.put(edges.norm.coefficients), sums,
+                                     rig.tree(EdgeCase::kEdges, 2, edges.shape.k), false, 0.2F});
+  rig.expect(sums, edges.norm.gradient_sums(edges.x, edges.norm.gated(edges.x, edges.dy),
+                                            EdgeCase::kEdges));
 }
 
 template <>

@@ -107,6 +107,82 @@ Doubles row_of(const Floats& x, Index row, Index columns) {
   return {x.begin() + row * columns, x.begin() + (row + 1) * columns};
 }
 
+Chain chain_over(Index samples, Index rows, Index columns,
+                 const std::vector<Chain::Input>& inputs) {
+  Chain chain{samples, rows * columns, {{columns, Divisor(columns)}, {rows, Divisor(rows)}}};
+  chain.axis_count = 2;
+  for (const Chain::Input& input : inputs) chain.inputs[chain.input_count++] = input;
+  return chain;
+}
+
+/// Of one step on two inputs.
+float* run_alone(Rig& rig, Chain chain, Chain::Step step) {
+  step.second = 1;
+  step.y = rig.result(chain.elements);
+  chain.steps[chain.step_count++] = step;
+  rig.run(chain);
+  return step.y;
+}
+
+void check_pairs(Rig& rig) {
+  const Index c = rig.columns;
+  Floats x = random_floats(rig.cells, 1);
+  Floats y = random_floats(rig.cells, 2);
+  for (Floats* values : {&x, &y}) {
+    for (float& value : *values) value = std::round(value);  // So that some are equal, or zero.
+  }
+  const auto width = static_cast<std::uint32_t>(c);
+  for (const BinaryOp function : {BinaryOp::add, BinaryOp::subtract, BinaryOp::multiply,
+                                  BinaryOp::greater, BinaryOp::equal, BinaryOp::keep}) {
+    for (const auto& by : {std::array<std::uint32_t, 2>{width, 1}, {0, 1}, {1, 0}}) {
+      const Chain chain =
+          chain_over(1, kRows, c, {{rig.put(x)}, {rig.put(y), 0, false, {by[1], by[0]}}});
+      rig.expect(run_alone(rig, chain, {Chain::Kind::binary, function}),
+                 tabulate(rig.cells, [&](Index i) {
+                   return paired(function, x[i], y[i / c * by[0] + i % c * by[1]]);
+                 }));
+    }
+  }
+  const Chain masked = chain_over(1, 1, c, {{rig.put(Floats(c, INFINITY))}, {rig.put(Floats(c))}});
+  CHECK(rig.get(run_alone(rig, masked, {Chain::Kind::binary, BinaryOp::keep})) == Floats(c));
+}
+
+void check_functions(Rig& rig) {
+  const Index count = 7 * rig.columns;
+  const auto apply = [&](Chain::Kind kind, Function function, const Floats& x, const Floats& dy) {
+    return run_alone(rig, chain_over(1, 1, std::ssize(x), {{rig.put(x)}, {rig.put(dy)}}),
+                     {.kind = kind, .function = function});
+  };
+  std::vector<Function> functions;
+  for (int op = 0; op <= static_cast<int>(UnaryOp::floor); ++op)
+    functions.push_back({static_cast<UnaryOp>(op), -0.7F, 0.4F});
+  for (const float exponent : {0.0F, 1.0F, 2.0F, -1.0F, 0.5F})
+    functions.push_back({UnaryOp::power, exponent});
+  const Floats dy = random_floats(count, 2);
+  for (const Function& function : functions) {
+    INFO("op ", static_cast<int>(function.op), " with ", function.a);
+    Floats x = random_floats(count, 1);
+    const bool positive = function.op == UnaryOp::power || function.op == UnaryOp::log;
+    for (float& value : x) value = positive ? std::exp(value) : 2 * value;
+    const RealFunction f = definition_of(function);
+    rig.expect(apply(Chain::Kind::function, function, x, dy),
+               tabulate(count, [&](Index i) { return f(x[i]); }));
+    rig.expect(apply(Chain::Kind::gradient, function, x, dy), tabulate(count, [&](Index i) {
+                 return dy[i] * (f(x[i] + 1e-6) - f(x[i] - 1e-6)) / 2e-6;
+               }));
+  }
+  for (const UnaryOp op : {UnaryOp::clamp, UnaryOp::clip}) {
+    CHECK(rig.get(apply(Chain::Kind::gradient, {op, 0, 6}, {0, 6}, {1, 1})) ==
+          Floats(2, op == UnaryOp::clamp ? 1 : 0));
+  }
+  const Floats ends{-INFINITY, -200, 89, INFINITY, -80, 88.7F, NAN};
+  const Floats powers = rig.get(apply(Chain::Kind::function, {UnaryOp::exp}, ends, ends));
+  CHECK(Floats(powers.begin(), powers.begin() + 4) == Floats{0, 0, INFINITY, INFINITY});
+  for (const int i : {4, 5})
+    CHECK(powers[i] / std::exp(double{ends[i]}) == doctest::Approx(1).epsilon(3e-7));
+  CHECK(std::isnan(powers[6]));
+}
+
 }  // namespace
 
 template <>
@@ -125,37 +201,19 @@ void conform<Rearrange>(Rig& rig) {
                  }));
     }
   }
+  const Floats wide = random_floats(2 * rig.cells, 2);  // A transpose of several tiles each way.
+  float* turned = rig.result(2 * rig.cells);
+  rig.run(Rearrange{rig.put(wide), turned,
+                    Walk({{2, rig.cells, rig.cells}, {c, 1, kRows}, {kRows, c, 1}})});
+  rig.expect(turned, tabulate(2 * rig.cells, [&](Index i) {
+               return wide[i / rig.cells * rig.cells + i % kRows * c + i / kRows % c];
+             }));
   float* padded = rig.put(Floats(5 * (c + 4), 7));
   rig.run(Rearrange{rig.put(x), padded + 2, Walk({{5, c, c + 4}, {c, 1, 1}})});
   rig.expect(padded, tabulate(5 * (c + 4), [&](Index i) {
                const Index column = i % (c + 4) - 2;
                return column >= 0 && column < c ? x[i / (c + 4) * c + column] : 7;
              }));
-}
-
-template <>
-void conform<Combine>(Rig& rig) {
-  const Index c = rig.columns;
-  Floats x = random_floats(rig.cells, 1);
-  Floats y = random_floats(rig.cells, 2);
-  for (Floats* values : {&x, &y}) {
-    for (float& value : *values) value = std::round(value);  // So that some are equal, or zero.
-  }
-  for (const BinaryOp function : {BinaryOp::add, BinaryOp::subtract, BinaryOp::multiply,
-                                  BinaryOp::greater, BinaryOp::equal, BinaryOp::keep}) {
-    for (const auto& by : {std::array<Index, 2>{c, 1}, {0, 1}, {1, 0}}) {
-      float* z = rig.result(rig.cells);
-      rig.run(
-          Combine{function, rig.put(x), rig.put(y), z, Walk({{kRows, c, by[0]}, {c, 1, by[1]}})});
-      rig.expect(z, tabulate(rig.cells, [&](Index i) {
-                   return paired(function, x[i], y[i / c * by[0] + i % c * by[1]]);
-                 }));
-    }
-  }
-  float* kept = rig.result(c);
-  rig.run(Combine{BinaryOp::keep, rig.put(Floats(c, INFINITY)), rig.put(Floats(c)), kept,
-                  Walk({{c, 1, 1}})});
-  CHECK(rig.get(kept) == Floats(c));
 }
 
 template <>
@@ -166,33 +224,45 @@ void conform<Fill>(Rig& rig) {
 }
 
 template <>
-void conform<Apply>(Rig& rig) {
-  const Index count = 7 * rig.columns;
-  std::vector<Function> functions;
-  for (int op = 0; op <= static_cast<int>(UnaryOp::floor); ++op)
-    functions.push_back({static_cast<UnaryOp>(op), -0.7F, 0.4F});
-  for (const float exponent : {0.0F, 1.0F, 2.0F, -1.0F, 0.5F})
-    functions.push_back({UnaryOp::power, exponent});
-  const Floats dy = random_floats(count, 2);
-  for (const Function& function : functions) {
-    INFO("op ", static_cast<int>(function.op), " with ", function.a);
-    Floats x = random_floats(count, 1);
-    const bool positive = function.op == UnaryOp::power || function.op == UnaryOp::log;
-    for (float& value : x) value = positive ? std::exp(value) : 2 * value;
-    float* y = rig.result(count);
-    float* dx = rig.result(count);
-    rig.run(Apply{function, rig.put(x), nullptr, y, count});
-    rig.run(Apply{function, rig.put(x), rig.put(dy), dx, count});
-    const RealFunction f = definition_of(function);
-    rig.expect(y, tabulate(count, [&](Index i) { return f(x[i]); }));
-    rig.expect(dx, tabulate(count, [&](Index i) {
-                 return dy[i] * (f(x[i] + 1e-6) - f(x[i] - 1e-6)) / 2e-6;
-               }));
-  }
-  for (const UnaryOp op : {UnaryOp::clamp, UnaryOp::clip}) {
-    float* dx = rig.result(2);
-    rig.run(Apply{{op, 0, 6}, rig.put(Floats{0, 6}), rig.put(Floats{1, 1}), dx, 2});
-    CHECK(rig.get(dx) == Floats(2, op == UnaryOp::clamp ? 1 : 0));
+void conform<Chain>(Rig& rig) {
+  check_functions(rig);
+  check_pairs(rig);
+  // dropout(silu(x + bias)) - x, of which two steps are stored.
+  const Index c = rig.columns;
+  const Floats x = random_floats(2 * rig.cells, 1);
+  const Floats bias = random_floats(c, 2);
+  const DropoutMask mask{3, 9, 0.5F};
+  Chain chain =
+      chain_over(2, kRows, c, {{rig.put(x), rig.cells}, {rig.put(bias), 0, false, {1, 0}}});
+  chain.steps[0] = {
+      .kind = Chain::Kind::binary, .second = 1, .result = 1, .y = rig.result(2 * rig.cells)};
+  chain.steps[1] = {.first = 1, .result = 7, .function = {UnaryOp::silu}};
+  chain.steps[2] = {.kind = Chain::Kind::dropout, .first = 7, .result = 7, .mask = mask};
+  chain.steps[3] = {.kind = Chain::Kind::binary,
+                    .binary = BinaryOp::subtract,
+                    .first = 7,
+                    .y = rig.result(2 * rig.cells)};
+  chain.step_count = 4;
+  rig.run(chain);
+  float* kept = rig.result(2 * rig.cells);
+  rig.run(Dropout{rig.put(Floats(x.size(), 1)), kept, 2, rig.cells, 1, 1, mask});
+  const Floats factors = rig.get(kept);
+  const Doubles sum = tabulate(2 * rig.cells, [&](Index i) { return x[i] + bias[i % c]; });
+  rig.expect(chain.steps[0].y, sum);
+  rig.expect(chain.steps[3].y, tabulate(2 * rig.cells, [&](Index i) {
+               return factors[i] * sum[i] / (1 + std::exp(-sum[i])) - x[i];
+             }));
+}
+
+template <>
+void conform<RowTotals>(Rig& rig) {
+  for (const Index columns : {Index{1}, Index{3}, 60 * rig.columns}) {  // From a thread to a block.
+    const Floats x = random_floats(5 * columns, 1);
+    Doubles expected(5);
+    for (Index i = 0; i < std::ssize(x); ++i) expected[i / columns] += 0.5 * x[i];
+    float* y = rig.result(5);
+    rig.run(RowTotals{rig.put(x), y, 5, columns, 0.5F});
+    rig.expect(y, expected);
   }
 }
 

@@ -6,29 +6,25 @@ namespace overspill::test {
 using namespace kernels;
 
 template <>
-void conform<GroupMoments<DenseRows>>(Rig& rig) {
-  const Floats x = random_floats(rig.cells, 1);
-  float* moments = rig.result(4 * rig.columns);
-  rig.run(GroupMoments<DenseRows>{{rig.put(x)}, moments, kRows, 100, rig.columns});
-  rig.expect(moments, moments_of(widened(x), 100, rig.columns));
-}
-
-template <>
-void conform<MergeMoments>(Rig& rig) {
+void conform<Moments<DenseRows>>(Rig& rig) {
   // A full tile and a short one, far from zero, where a sum of squares would lose the variance.
-  constexpr Index kFull = 4200;
-  Floats x = random_floats((kFull + 3) * rig.columns, 1);
+  constexpr Index kFull = 2100;
+  const Index c = rig.columns;
+  Floats x = random_floats((kFull + 3) * c, 1);
   for (float& value : x) value += 1000;
   const float* stored = rig.put(x);
-  float* moments = rig.result(2 * rig.columns);
-  float* scratch = rig.result(tree_floats(kFull, 2 * rig.columns));
-  using Leaves = GroupMoments<DenseRows>;
-  accumulate_moments(rig.launcher(), Leaves{{stored}, scratch, kFull, kFanIn, rig.columns}, moments,
-                     0);
-  accumulate_moments(rig.launcher(),
-                     Leaves{{stored + kFull * rig.columns}, scratch, 3, kFanIn, rig.columns},
-                     moments, kFull);
-  rig.expect(moments, moments_of(widened(x), kFull + 3, rig.columns), 1e-4);
+  float* moments = rig.result(2 * c);
+  const NormCoefficients norm{
+      nullptr, nullptr, rig.put(Floats(c, 2)), rig.put(Floats(c, 3)), rig.result(4 * c), c,
+      1e-3F,   0};
+  rig.run(Moments<DenseRows>{{stored}, moments, rig.tree(kFull, 2), 0});
+  rig.run(Moments<DenseRows>{{stored + kFull * c}, moments, rig.tree(3, 2), kFull, norm});
+  const Doubles expected = moments_of(widened(x), kFull + 3, c);
+  rig.expect(moments, expected, 1e-4);
+  rig.expect(norm.coefficients, tabulate(4 * c, [&](Index i) {
+               const double inverse = 1 / std::sqrt(1e-3 * expected[c + i % c]);
+               return std::array{expected[i % c], inverse, 2 * inverse, 3.0}.at(i / c);
+             }));
 }
 
 template <>
@@ -45,11 +41,12 @@ void conform<NormCoefficients>(Rig& rig) {
 }
 
 template <>
-void conform<UpdateRunningMoments>(Rig& rig) {
+void conform<Many<UpdateRunningMoments>>(Rig& rig) {
   const NormCase layer{rig.columns};
   float* mean = rig.put(Floats(rig.columns, 3));
   float* variance = rig.put(Floats(rig.columns, 2));
-  rig.run(UpdateRunningMoments{rig.put(layer.coefficients), mean, variance, rig.columns, 5, 0.1F});
+  rig.run(Many<UpdateRunningMoments>{
+      {{rig.put(layer.coefficients), mean, variance, rig.columns, 5, 0.1F}}, 1});
   rig.expect(mean, tabulate(rig.columns, [&](Index c) { return 2.7 + 0.1 * layer.at(0, c); }));
   rig.expect(variance,
              tabulate(rig.columns, [&](Index c) { return 1.8 + 0.1 * layer.at(1, c) / 4; }));
@@ -85,11 +82,15 @@ void conform<NormGradientSums<DenseRows>>(Rig& rig) {
   const NormCase norm{rig.columns};
   const Floats x = random_floats(rig.cells, 1);
   const Floats dy = random_floats(rig.cells, 2);
-  NormGradientSums<DenseRows> call{
-      {rig.put(x)}, rig.put(dy), rig.put(norm.coefficients), rig.result(6 * rig.columns), kRows, 64,
-      rig.columns,  0.2F};
+  NormGradientSums<DenseRows> call{{rig.put(x)},
+                                   rig.put(dy),
+                                   rig.put(norm.coefficients),
+                                   rig.result(2 * rig.columns),
+                                   rig.tree(kRows, 2),
+                                   false,
+                                   0.2F};
   rig.run(call);
-  rig.expect(call.sums, norm.gradient_sums(widened(x), norm.gated(widened(x), dy), 64));
+  rig.expect(call.sums, norm.gradient_sums(widened(x), norm.gated(widened(x), dy), kRows));
 
   const Floats more = random_floats(rig.cells, 5);
   const Floats signs = random_floats(rig.cells, 6);
@@ -100,7 +101,12 @@ void conform<NormGradientSums<DenseRows>>(Rig& rig) {
   const Doubles gated =
       tabulate(rig.cells, [&](Index i) { return (dy[i] + more[i]) * (signs[i] > 0 ? 1 : 0.2); });
   rig.expect(call.gated, gated);
-  rig.expect(call.sums, norm.gradient_sums(widened(x), gated, 64));
+  rig.expect(call.sums, norm.gradient_sums(widened(x), gated, kRows));
+
+  call.accumulate = true;
+  rig.run(call);
+  const Doubles once = norm.gradient_sums(widened(x), gated, kRows);
+  rig.expect(call.sums, tabulate(2 * rig.columns, [&](Index i) { return 2 * once[i]; }));
 }
 
 template <>

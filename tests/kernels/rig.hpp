@@ -51,6 +51,11 @@ class Rig {
   }
 
   kernels::Workspace workspace(Index bytes) { return {result<std::byte>(bytes), bytes}; }
+  kernels::Tree tree(Index rows, Index floats, Index part_rows = kernels::kLeafRows) {
+    kernels::Tree made{rows, columns, nullptr, part_rows};
+    made.scratch = result(made.scratch_bytes(floats) / kernels::kFloatBytes);
+    return made;
+  }
   kernels::Launcher& launcher() { return *device_; }
   void run(const kernels::Call& call) { device_->launch(call); }
 

@@ -67,8 +67,8 @@ void conform<Dropout>(Rig& rig) {
   const auto draw = [&](Index samples, Index first, bool channels_last, std::uint64_t key) {
     float* y = rig.result(samples * rig.cells);
     rig.run(channels_last
-                ? Dropout{ones, y, samples * kRows, rig.columns, kRows, kRows, first, key, 0.75F}
-                : Dropout{ones, y, samples, rig.cells, 1, 1, first, key, 0.75F});
+                ? Dropout{ones, y, samples * kRows, rig.columns, kRows, kRows, {first, key, 0.75F}}
+                : Dropout{ones, y, samples, rig.cells, 1, 1, {first, key, 0.75F}});
     return rig.get(y);
   };
   const Floats whole = draw(4, 0, false, 1);
@@ -109,16 +109,6 @@ void conform<RepeatRows>(Rig& rig) {
 
 template <>
 void conform<SumRows>(Rig& rig) {
-  for (const Index rows : {1, 64, 65, 4097}) {
-    const Floats x = random_floats(rows * rig.columns, 1);
-    Doubles expected(rig.columns);
-    for (Index i = 0; i < rows * rig.columns; ++i) expected[i % rig.columns] += 1.5 * x[i];
-    float* y = rig.result(rig.columns);
-    float* scratch = rig.result(tree_floats(rows, rig.columns));
-    sum_all_rows(rig.launcher(), {rig.put(x), y, rows, rows, rig.columns, 1.0F, false}, scratch);
-    sum_all_rows(rig.launcher(), {rig.put(x), y, rows, rows, rig.columns, 0.5F, true}, scratch);
-    rig.expect(y, expected);
-  }
   for (const Index group : {7, 257, 330}) {
     const Floats x = random_floats(2 * group * rig.columns, 1);
     Doubles expected(2 * rig.columns);
@@ -201,14 +191,30 @@ void conform<CrossEntropy>(Rig& rig) {
 }
 
 template <>
-void conform<SumSquares>(Rig& rig) {
+void conform<SumColumns>(Rig& rig) {
+  for (const Index rows : {1, 16, 17, 1025, 4097}) {
+    const Floats x = random_floats(rows * rig.columns, 1);
+    Doubles expected(rig.columns);
+    for (Index i = 0; i < rows * rig.columns; ++i) expected[i % rig.columns] += x[i] + x[i] * x[i];
+    float* y = rig.result(rig.columns);
+    rig.run(SumColumns{rig.put(x), y, rig.tree(rows, 1), false});
+    rig.run(SumColumns{rig.put(x), y, rig.tree(rows, 1), true, true});
+    rig.expect(y, expected);
+  }
+}
+
+template <>
+void conform<Many<SumRows>>(Rig& rig) {
   const Operands in{rig};
-  Doubles expected(3 * rig.columns);
-  for (Index i = 0; i < rig.cells; ++i)
-    expected[i / rig.columns / 50 * rig.columns + i % rig.columns] += in.a[i] * in.a[i];
-  float* y = rig.result(3 * rig.columns);
-  rig.run(SumSquares{rig.put(in.a), y, kRows, 50, rig.columns});
-  rig.expect(y, expected);
+  const float* x = rig.put(in.a);
+  Many<SumRows> copies;
+  for (Index i = 0; i < kMostTensors; ++i) {  // Of several blocks too, and with every remainder.
+    const Index count = i % 8 == 0 ? rig.cells - i / 8 : i;
+    copies.add({x, rig.result(count), 1, 1, count, static_cast<float>(i + 1), false});
+  }
+  rig.run(copies);
+  for (const SumRows& one : copies.items)
+    rig.expect(one.y, tabulate(one.columns, [&](Index i) { return in.a[i] * one.scale; }));
 }
 
 template <>
@@ -221,13 +227,14 @@ void conform<ClipFactor>(Rig& rig) {
 }
 
 template <>
-void conform<SgdUpdate>(Rig& rig) {
+void conform<Many<SgdUpdate>>(Rig& rig) {
   const Operands in{rig};
   for (const float momentum : {0.0F, 0.9F}) {
     float* weight = rig.put(in.b);
     float* velocity = momentum > 0 ? rig.put(in.c) : nullptr;
-    rig.run(SgdUpdate{rig.put(in.a), weight, velocity, rig.cells, 0.1F, momentum, 0.01F,
-                      momentum > 0 ? rig.put(Floats{0.5F}) : nullptr});
+    rig.run(Many<SgdUpdate>{{{rig.put(in.a), weight, velocity, rig.cells, 0.1F, momentum, 0.01F,
+                              momentum > 0 ? rig.put(Floats{0.5F}) : nullptr}},
+                            1});
     const Doubles step = tabulate(rig.cells, [&](Index i) {
       return in.a[i] * (momentum > 0 ? 0.5 : 1) + 0.01 * in.b[i] + momentum * in.c[i];
     });
@@ -235,20 +242,22 @@ void conform<SgdUpdate>(Rig& rig) {
     if (velocity != nullptr) rig.expect(velocity, step);
   }
   float* weight = rig.put(in.b);
-  rig.run(SgdUpdate{rig.put(in.a), weight, rig.put(in.c), rig.cells, 0.1F, 0.5F, 0, nullptr, true});
+  rig.run(Many<SgdUpdate>{
+      {{rig.put(in.a), weight, rig.put(in.c), rig.cells, 0.1F, 0.5F, 0, nullptr, true}}, 1});
   rig.expect(weight, tabulate(rig.cells, [&](Index i) {
                return in.b[i] - 0.1 * (in.a[i] + 0.5 * (in.a[i] + 0.5 * in.c[i]));
              }));
 }
 
 template <>
-void conform<AdamUpdate>(Rig& rig) {
+void conform<Many<AdamUpdate>>(Rig& rig) {
   const Operands in{rig};
   float* weight = rig.put(in.b);
   float* first = rig.put(in.c);
   float* second = rig.put(Floats(rig.cells, 2));
-  rig.run(AdamUpdate{rig.put(in.a), weight, first, second, rig.cells, 0.3F, 0.5F, 0.1F, 0.2F, 0.01F,
-                     0.05F, 0.9F, rig.put(Floats{0.5F})});
+  rig.run(Many<AdamUpdate>{{{rig.put(in.a), weight, first, second, rig.cells, 0.3F, 0.5F, 0.1F,
+                             0.2F, 0.01F, 0.05F, 0.9F, rig.put(Floats{0.5F})}},
+                           1});
   const Doubles g = tabulate(rig.cells, [&](Index i) { return 0.5 * in.a[i] + 0.05 * in.b[i]; });
   const Doubles m = tabulate(rig.cells, [&](Index i) { return 0.9 * in.c[i] + 0.1 * g[i]; });
   const Doubles v = tabulate(rig.cells, [&](Index i) { return 0.8 * 2 + 0.2 * g[i] * g[i]; });

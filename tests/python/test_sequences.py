@@ -281,6 +281,6 @@ def test_a_length_past_the_budget_is_named_before_its_step():
     )
     x, y = torch.randn(3, 5, 4), torch.arange(3)
     trainer = trainer_for(model, x, device_memory="256KiB")
-    with pytest.raises(overspill.BudgetError, match=r"'x' of shape \[3, 400, 4\].*attention"):
-        trainer.step(torch.randn(3, 400, 4), y)
+    with pytest.raises(overspill.BudgetError, match=r"'x' of shape \[3, 4000, 4\].*attention"):
+        trainer.step(torch.randn(3, 4000, 4), y)
     assert trainer.step(x, y) == trainer_for(model, x).step(x, y)

@@ -67,7 +67,7 @@ TEST_CASE("a small model goes through every pass") {
       training::print_graph(model, options, "tiling"),
       {"conv2d on samples 0 to 1  # conv\nnorm_moments on samples 0 to 1  # norm\nconv2d on "
        "samples 2 to 3",
-       "norm_coefficients on samples 0 to 3  # norm\nbarrier\nnormalize on samples 0 to 1",
+       "norm_moments on samples 2 to 3  # norm\nbarrier\nnormalize on samples 0 to 1",
        "cross_entropy on samples 2 to 3  # fc\nnorm_running_update on samples 0 to 3"});
   check_refused([&] { training::print_graph(model, options, "cast"); },
                 {"no pass 'cast'", "autodiff"});

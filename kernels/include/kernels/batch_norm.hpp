@@ -5,79 +5,13 @@
 #pragma once
 
 #include "kernels/activation.hpp"
+#include "kernels/columns.hpp"
 #include "kernels/rows.hpp"
 
 namespace overspill::kernels {
 
 inline constexpr Index kMomentRows = 2;
 inline constexpr Index kCoefficientRows = 4;
-
-/// The moments of each `group` rows, in two passes, since a sum of squares would cancel.
-template <class Rows>
-struct GroupMoments {
-  Rows x;
-  float* moments;
-  Index rows;
-  Index group;
-  Index channels;
-
-  [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), channels, 2 * group}; }
-  [[nodiscard]] Stripes stripes() const { return {group, {x.stored()}}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index channel) const {
-    const Index count = lesser(group, rows - row * group);
-    const auto values = x.template read<L>(row, group, channels, channel);
-    typename L::Float mean{};
-    for (Index r = 0; r < count; ++r) mean += values[r];
-    mean = mean / static_cast<float>(count);
-    typename L::Float m2{};
-    for (Index r = 0; r < count; ++r) {
-      const auto deviation = values[r] - mean;
-      m2 += deviation * deviation;
-    }
-    float* out = moments + row * kMomentRows * channels + channel;
-    L::store(out, mean);
-    L::store(out + channels, m2);
-  }
-};
-
-/// Merges each `group` moments in order, by Chan's update.
-struct MergeMoments {
-  const float* parts;
-  float* merged;
-  Index rows;           ///< The rows that all the parts describe.
-  Index rows_per_part;  ///< The last part may describe fewer.
-  Index group;
-  Index channels;
-  Index earlier_rows;  ///< The rows that `merged` already describes. At zero it is not read.
-
-  [[nodiscard]] Grid grid() const {
-    return {ceil_div(rows, rows_per_part * group), channels, 4 * group};
-  }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index channel) const {
-    float* out = merged + row * kMomentRows * channels + channel;
-    typename L::Float mean{};
-    typename L::Float m2{};
-    if (earlier_rows > 0) {
-      mean = L::load(out);
-      m2 = L::load(out + channels);
-    }
-    Index seen = earlier_rows;
-    const Index end = lesser((row + 1) * group, ceil_div(rows, rows_per_part));
-    for (Index part = row * group; part < end; ++part) {
-      const Index count = lesser(rows_per_part, rows - part * rows_per_part);
-      const float weight = static_cast<float>(count) / static_cast<float>(seen + count);
-      const float* in = parts + part * kMomentRows * channels + channel;
-      const auto shift = L::load(in) - mean;
-      mean += shift * weight;
-      m2 += L::load(in + channels) + shift * (shift * (static_cast<float>(seen) * weight));
-      seen += count;
-    }
-    L::store(out, mean);
-    L::store(out + channels, m2);
-  }
-};
 
 struct NormCoefficients {
   const float* mean;
@@ -89,14 +23,70 @@ struct NormCoefficients {
   float to_variance;
   float epsilon;
 
-  [[nodiscard]] Grid grid() const { return {1, channels}; }
   template <class L>
-  OVERSPILL_SHARED void at(Index /*row*/, Index c) const {
-    const auto inverse = 1.0F / L::sqrt(L::load(spread + c) * to_variance + epsilon);
-    L::store(coefficients + c, L::load(mean + c));
+  OVERSPILL_SHARED void store(Partial<L> moments, Index c) const {
+    const auto inverse = 1.0F / L::sqrt(moments.second * to_variance + epsilon);
+    L::store(coefficients + c, moments.first);
     L::store(coefficients + channels + c, inverse);
     L::store(coefficients + 2 * channels + c, inverse * L::load(weight + c));
     L::store(coefficients + 3 * channels + c, L::load(bias + c));
+  }
+
+  [[nodiscard]] Grid grid() const { return {1, channels}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index /*row*/, Index c) const {
+    store<L>({L::load(mean + c), L::load(spread + c)}, c);
+  }
+};
+
+/// Merges moments by Chan's update.
+struct JoinsMoments {
+  template <class L>
+  OVERSPILL_SHARED static Partial<L> merge(Partial<L> a, Index a_rows, Partial<L> b, Index b_rows) {
+    const auto seen = static_cast<float>(a_rows);
+    const auto count = static_cast<float>(b_rows);
+    const float weight = count / (seen + count);
+    const auto shift = b.first - a.first;
+    return {a.first + shift * weight, a.second + (b.second + shift * (shift * (seen * weight)))};
+  }
+};
+
+/// A leaf takes two passes, since a sum of squares would cancel.
+template <class Rows>
+struct Moments {
+  Rows x;
+  float* moments;
+  Tree tree;
+  Index earlier_rows;  ///< The rows that `moments` already describe. At zero they are not read.
+  NormCoefficients norm{};  ///< If it has `coefficients`, they follow from the new moments.
+
+  using Merging = JoinsMoments;
+  static constexpr Index kFloats = kMomentRows;
+
+  [[nodiscard]] Stripes stripes() const { return {tree.part_rows, {x.stored()}}; }
+  template <class L>
+  [[nodiscard]] OVERSPILL_SHARED Partial<L> leaf(Index part, Index c) const {
+    const Index count = tree.rows_of(part);
+    const auto values = x.template read<L>(part, tree.part_rows, tree.columns, c);
+    typename L::Float mean{};
+    for (Index r = 0; r < count; ++r) mean += values[r];
+    mean = mean / static_cast<float>(count);
+    typename L::Float m2{};
+    for (Index r = 0; r < count; ++r) {
+      const auto deviation = values[r] - mean;
+      m2 += deviation * deviation;
+    }
+    return {mean, m2};
+  }
+  template <class L>
+  OVERSPILL_SHARED void finish(Partial<L> total, Index c) const {
+    if (earlier_rows > 0) {
+      const Partial<L> earlier{L::load(moments + c), L::load(moments + tree.columns + c)};
+      total = Merging::merge(earlier, earlier_rows, total, tree.rows);
+    }
+    L::store(moments + c, total.first);
+    L::store(moments + tree.columns + c, total.second);
+    if (norm.coefficients != nullptr) norm.store(total, c);
   }
 };
 
@@ -170,31 +160,35 @@ struct Normalize {
   }
 };
 
-/// The gradient sums of each `group` rows, with `dy` taken back through the activation first.
+/// The gradient sums, with `dy` taken back through the activation first.
 template <class Rows>
 struct NormGradientSums {
   Rows x;
   const float* dy;
   const float* coefficients;
   float* sums;
-  Index rows;
-  Index group;
-  Index channels;
+  Tree tree;
+  bool accumulate;  ///< Adds to `sums`. Otherwise they are not read.
   float slope;
   float* gated = nullptr;              ///< If given, takes the gradient that was summed.
   const std::uint8_t* mask = nullptr;  ///< Needed if a residual came before the activation.
   const float* more_dy = nullptr;      ///< If given, a second term of `dy`.
 
-  [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), channels, 2 * group}; }
-  [[nodiscard]] Stripes stripes() const { return {group, {x.stored(), dy, more_dy, gated}}; }
+  using Merging = Adds;
+  static constexpr Index kFloats = 2;
+
+  [[nodiscard]] Stripes stripes() const {
+    return {tree.part_rows, {x.stored(), dy, more_dy, gated}};
+  }
   template <class L>
-  OVERSPILL_SHARED void at(Index part, Index c) const {
+  [[nodiscard]] OVERSPILL_SHARED Partial<L> leaf(Index part, Index c) const {
+    const Index channels = tree.columns;
     const Affine<L> norm(coefficients, channels, c);
-    const auto values = x.template read<L>(part, group, channels, c);
+    const auto values = x.template read<L>(part, tree.part_rows, channels, c);
     typename L::Float weighted{};
     typename L::Float plain{};
-    for (Index r = 0; r < lesser(group, rows - part * group); ++r) {
-      const Index row = part * group + r;
+    for (Index r = 0; r < tree.rows_of(part); ++r) {
+      const Index row = part * tree.part_rows + r;
       const Index i = row * channels + c;
       const auto value = values[r];
       auto gradient = L::load(dy + i);
@@ -205,9 +199,15 @@ struct NormGradientSums {
       weighted += gradient * (value - norm.mean);
       plain += gradient;
     }
-    float* out = sums + part * 2 * channels + c;
-    L::store(out, weighted * L::load(coefficients + channels + c));
-    L::store(out + channels, plain);
+    return {weighted, plain};
+  }
+  template <class L>
+  OVERSPILL_SHARED void finish(Partial<L> total, Index c) const {
+    float* plain = sums + tree.columns + c;
+    total.first = total.first * L::load(coefficients + tree.columns + c);
+    if (accumulate) total = Merging::merge<L>({L::load(sums + c), L::load(plain)}, 0, total, 0);
+    L::store(sums + c, total.first);
+    L::store(plain, total.second);
   }
 };
 

@@ -2,7 +2,9 @@
 
 #include <variant>
 
+#include "kernels/attention.hpp"
 #include "kernels/batch_norm.hpp"
+#include "kernels/chain.hpp"
 #include "kernels/ctc.hpp"
 #include "kernels/depthwise.hpp"
 #include "kernels/edge_conv.hpp"
@@ -10,6 +12,7 @@
 #include "kernels/functions.hpp"
 #include "kernels/lookup.hpp"
 #include "kernels/loss.hpp"
+#include "kernels/many.hpp"
 #include "kernels/movement.hpp"
 #include "kernels/neighbours.hpp"
 #include "kernels/optimizers.hpp"
@@ -23,20 +26,19 @@
 namespace overspill::kernels {
 
 /// The registry of kernels. Each back end visits it, so one that lacks a kernel does not compile.
-using Call =
-    std::variant<Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows, SumRows,
-                 MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient, GroupMoments<DenseRows>,
-                 GroupMoments<EdgeRows>, MergeMoments, NormCoefficients, UpdateRunningMoments,
-                 Normalize, NormGradientSums<DenseRows>, NormGradientSums<EdgeRows>, NormGradient,
-                 PooledNormGradient<MaxRowsGradient>, PooledNormGradient<MaxPoolGradient>, MaxPool,
-                 MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul, Convolve,
-                 Unfold, Fold, NearestNeighbours, ReverseNeighbours, EdgeFeatures,
-                 EdgeFeaturesGradient, EdgeWeights, EdgeValues, GatherEdges, GatherWinningEdges,
-                 EdgeNormGradient, CrossEntropy, SumSquares, ClipFactor, SgdUpdate, AdamUpdate,
-                 Rearrange, Combine, Fill, Apply, NormalizeRows, NormalizeRowsGradient, Convert,
-                 CombineIntegers, ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows,
-                 Depthwise, DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell,
-                 RecurrentCellGradient, Ctc>;
+using Call = std::variant<
+    Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows, SumRows,
+    MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient, Moments<DenseRows>, Moments<EdgeRows>,
+    SumColumns, Many<SumRows>, NormCoefficients, Many<UpdateRunningMoments>, Normalize,
+    NormGradientSums<DenseRows>, NormGradientSums<EdgeRows>, NormGradient,
+    PooledNormGradient<MaxRowsGradient>, PooledNormGradient<MaxPoolGradient>, MaxPool,
+    MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold,
+    NearestNeighbours, ReverseNeighbours, EdgeFeatures, EdgeFeaturesGradient, EdgeWeights,
+    EdgeValues, GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, ClipFactor,
+    Many<SgdUpdate>, Many<AdamUpdate>, Rearrange, Chain, Fill, RowTotals, Attention,
+    AttentionGradient, NormalizeRows, NormalizeRowsGradient, Convert, CombineIntegers,
+    ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows, Depthwise, DepthwiseInputGradient,
+    DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

@@ -1,9 +1,33 @@
-// Functions of one number, and their slopes, with PyTorch's choices at the kinks.
+// Functions of one or two numbers, and their slopes, with PyTorch's choices at the kinks.
 #pragma once
+
+#include <cstring>
 
 #include "kernels/lanes.hpp"
 
 namespace overspill::kernels {
+
+/// On the CPU it is written out, so that a loop over it becomes vector instructions. There it is
+/// within two units of the last place, and results below 1e-37 are zero.
+OVERSPILL_SHARED float exponential(float x) {
+#ifdef __CUDA_ARCH__
+  return expf(x);
+#else
+  constexpr float kRounder = 12582912;  // Adding 1.5 * 2^23 leaves a whole number in the low bits.
+  const float bounded = x < -86 ? -86 : x > 89 ? 89 : x;
+  const float rounded = bounded * 1.44269504F + kRounder;
+  const float twos = rounded - kRounder;
+  const float r = bounded - twos * 0.693359375F + twos * 2.12194440e-4F;
+  const float tail = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
+  const float series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * tail)));
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, &rounded, sizeof bits);
+  bits = (bits + 126U) << 23U;  // Half of the power of two, since the whole may be no float.
+  float half = 0;
+  std::memcpy(&half, &bits, sizeof half);
+  return x < -86 ? 0 : 2 * series * half;
+#endif
+}
 
 enum class UnaryOp : std::uint8_t {
   affine,  ///< a x + b
@@ -30,7 +54,7 @@ struct Function {
   float a = 0;
   float b = 0;
 
-  OVERSPILL_SHARED static float logistic(float x) { return 1 / (1 + expf(-x)); }
+  OVERSPILL_SHARED static float logistic(float x) { return 1 / (1 + exponential(-x)); }
 
   [[nodiscard]] OVERSPILL_SHARED float value(float x) const {
     switch (op) {
@@ -42,7 +66,7 @@ struct Function {
       case UnaryOp::power:
         return raised(x, a);
       case UnaryOp::exp:
-        return expf(x);
+        return exponential(x);
       case UnaryOp::log:
         return logf(x);
       case UnaryOp::tanh:
@@ -50,7 +74,7 @@ struct Function {
       case UnaryOp::sigmoid:
         return logistic(x);
       case UnaryOp::softplus:
-        return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x)));
+        return (x > 0 ? x : 0) + log1pf(exponential(-fabsf(x)));
       case UnaryOp::silu:
         return x * logistic(x);
       case UnaryOp::gelu:
@@ -62,9 +86,9 @@ struct Function {
       case UnaryOp::abs:
         return fabsf(x);
       case UnaryOp::sin:
-        return cosine_of_turns(x * kTurnsPerRadian - 0.25);
+        return sine(x, 0);
       case UnaryOp::cos:
-        return cosine_of_turns(x * kTurnsPerRadian);
+        return sine(x, 1);
       case UnaryOp::floor:
         return floorf(x);
     }
@@ -82,7 +106,7 @@ struct Function {
       case UnaryOp::power:
         return a == 0 ? 0 : a * raised(x, a - 1);
       case UnaryOp::exp:
-        return expf(x);
+        return exponential(x);
       case UnaryOp::log:
         return 1 / x;
       case UnaryOp::tanh:
@@ -94,17 +118,17 @@ struct Function {
       case UnaryOp::silu:
         return gated_slope(x, x, 1);
       case UnaryOp::gelu:
-        return normal_below(x) + x * 0.39894228F * expf(-0.5F * x * x);
+        return normal_below(x) + x * 0.39894228F * exponential(-0.5F * x * x);
       case UnaryOp::gelu_tanh:
         return gated_slope(x, cubic(x), kLinear + 3 * kCubic * x * x);
       case UnaryOp::erf:
-        return 1.12837917F * expf(-x * x);
+        return 1.12837917F * exponential(-x * x);
       case UnaryOp::abs:
         return x > 0 ? 1 : x < 0 ? -1 : 0;
       case UnaryOp::sin:
-        return cosine_of_turns(x * kTurnsPerRadian);
+        return sine(x, 1);
       case UnaryOp::cos:
-        return cosine_of_turns(x * kTurnsPerRadian + 0.25);
+        return sine(x, 2);
       case UnaryOp::floor:
         return 0;
     }
@@ -115,11 +139,19 @@ struct Function {
   // (1 + tanh(u)) / 2 is the logistic of 2u, so these are twice the usual coefficients.
   static constexpr float kLinear = 1.59576912F;
   static constexpr float kCubic = kLinear * 0.044715F;
-  static constexpr double kTurnsPerRadian = 0.15915494309189535;
 
   OVERSPILL_SHARED static float cubic(float x) { return x * (kLinear + kCubic * x * x); }
   OVERSPILL_SHARED static float normal_below(float x) {
+#ifdef __CUDA_ARCH__
     return 0.5F + 0.5F * erff(x * 0.70710678F);
+#else  // Abramowitz and Stegun's 26.2.17, which is within 1e-7 and needs no branch.
+    const float t = 1 / (1 + 0.2316419F * fabsf(x));
+    const float series =
+        0.319381530F +
+        t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F)));
+    const float tail = 0.39894228F * exponential(-0.5F * x * x) * t * series;
+    return x < 0 ? tail : 1 - tail;
+#endif
   }
   /// Of x times the logistic of `inner`.
   OVERSPILL_SHARED static float gated_slope(float x, float inner, float inner_slope) {
@@ -132,31 +164,45 @@ struct Function {
     if (exponent == -1) return 1 / x;
     return exponent == 0.5F ? sqrtf(x) : powf(x, exponent);
   }
-  /// CUDA's cosf keeps an array in local memory for large angles, which cospif does not need.
-  OVERSPILL_SHARED static float cosine_of_turns(double turns) {
-    const auto halves = static_cast<float>(2 * (turns - rint(turns)));
+  /// The sine of `x` and so many quarter turns. CUDA's sinf keeps an array in local memory for
+  /// large angles, so there the whole turns are taken off with a constant of two floats.
+  OVERSPILL_SHARED static float sine(float x, int quarters) {
 #ifdef __CUDA_ARCH__
-    return cospif(halves);
+    constexpr float kHigh = 0.15915494F;  // With the next, one over two pi.
+    constexpr float kLow = 6.4206382e-9F;
+    const float turns = fmaf(x, kLow, fmaf(x, kHigh, -rintf(x * kHigh)));
+    return sinpif(2 * turns + 0.5F * static_cast<float>(quarters));
 #else
-    return cosf(3.14159265F * halves);
+    return quarters == 0 ? sinf(x) : quarters == 1 ? cosf(x) : -sinf(x);
 #endif
   }
 };
 
-/// y = f(x), or with `dy` the gradient dy f'(x).
-struct Apply {
-  Function function;
-  const float* x;
-  const float* dy;
-  float* y;
-  Index count;
-
-  static constexpr bool kOneLane = true;
-  [[nodiscard]] Grid grid() const { return {1, count, 4}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
-    y[i] = dy != nullptr ? dy[i] * function.slope(x[i]) : function.value(x[i]);
-  }
+enum class BinaryOp : std::uint8_t {
+  add,
+  subtract,
+  multiply,
+  greater,  ///< One or zero, as is `equal`.
+  equal,
+  keep,  ///< The first where the second is not zero, and otherwise zero, even for an infinity.
 };
+
+OVERSPILL_SHARED float combined(BinaryOp op, float a, float b) {
+  switch (op) {
+    case BinaryOp::add:
+      return a + b;
+    case BinaryOp::subtract:
+      return a - b;
+    case BinaryOp::multiply:
+      return a * b;
+    case BinaryOp::greater:
+      return a > b ? 1.0F : 0.0F;
+    case BinaryOp::equal:
+      return a == b ? 1.0F : 0.0F;
+    case BinaryOp::keep:
+      break;
+  }
+  return b == 0 ? 0 : a;
+}
 
 }  // namespace overspill::kernels

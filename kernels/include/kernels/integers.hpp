@@ -1,6 +1,7 @@
 // Arithmetic on integers, which is exact, and wraps around as PyTorch's does.
 #pragma once
 
+#include "kernels/functions.hpp"
 #include "kernels/strided.hpp"
 
 namespace overspill::kernels {
@@ -48,7 +49,8 @@ struct Convert {
   }
 };
 
-/// As Combine. A comparison writes floats, and the other functions integers.
+/// A function of two tensors, stored densely in the order of the walk. A comparison writes floats,
+/// and the other functions integers.
 struct CombineIntegers {
   BinaryOp function;
   const Index* first;

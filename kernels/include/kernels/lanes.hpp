@@ -49,6 +49,7 @@ struct OneLane {
   OVERSPILL_SHARED static void store(std::uint8_t* to, Int value) {
     *to = static_cast<std::uint8_t>(value);
   }
+  OVERSPILL_SHARED static void store_shared(float* to, Float value) { *to = value; }
   OVERSPILL_SHARED static Float gather(const float* from, Index /*stride*/) { return *from; }
   OVERSPILL_SHARED static Float sqrt(Float value) { return sqrtf(value); }
   OVERSPILL_SHARED static Bits lane_numbers() { return 0; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lanes.hpp"
+#include "kernels/row_norms.hpp"
 
 namespace overspill::kernels {
 
@@ -17,37 +17,34 @@ struct CrossEntropy {
   float scale;
   const float* weights = nullptr;  ///< By class. Null for ones.
 
-  static constexpr bool kOneLane = true;
-  [[nodiscard]] Grid grid() const { return {rows, 1, 64 * classes}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index /*column*/) const {
+  [[nodiscard]] OVERSPILL_SHARED Grid shape() const { return {rows, classes}; }
+  template <class Team>
+  OVERSPILL_SHARED void on_row(const Team& team, Index row) const {
     const float* z = logits + row * classes;
     float* dz = d_logits + row * classes;
-    const Index label = labels[row];
+    const std::int32_t label = labels[row];
     if (label < 0) {
-      losses[row] = 0;
-      for (Index c = 0; c < classes; ++c) dz[c] = 0;
-      return;
+      if (team.leads()) losses[row] = 0;
+      return team.each([=](Index c) { dz[c] = 0; });
     }
     const float spread = smoothing / static_cast<float>(classes);
-    const auto target = [&](Index c) {
-      return (spread + (c == label ? 1.0F - smoothing : 0.0F)) *
-             (weights != nullptr ? weights[c] : 1.0F);
+    const float own = (1 - smoothing) * (weights != nullptr ? weights[label] : 1.0F);
+    const float top = team.max([=](Index c) { return z[c]; });
+    const float total = team.sum([=](Index c) { return exponential(z[c] - top); });
+    const auto finish = [&](float mass, auto weight) {
+      // A masked logit may be minus infinity.
+      const auto term = [=](float share, Index c) { return share != 0 ? share * (z[c] - top) : 0; };
+      const float smoothed =
+          spread != 0 ? team.sum([=](Index c) { return term(spread * weight(c), c); }) : 0;
+      if (team.leads()) losses[row] = scale * (mass * logf(total) - smoothed - term(own, label));
+      team.each([=, factor = scale](Index c) {
+        const float target = spread * weight(c) + (static_cast<std::int32_t>(c) == label ? own : 0);
+        dz[c] = factor * (mass / total * exponential(z[c] - top) - target);
+      });
     };
-    float top = z[0];
-    for (Index c = 1; c < classes; ++c) top = z[c] > top ? z[c] : top;
-    float total = 0;
-    float mass = 0;
-    float shifted_sum = 0;
-    for (Index c = 0; c < classes; ++c) {
-      dz[c] = expf(z[c] - top);
-      total += dz[c];
-      mass += target(c);
-      if (target(c) != 0) shifted_sum += target(c) * (z[c] - top);  // A masked logit may be -inf.
-    }
-    if (weights == nullptr) mass = 1;  // Without the rounding of its sum.
-    losses[row] = scale * (mass * logf(total) - shifted_sum);
-    for (Index c = 0; c < classes; ++c) dz[c] = scale * (mass * dz[c] / total - target(c));
+    if (weights == nullptr) return finish(1, [](Index /*c*/) { return 1.0F; });
+    const auto weight = [by_class = weights](Index c) { return by_class[c]; };
+    finish(own + spread * team.sum(weight), weight);
   }
 };
 

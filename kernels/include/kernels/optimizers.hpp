@@ -5,26 +5,6 @@
 
 namespace overspill::kernels {
 
-/// Row g of `y` is the sum of the squares of the g-th `group` rows of `x`. The last may be short.
-struct SumSquares {
-  const float* x;
-  float* y;
-  Index rows;
-  Index group;
-  Index columns;
-
-  [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), columns, group}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index column) const {
-    typename L::Float sum{};
-    for (Index r = row * group; r < lesser(rows, (row + 1) * group); ++r) {
-      const auto value = L::load(x + r * columns + column);
-      sum += value * value;
-    }
-    L::store(y + row * columns + column, sum);
-  }
-};
-
 /// The factor that brings gradients within `limit`, given the sum of all their squares.
 struct ClipFactor {
   const float* squares;

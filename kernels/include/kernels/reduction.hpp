@@ -1,4 +1,4 @@
-// Reductions over groups of consecutive rows. Long ones are trees of these; see trees.hpp.
+// Reductions over groups of consecutive rows. Long ones take two passes; see trees.hpp.
 #pragma once
 
 #include "kernels/extremes.hpp"

@@ -1,9 +1,18 @@
-// Functions of a whole row. Sums are doubles, since a row can be a whole image.
+// Functions of a whole row.
+//
+// Such a kernel has `shape()`, and `on_row(team, row)`. A team is a warp, part of one or a block on
+// CUDA, and a thread's vector unit on the CPU. Its `sum`, `max` and `each` call a function of the
+// column for each column, and its `leads` is true for one member.
 #pragma once
 
-#include "kernels/lanes.hpp"
+#include "kernels/functions.hpp"
 
 namespace overspill::kernels {
+
+template <class Kernel>
+concept RowKernel = requires(const Kernel& kernel) {
+  kernel.shape();
+};
 
 enum class RowNorm : std::uint8_t {
   softmax,  ///< A row that is all minus infinity gives zeros, as in PyTorch's attention.
@@ -20,32 +29,31 @@ struct NormalizeRows {
   Index columns;
   float epsilon;
 
-  static constexpr bool kOneLane = true;
-  [[nodiscard]] Grid grid() const { return {rows, 1, 8 * columns}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index /*column*/) const {
+  [[nodiscard]] OVERSPILL_SHARED Grid shape() const { return {rows, columns}; }
+  template <class Team>
+  OVERSPILL_SHARED void on_row(const Team& team, Index row) const {
     const float* in = x + row * columns;
     float* out = y + row * columns;
-    double total = 0;
     if (kind == RowNorm::standardize) {
-      for (Index c = 0; c < columns; ++c) total += in[c];
-      const auto mean = static_cast<float>(total / static_cast<double>(columns));
-      double squares = 0;
-      for (Index c = 0; c < columns; ++c) squares += (in[c] - mean) * (in[c] - mean);
-      const float scale = scales[row] =
-          1 / sqrtf(static_cast<float>(squares) / static_cast<float>(columns) + epsilon);
-      for (Index c = 0; c < columns; ++c) out[c] = (in[c] - mean) * scale;
-      return;
+      const float share = 1 / static_cast<float>(columns);
+      // The deviations correct the mean, so that a long row far from zero loses no digits.
+      const float rough = share * team.sum([=](Index c) { return in[c]; });
+      const float rest = share * team.sum([=](Index c) { return in[c] - rough; });
+      const auto deviation = [=](Index c) { return in[c] - rough - rest; };
+      const float squares = team.sum([=](Index c) { return deviation(c) * deviation(c); });
+      const float scale = 1 / sqrtf(squares * share + epsilon);
+      if (team.leads()) scales[row] = scale;
+      return team.each([=](Index c) { out[c] = deviation(c) * scale; });
     }
-    float top = in[0];
-    for (Index c = 1; c < columns; ++c) top = in[c] > top ? in[c] : top;
-    if (top == -INFINITY) top = 0;
-    for (Index c = 0; c < columns; ++c) total += out[c] = expf(in[c] - top);
-    const auto sum = static_cast<float>(total);
-    const float shift = logf(sum);
+    const float greatest = team.max([=](Index c) { return in[c]; });
+    const float top = greatest == -INFINITY ? 0 : greatest;
+    const float sum = team.sum([=](Index c) { return exponential(in[c] - top); });
+    if (kind == RowNorm::log_softmax) {
+      const float shift = logf(sum);
+      return team.each([=](Index c) { out[c] = in[c] - top - shift; });
+    }
     const float share = sum == 0 ? 0 : 1 / sum;
-    for (Index c = 0; c < columns; ++c)
-      out[c] = kind == RowNorm::softmax ? out[c] * share : in[c] - top - shift;
+    team.each([=](Index c) { out[c] = exponential(in[c] - top) * share; });
   }
 };
 
@@ -58,29 +66,38 @@ struct NormalizeRowsGradient {
   Index rows;
   Index columns;
 
-  static constexpr bool kOneLane = true;
-  [[nodiscard]] Grid grid() const { return {rows, 1, 4 * columns}; }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index /*column*/) const {
-    const Index begin = row * columns;
-    const Index end = begin + columns;
-    double plain = 0;
-    double weighted = 0;
-    for (Index i = begin; i < end; ++i) {
-      plain += dy[i];
-      weighted += dy[i] * y[i];
-    }
-    const auto sum = static_cast<float>(plain);
-    const auto dot = static_cast<float>(weighted);
-    if (kind == RowNorm::softmax) {
-      for (Index i = begin; i < end; ++i) dx[i] = y[i] * (dy[i] - dot);
-    } else if (kind == RowNorm::log_softmax) {
-      for (Index i = begin; i < end; ++i) dx[i] = dy[i] - expf(y[i]) * sum;
-    } else {
-      const float share = 1 / static_cast<float>(columns);
-      const float scale = scales[row];
-      for (Index i = begin; i < end; ++i) dx[i] = scale * (dy[i] - (sum + y[i] * dot) * share);
-    }
+  [[nodiscard]] OVERSPILL_SHARED Grid shape() const { return {rows, columns}; }
+  template <class Team>
+  OVERSPILL_SHARED void on_row(const Team& team, Index row) const {
+    const float* result = y + row * columns;
+    const float* slope = dy + row * columns;
+    float* out = dx + row * columns;
+    const float sum = kind == RowNorm::softmax ? 0 : team.sum([=](Index c) { return slope[c]; });
+    if (kind == RowNorm::log_softmax)
+      return team.each([=](Index c) { out[c] = slope[c] - exponential(result[c]) * sum; });
+    const float dot = team.sum([=](Index c) { return slope[c] * result[c]; });
+    if (kind == RowNorm::softmax)
+      return team.each([=](Index c) { out[c] = result[c] * (slope[c] - dot); });
+    const float share = 1 / static_cast<float>(columns);
+    const float scale = scales[row];
+    team.each([=](Index c) { out[c] = scale * (slope[c] - (sum + result[c] * dot) * share); });
+  }
+};
+
+/// `scale` times the sum of each row.
+struct RowTotals {
+  const float* x;
+  float* y;
+  Index rows;
+  Index columns;
+  float scale;
+
+  [[nodiscard]] OVERSPILL_SHARED Grid shape() const { return {rows, columns}; }
+  template <class Team>
+  OVERSPILL_SHARED void on_row(const Team& team, Index row) const {
+    const float* in = x + row * columns;
+    const float sum = team.sum([=](Index c) { return in[c]; });
+    if (team.leads()) y[row] = scale * sum;
   }
 };
 

@@ -41,6 +41,12 @@ class Walk {
         reinterpret_cast<std::uintptr_t>(first) | reinterpret_cast<std::uintptr_t>(second);
     return {rows_, inner_.size, 2, aligned_ && starts % 16 == 0};
   }
+  /// As they were given, after some of size 1.
+  [[nodiscard]] std::vector<Stride> axes() const {
+    std::vector<Stride> all{inner_};
+    for (const Outer& outer : outer_) all.insert(all.begin(), outer.axis);
+    return all;
+  }
   [[nodiscard]] OVERSPILL_SHARED const Stride& inner() const { return inner_; }
 
   [[nodiscard]] OVERSPILL_SHARED Place place(Index row, Index column) const {
@@ -85,48 +91,6 @@ struct Rearrange {
   OVERSPILL_SHARED void at(Index row, Index column) const {
     const Walk::Place place = walk.place(row, column);
     L::store(to + place.second, load_by<L>(from + place.first, walk.inner().first));
-  }
-};
-
-enum class BinaryOp : std::uint8_t {
-  add,
-  subtract,
-  multiply,
-  greater,  ///< One or zero, as is `equal`.
-  equal,
-  keep,  ///< The first where the second is not zero, and otherwise zero, even for an infinity.
-};
-
-/// A function of two tensors, stored densely in the order of the walk.
-struct Combine {
-  BinaryOp function;
-  const float* first;
-  const float* second;
-  float* y;
-  Walk walk;
-
-  [[nodiscard]] Grid grid() const { return walk.grid(first, second); }
-  template <class L>
-  OVERSPILL_SHARED void at(Index row, Index column) const {
-    const Walk::Place place = walk.place(row, column);
-    const auto a = load_by<L>(first + place.first, walk.inner().first);
-    const auto b = load_by<L>(second + place.second, walk.inner().second);
-    const typename L::Float zero{};
-    float* cell = y + row * walk.inner().size + column;
-    switch (function) {
-      case BinaryOp::add:
-        return L::store(cell, a + b);
-      case BinaryOp::subtract:
-        return L::store(cell, a - b);
-      case BinaryOp::multiply:
-        return L::store(cell, a * b);
-      case BinaryOp::greater:
-        return L::store(cell, where(a > b, zero + 1.0F, zero));
-      case BinaryOp::equal:
-        return L::store(cell, where(a == b, zero + 1.0F, zero));
-      case BinaryOp::keep:
-        return L::store(cell, where(b == 0.0F, zero, a));
-    }
   }
 };
 

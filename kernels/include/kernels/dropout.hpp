@@ -1,0 +1,83 @@
+#pragma once
+
+#include "kernels/lanes.hpp"
+
+namespace overspill::kernels {
+
+/// SplitMix64's output function over a counter: an independent key for each (key, counter).
+OVERSPILL_SHARED constexpr std::uint64_t derive_key(std::uint64_t key, std::uint64_t counter) {
+  std::uint64_t bits = key + (counter + 1) * 0x9e3779b97f4a7c15ULL;
+  bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9ULL;
+  bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111ebULL;
+  return bits ^ (bits >> 31U);
+}
+
+/// Dropout within one sample, by each element's logical index.
+class SampleDropout {
+ public:
+  OVERSPILL_SHARED SampleDropout(std::uint64_t key, float probability)
+      : key_(key),
+        threshold_(static_cast<std::uint32_t>(probability * 16777216.0F)),
+        scale_(1.0F / (1.0F - probability)) {}
+
+  template <class Float, class Bits>
+  OVERSPILL_SHARED Float operator()(Float value, Bits index) const {
+    index = scramble(index ^ static_cast<std::uint32_t>(key_));
+    index = scramble(index + static_cast<std::uint32_t>(key_ >> 32U));
+    return where((index >> 8U) >= threshold_, value * scale_, Float{});
+  }
+
+ private:
+  /// MurmurHash3's 32-bit finaliser, which SIMD units can run.
+  template <class Bits>
+  OVERSPILL_SHARED static Bits scramble(Bits bits) {
+    bits = (bits ^ (bits >> 16U)) * 0x85ebca6bU;
+    bits = (bits ^ (bits >> 13U)) * 0xc2b2ae35U;
+    return bits ^ (bits >> 16U);
+  }
+
+  std::uint64_t key_;
+  std::uint32_t threshold_;
+  float scale_;
+};
+
+/// The mask is a function of the key, the sample's place in the whole batch and the element's
+/// logical index in its sample, so tiles, layout and replays leave it alone.
+struct DropoutMask {
+  Index first_sample = 0;
+  std::uint64_t key = 0;
+  float probability = 0;  ///< Of dropping an element. Below 1.
+
+  /// `sample` counts from the tile's first.
+  [[nodiscard]] OVERSPILL_SHARED SampleDropout of(Index sample) const {
+    return {derive_key(key, first_sample + sample), probability};
+  }
+};
+
+/// Both directions of dropout.
+struct Dropout {
+  const float* x;
+  float* y;
+  Index rows;
+  Index columns;
+  Index rows_per_sample;
+  /// The logical distance between a row's neighbouring columns: 1, or for a channels-last tensor
+  /// the number of positions.
+  Index column_stride;
+  DropoutMask mask;
+
+  [[nodiscard]] Grid grid() const { return {rows, columns, 2}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Index sample = quotient(row, rows_per_sample);
+    const Index inner = row - sample * rows_per_sample;
+    const Index image = quotient(inner, column_stride);
+    const Index first = (image * (columns - 1) + column) * column_stride + inner;
+    const auto index = L::lane_numbers() * static_cast<std::uint32_t>(column_stride) +
+                       static_cast<std::uint32_t>(first);
+    const Index i = row * columns + column;
+    L::store(y + i, mask.of(sample)(L::load(x + i), index));
+  }
+};
+
+}  // namespace overspill::kernels
