@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch.utils import checkpoint
 
 from .._errors import UnsupportedModelError
 from .._torch_internals import (
@@ -275,6 +276,8 @@ class Recorder(TorchDispatchMode):
 
     def _note_function(self, functions: Functions, frame: FrameType) -> None:
         function, args = functions.call_in(frame)
+        if function.__module__ == checkpoint.__name__:  # It only saves the inputs.
+            return
 
         def describe(argument: Any) -> Any:
             if not isinstance(argument, Tensor) or isinstance(argument, nn.Parameter):
