@@ -76,6 +76,7 @@ std::string overview_text(const Job& job, const PlanSummary& plan) {
       "  device     {}, {:.1f}% of the {} it takes in core; the least that works is {}\n"
       "  host       {}\n"
       "  each step  {} tile{} of {}, {} tasks and {} recomputed; uploads {} and downloads {}\n"
+      "  kernels    {} launches on CUDA, which read and write {}\n"
       "  predicted  {} a step, {:.2f} times in core; no schedule of these tasks beats {:.2f}\n"
       "  limited by {}\n"
       "  costs      {}\n",
@@ -83,8 +84,9 @@ std::string overview_text(const Job& job, const PlanSummary& plan) {
       100 * share(plan.device_bytes, plan.in_core_bytes), format_bytes(plan.in_core_bytes),
       format_bytes(plan.minimum_device_bytes), format_bytes(plan.host_bytes), tiles,
       tiles > 1 ? "s" : "", plan.tile, plan.tasks, plan.recomputed_tasks,
-      format_bytes(plan.upload_bytes), format_bytes(plan.download_bytes),
-      format_duration(plan.predicted_seconds), plan.predicted_seconds / plan.in_core_seconds,
+      format_bytes(plan.upload_bytes), format_bytes(plan.download_bytes), plan.launches,
+      format_bytes(plan.kernel_bytes), format_duration(plan.predicted_seconds),
+      plan.predicted_seconds / plan.in_core_seconds,
       plan.lower_bound_seconds / plan.in_core_seconds, limit_text(job, plan),
       printable(plan.costs));
 }

@@ -5,6 +5,7 @@ add_library(overspill_runtime STATIC
   devices/work_queue.cpp
   execution/compiler.cpp
   execution/costs.cpp
+  execution/counts.cpp
   execution/executor.cpp
   execution/machines.cpp
   execution/measurement.cpp

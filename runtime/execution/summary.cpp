@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "execution/counts.hpp"
 #include "scheduler/bound.hpp"
 #include "scheduler/simulator.hpp"
 
@@ -115,6 +116,7 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
   double flops = 0;
   for (const auto& instance : step.tiled.instances) flops += task_flops(step.program, instance);
   const double compute_seconds = prediction.recompute_seconds + scheduler::total_seconds(tasks);
+  const KernelCounts counts = count_step(step);
   return {.device_bytes = step.plan.device_bytes,
           .host_bytes = step.plan.host_bytes,
           .peak_live_bytes = step.plan.peak_live_bytes,
@@ -132,7 +134,9 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
           .in_core_seconds = in_core_seconds(step, whole, in_core, machine),
           .lower_bound_seconds = scheduler::lower_bound_seconds(tasks, target.request()),
           .costs = machine.name + (machine.measured.empty() ? ", estimated" : ", measured"),
-          .layers = layers_of(step)};
+          .layers = layers_of(step),
+          .launches = counts.launches,
+          .kernel_bytes = counts.bytes};
 }
 
 }  // namespace execution

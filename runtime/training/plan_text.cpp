@@ -46,6 +46,8 @@ std::string to_json(const PlanSummary& plan) {
                                  {"upload_bytes", plan.upload_bytes},
                                  {"download_bytes", plan.download_bytes},
                                  {"step_flops", plan.step_flops},
+                                 {"launches", plan.launches},
+                                 {"kernel_bytes", plan.kernel_bytes},
                                  {"predicted_seconds", plan.predicted_seconds},
                                  {"recompute_seconds", plan.recompute_seconds},
                                  {"copy_delay_seconds", plan.copy_delay_seconds},

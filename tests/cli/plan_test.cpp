@@ -21,6 +21,22 @@ TEST_CASE("plan needs neither data nor a card, and auto says why it takes the CP
   }
 }
 
+TEST_CASE("plan counts launches and kernel bytes, which tiles and recomputation add to") {
+  const Scratch folder;
+  const std::string question = kResNet + "--machine rtx2080 --json ";
+  const auto whole = shell(folder, question).json();
+  const auto tiled = shell(folder, question + "--tile 16").json();
+  const auto recomputed =
+      shell(folder, question + "--tile 16 --device-memory 192MiB --strategy recompute").json();
+  REQUIRE(recomputed["recomputed_tasks"] > 0);
+  CHECK(whole["launches"] >= whole["tasks"]);
+  CHECK(whole["kernel_bytes"] > whole["in_core_bytes"]);
+  for (const char* key : {"launches", "kernel_bytes"}) {
+    CHECK(tiled[key] > whole[key]);
+    CHECK(recomputed[key] > tiled[key]);
+  }
+}
+
 TEST_CASE("plan says what becomes of each layer, and what limits the speed") {
   const Scratch folder;
   const std::string question = kResNet + "--machine rtx2080 --device-memory 128MiB ";

@@ -101,6 +101,9 @@ struct PlanSummary {
   std::string costs;  ///< Whose they are, and whether estimated or measured.
   std::vector<LayerPlan> layers;
   std::vector<std::string> notes;  ///< What a user should be told, such as why no GPU is used.
+  // Counted for CUDA on any device, with what is recomputed. docs/performance.md has the rules.
+  std::size_t launches = 0;      ///< Kernel launches and library calls.
+  std::size_t kernel_bytes = 0;  ///< What those read and write on the device.
 };
 
 class BudgetError : public std::runtime_error {
