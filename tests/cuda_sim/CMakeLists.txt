@@ -19,7 +19,8 @@ add_library(overspill_sim OBJECT
   cudnn.cpp
   fibres.cpp
   memory.cpp
-  streams.cpp)
+  streams.cpp
+  traffic.cpp)
 set_target_properties(overspill_sim PROPERTIES UNITY_BUILD OFF)  # Each library has its own `call`.
 target_include_directories(overspill_sim PRIVATE .. ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(overspill_sim PUBLIC overspill_cuda_headers cuDNN::cuDNN)
@@ -27,6 +28,12 @@ set(stand_in overspill_sim overspill_sim_kernels overspill_cuda_host overspill_c
 
 add_executable(overspill-cuda-sim banner.cpp)
 target_link_libraries(overspill-cuda-sim PRIVATE overspill_commands ${stand_in})
+
+add_executable(overspill-trace-step trace_step.cpp)
+target_include_directories(overspill-trace-step PRIVATE .. ${PROJECT_SOURCE_DIR}/runtime)
+target_compile_options(overspill-trace-step PRIVATE -O1)
+target_link_libraries(overspill-trace-step PRIVATE
+  Overspill::overspill overspill_scheduler nlohmann_json::nlohmann_json ${stand_in})
 
 # nvcc's own list of our kernels, to hold the tests to.
 get_target_property(kernel_sources overspill_cuda_kernels SOURCES)

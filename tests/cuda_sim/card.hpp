@@ -25,6 +25,8 @@ enum class Algorithms : std::uint8_t {
 
 inline constexpr std::size_t kNever = std::numeric_limits<std::size_t>::max();
 
+struct Tracer;
+
 /// The hardware, and the faults to inject.
 struct Card {
   unsigned seed = 0;  ///< Picks one of the legal orders of the streams' work, and of threads.
@@ -40,12 +42,14 @@ struct Card {
   std::size_t failing_launch = kNever;  ///< Counted from 1.
   std::size_t ignored_wait = kNever;    ///< This call of cudaStreamWaitEvent does nothing.
   Algorithms algorithms = Algorithms::modest;
+  Tracer* tracer = nullptr;
 };
 
 /// What has happened since the card was inserted.
 struct Log {
   std::string fault;  ///< The first rule that was broken. Like a real fault, it fails later calls.
   std::size_t launches = 0;
+  std::size_t memsets = 0;
   std::size_t waits = 0;
   std::size_t host_waits = 0;  ///< Calls that block the host until a stream is idle.
   std::size_t convolutions = 0;

@@ -183,6 +183,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream) {
   return call([&] {
     require(space_of(to, bytes) == Space::device, "a memset reaches outside device memory");
+    ++log().memsets;
     enqueue(stream, "memset", [=] {
       touch(to, bytes, Use::write);
       std::memset(to, value, bytes);

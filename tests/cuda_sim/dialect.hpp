@@ -8,6 +8,36 @@
 
 #include "cuda_sim/fibres.hpp"
 
+namespace overspill::sim {
+
+/// Moves in one access, as on a card. The host's compiler would split a plain struct into four.
+template <class Number>
+struct alignas(4 * sizeof(Number)) Four {
+  typedef Number Whole __attribute__((vector_size(4 * sizeof(Number)), may_alias));
+
+  Four() = default;
+  [[gnu::always_inline]] Four(Number a, Number b, Number c, Number d) : x(a), y(b), z(c), w(d) {}
+  [[gnu::always_inline]] Four(const Four& other) {
+    const Whole whole = *reinterpret_cast<const volatile Whole*>(&other);
+    x = whole[0];
+    y = whole[1];
+    z = whole[2];
+    w = whole[3];
+  }
+  [[gnu::always_inline]] Four& operator=(const Four& other) {
+    *reinterpret_cast<volatile Whole*>(this) = Whole{other.x, other.y, other.z, other.w};
+    return *this;
+  }
+
+  Number x, y, z, w;
+};
+
+}  // namespace overspill::sim
+
+#define float4 overspill::sim::Four<float>
+#define int4 overspill::sim::Four<int>
+#define uchar4 overspill::sim::Four<unsigned char>
+
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
 #undef __shared__
 #define __shared__ static  // Blocks run one at a time.
@@ -23,7 +53,8 @@ inline int atomicAdd(int* address, int value) {
   return *address - value;
 }
 
-inline int __ffs(int word) { return __builtin_ffs(word); }
+inline int __ffsll(long long word) { return __builtin_ffsll(word); }
+inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 
 template <class Word>
 Word __shfl_sync(unsigned mask, Word value, unsigned source) {

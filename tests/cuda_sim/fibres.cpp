@@ -15,6 +15,7 @@
 #include "cuda_sim/memory.hpp"
 #include "cuda_sim/shared_memory.hpp"
 #include "cuda_sim/streams.hpp"
+#include "cuda_sim/traffic.hpp"
 #include "devices/pages.hpp"
 
 // The linker's marks: constants lie before `edata`, and statics, which shared memory is here,
@@ -73,6 +74,7 @@ class GridRun {
       : call_(call), grid_(grid), block_(block), dice_(seed), threads_(volume(block)) {}
 
   void run() {
+    if (tracer_ != nullptr) return trace();
     for (const unsigned block : ordered(volume(grid_))) run_block(block);
   }
 
@@ -98,8 +100,13 @@ class GridRun {
     return thread.received;
   }
 
-  void observe(const void* address, std::size_t bytes, bool is_write) {
+  void observe(const void* instruction, const void* address, std::size_t bytes, bool is_write) {
     if (lies_in(address, stacks().data(), stacks().data() + kMostThreads * kStackBytes)) return;
+    if (tracer_ != nullptr) {
+      if (is_sampled_ && !lies_in(address, &__executable_start, &end))
+        traffic_.access(current_, instruction, address, bytes, is_write);
+      return;
+    }
     if (touch(address, bytes, is_write ? Use::write : Use::read)) return;
     if (lies_in(address, &edata, &end)) {
       const char* broken = shared_.access(address, bytes, is_write, static_cast<int>(current_));
@@ -139,6 +146,20 @@ class GridRun {
     if (card().thread_order == ThreadOrder::reverse) std::reverse(order.begin(), order.end());
     if (card().thread_order == ThreadOrder::random) std::shuffle(order.begin(), order.end(), dice_);
     return order;
+  }
+
+  void trace() {
+    const std::size_t blocks = volume(grid_);
+    const std::size_t samples = std::min(tracer_->sampled_blocks, blocks);
+    Traffic total{reinterpret_cast<const void*>(call_.kernel), blocks, threads_.size()};
+    for (std::size_t block = 0, sample = 0; block < blocks; ++block) {
+      is_sampled_ = block == (2 * sample + 1) * blocks / (2 * samples);
+      if (is_sampled_ || tracer_->runs_other_blocks) run_block(block);
+      if (!is_sampled_) continue;
+      traffic_.move_to(total, static_cast<double>(blocks) / static_cast<double>(samples));
+      ++sample;
+    }
+    tracer_->launches.push_back(total);
   }
 
   void run_block(unsigned block) {
@@ -244,6 +265,9 @@ class GridRun {
   Context scheduler_;
   Context* fibre_ = nullptr;
   SharedMemory shared_;
+  Tracer* tracer_ = card().tracer;
+  bool is_sampled_ = false;
+  BlockTraffic traffic_;
   const char* failure_ = nullptr;
 };
 
@@ -290,10 +314,10 @@ void report_misaligned() {
   if (run != nullptr) run->fail("a kernel makes a misaligned access");
 }
 
-void observe(const void* address, std::size_t bytes, bool is_write) {
+void observe(const void* instruction, const void* address, std::size_t bytes, bool is_write) {
   // The linker may pick an instrumented copy of an inline function for our own use too.
   GridRun* run = std::exchange(running, nullptr);
-  if (run != nullptr) run->observe(address, bytes, is_write);
+  if (run != nullptr) run->observe(instruction, address, bytes, is_write);
   running = run;
 }
 

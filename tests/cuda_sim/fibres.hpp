@@ -32,7 +32,7 @@ void barrier(int line);
 std::uint64_t exchange(unsigned mask, std::uint64_t value, unsigned source);
 
 /// Called for each memory access of instrumented code, inside a kernel or not.
-void observe(const void* address, std::size_t bytes, bool is_write);
+void observe(const void* instruction, const void* address, std::size_t bytes, bool is_write);
 /// Fails the running kernel, whose address does not suit its type.
 void report_misaligned();
 

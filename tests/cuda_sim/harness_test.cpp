@@ -8,6 +8,7 @@
 
 #include "cuda_sim/card.hpp"
 #include "cuda_sim/probe_kernels.hpp"
+#include "cuda_sim/traffic.hpp"
 #include "devices/cuda/handles.hpp"
 #include "support/checks.hpp"
 
@@ -61,6 +62,23 @@ struct Bench {
 };
 
 }  // namespace
+
+TEST_CASE("a tracer counts the sectors of each warp's request, and scales its samples up") {
+  constexpr double kUsed = 8 * 32 * 4 * 2 * sizeof(int);
+  for (const auto& [probe, sector_bytes, moved_bytes] :
+       {std::tuple{Probe::adjacent_threads, kUsed, kUsed},
+        std::tuple{Probe::thread_a_vector, kUsed, kUsed},
+        std::tuple{Probe::thread_a_row, 8 * kUsed, 2 * kUsed}}) {
+    Tracer tracer{.sampled_blocks = 2};
+    CHECK(Bench({.tracer = &tracer}).run(probe, 8, 32).empty());
+    REQUIRE(tracer.launches.size() == 1);
+    const Traffic& traffic = tracer.launches[0];
+    CHECK(traffic.blocks == 8);
+    CHECK(traffic.used_bytes == kUsed);
+    CHECK(traffic.sector_bytes == sector_bytes);
+    CHECK(traffic.moved_bytes == moved_bytes);
+  }
+}
 
 TEST_CASE("barriers and shuffles work, and their misuse fails, in every order of threads") {
   for (const ThreadOrder order :

@@ -136,7 +136,7 @@ void* allocate(Space space, std::size_t bytes) {
   // Kernels look up each access, so device memory goes first.
   const Allocation& made = *allocations.emplace(
       space == Space::device ? allocations.begin() : allocations.end(), space, bytes);
-  std::memset(made.data, 0xff, bytes);
+  if (card().tracer == nullptr) std::memset(made.data, 0xff, bytes);
   made.protect(PROT_NONE);
   return made.data;
 }

@@ -22,7 +22,7 @@ struct Actor {
 enum class Space : std::uint8_t { pageable, pinned, device };
 enum class Use : std::uint8_t { read, write };
 
-/// Device memory starts as NaN, and the host cannot touch it.
+/// Device memory starts as NaN, or as zero under a Tracer, and the host cannot touch it.
 void* allocate(Space space, std::size_t bytes);
 /// Pins memory that stays the caller's, until it is released.
 void pin(void* block, std::size_t bytes);

@@ -40,6 +40,13 @@ __global__ void misbehave(Arguments in) {
     FourLanes::store(in.values + 8, FourLanes::load(in.values + 2));
   if (in.probe == Probe::misaligned_store)
     FourLanes::store(in.values + 9, FourLanes::load(in.values + 4));
+  const std::size_t thread = blockIdx.x * blockDim.x + threadIdx.x;
+  for (std::size_t i = 0; i < 4; ++i) {
+    if (in.probe == Probe::adjacent_threads) ++in.values[i * gridDim.x * blockDim.x + thread];
+    if (in.probe == Probe::thread_a_row) ++in.values[thread * 64 + i];
+  }
+  if (in.probe == Probe::thread_a_vector)
+    FourLanes::store(in.values + thread * 4, FourLanes::load(in.values + thread * 4) + 1);
 }
 
 }  // namespace

@@ -15,6 +15,10 @@ enum class Probe {
   four_lanes,  ///< Copies 16 bytes in one access, as the next two do from or to a bad address.
   misaligned_load,
   misaligned_store,
+  // Each thread adds one to four values.
+  adjacent_threads,
+  thread_a_row,  ///< Its own are adjacent, in a row of 64.
+  thread_a_vector,
 };
 
 cudaError_t launch_probe(Probe probe, int* values, dim3 grid, dim3 block, cudaStream_t stream);
