@@ -1,3 +1,5 @@
+// A block owns 32 queries, and walks over their cloud 64 candidates at a time. All of its threads
+// measure distances, 4 x 4 each, and then one thread for each query keeps the nearest.
 #include "launch.cuh"
 #include "libraries.hpp"
 
@@ -6,129 +8,156 @@ namespace {
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not device functions.
 
-constexpr int kQueries = 128;    // A block's threads, each with one query point.
-constexpr int kCandidates = 32;  // Compared at once, with their distances in registers.
-constexpr int kChannels = 32;    // Of those points, held in shared memory at once.
-constexpr int kListed = 32;      // Neighbours that one pass over the cloud finds.
+constexpr int kQueries = 32;
+constexpr int kCandidates = 64;
+constexpr int kChannels = kQueries;  // Held at once. Distances then take the candidates' place.
+constexpr int kEach = 4;
+constexpr int kSearchThreads = kQueries * kCandidates / (kEach * kEach);
+constexpr int kFewNeighbours = 32;  // Shorter heaps leave shared memory for more blocks.
 
-/// A running top k in registers, which only constant indices can reach. So a list of fewer than
-/// kListed takes the last places, and a larger k takes several passes.
-struct NearestList {
-  float distances[kListed];
-  std::int32_t indices[kListed];
+/// A distance's bits above its index. No distance is negative, so keys rise as distances do, with
+/// ties going to the lower index and NaN last.
+using Key = std::uint64_t;
 
-  /// It starts with valid indices, for a query with too few finite distances.
-  __device__ __forceinline__ void reset(int count) {
+__device__ __forceinline__ Key key_of(std::uint32_t distance, Index index) {
+  return Key{distance} << 32U | static_cast<std::uint32_t>(index);
+}
+
+/// One query's nearest so far, with the farthest on top. It has a column of shared memory.
+struct Heap {
+  Key (*slots)[kQueries];
+  int query;
+
+  [[nodiscard]] __device__ __forceinline__ Key& at(int slot) const { return slots[slot][query]; }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t farthest() const {
+    return static_cast<std::uint32_t>(at(0) >> 32U);
+  }
+
+  __device__ __forceinline__ void replace_top(Key key, int size) const {
+    int slot = 0;
+    for (int child = 1; child < size; child = 2 * slot + 1) {
+      const int sibling = child + 1 < size ? child + 1 : child;
+      const Key left = at(child);
+      const Key right = at(sibling);
+      const Key larger = right > left ? right : left;
+      if (larger <= key) break;
+      at(slot) = larger;
+      slot = right > left ? sibling : child;
+    }
+    at(slot) = key;
+  }
+
+  /// Offers the first `count` of a row of distances, to the points from `first` on.
+  __device__ __forceinline__ void offer(const float* distances, Index first, int count,
+                                        int size) const {
+    // Each thread has a few hits, in different places. Listing them first lets a warp insert
+    // everyone's first hit together, and then everyone's second.
+    const std::uint32_t limit = farthest();
+    std::uint64_t hits = 0;
 #pragma unroll
-    for (int i = 0; i < kListed; ++i) {
-      distances[i] = i < kListed - count ? -1.0F : INFINITY;
-      indices[i] = i - (kListed - count);
+    for (int j = 0; j < kCandidates; ++j)
+      hits |= __float_as_uint(distances[j]) < limit ? std::uint64_t{1} << j : 0;
+    for (hits &= ~std::uint64_t{0} >> (kCandidates - count); hits != 0; hits &= hits - 1) {
+      const int j = __ffsll(static_cast<long long>(hits)) - 1;
+      const std::uint32_t distance = __float_as_uint(distances[j]);
+      if (distance < farthest()) replace_top(key_of(distance, first + j), size);
     }
   }
 
-  /// Candidates come in rising order of index.
-  __device__ __forceinline__ void offer(float distance, std::int32_t index) {
-#pragma unroll
-    for (int i = kListed - 1; i >= 0; --i) {
-      const int before = i > 0 ? i - 1 : 0;
-      const bool shifts = i > 0 && distance < distances[before];
-      if (distance < distances[i]) {
-        distances[i] = shifts ? distances[before] : distance;
-        indices[i] = shifts ? indices[before] : index;
-      }
-    }
-  }
-
-  __device__ __forceinline__ void write(std::int32_t* neighbours, int count) const {
-#pragma unroll
-    for (int i = 0; i < kListed; ++i) {
-      if (i >= kListed - count) neighbours[i - (kListed - count)] = indices[i];
+  /// Leaves the nearest first.
+  __device__ __forceinline__ void sort(int size) const {
+    for (int last = size - 1; last > 0; --last) {
+      const Key key = at(last);
+      at(last) = at(0);
+      replace_top(key, last);
     }
   }
 };
 
-/// Extra columns spread a point's channels over the memory banks.
-struct Tiles {
-  alignas(16) float candidates[kChannels][kCandidates + 4];
-  float queries[kChannels][kQueries + 1];
-  float distances[kCandidates][kQueries];  ///< A thread uses its own column alone.
+/// Extra columns spread the rows over the memory banks.
+struct alignas(16) Tiles {
+  float queries[kChannels][kQueries + 4];
+  float candidates[kChannels][kCandidates + 4];
 };
 
-/// Copies channels of `kPoints` points, with neighbouring threads on neighbouring channels.
-template <int kPoints, int kColumns>
+/// Copies `width` channels of `kPoints` points. Past the cloud's end, the last point repeats.
+template <int kPoints>
 __device__ __forceinline__ void load_tile(const NearestNeighbours& call, const float* channels,
                                           int width, Index first,
-                                          float (&tile)[kChannels][kColumns]) {
-  for (int i = static_cast<int>(threadIdx.x); i < kPoints * width; i += kQueries) {
-    const Index point = first + i / width;
-    tile[i % width][i / width] =
-        point < call.points ? channels[point * call.stride + i % width] : INFINITY;
+                                          float (&tile)[kChannels][kPoints + 4]) {
+  constexpr int kSector = 8;  // Floats, which as many neighbouring threads read.
+  const auto thread = static_cast<int>(threadIdx.x);
+#pragma unroll
+  for (int pass = 0; pass < kPoints * kSector / kSearchThreads; ++pass) {
+    const int point = (pass * kSearchThreads + thread) / kSector;
+    const float* own = channels + lesser(first + point, call.points - 1) * call.stride;
+#pragma unroll
+    for (int sector = 0; sector < kChannels / kSector; ++sector) {
+      const int c = sector * kSector + thread % kSector;
+      if (c < width) tile[c][point] = own[c];
+    }
   }
 }
 
-/// From this thread's query to each candidate. All of a block must call it.
+/// Leaves a row of distances for each query in `tiles.candidates`. All of a block must call it.
 __device__ __forceinline__ void measure(const NearestNeighbours& call, const float* cloud,
-                                        Index first_query, Index first, Tiles& tiles,
-                                        float (&distances)[kCandidates]) {
+                                        Index first_query, Index first, Tiles& tiles) {
+  const unsigned query = threadIdx.x / (kCandidates / kEach) * kEach;
+  const unsigned candidate = threadIdx.x % (kCandidates / kEach) * kEach;
+  float4 sums[kEach]{};
   for (Index first_channel = 0; first_channel < call.channels; first_channel += kChannels) {
     const int width = static_cast<int>(lesser(kChannels, call.channels - first_channel));
     __syncthreads();
     load_tile<kCandidates>(call, cloud + first_channel, width, first, tiles.candidates);
-    if (first == 0 || call.channels > kChannels) {
+    if (first == 0 || call.channels > kChannels)
       load_tile<kQueries>(call, cloud + first_channel, width, first_query, tiles.queries);
-    }
     __syncthreads();
+#pragma unroll 4
     for (int c = 0; c < width; ++c) {
-      const float own = tiles.queries[c][threadIdx.x];
+      const auto four = *reinterpret_cast<const float4*>(&tiles.queries[c][query]);
+      const auto others = *reinterpret_cast<const float4*>(&tiles.candidates[c][candidate]);
+      const float own[]{four.x, four.y, four.z, four.w};
 #pragma unroll
-      for (int j = 0; j < kCandidates; ++j) {
-        const float difference = tiles.candidates[c][j] - own;
-        distances[j] += difference * difference;
+      for (int i = 0; i < kEach; ++i) {
+        sums[i].x += (others.x - own[i]) * (others.x - own[i]);
+        sums[i].y += (others.y - own[i]) * (others.y - own[i]);
+        sums[i].z += (others.z - own[i]) * (others.z - own[i]);
+        sums[i].w += (others.w - own[i]) * (others.w - own[i]);
       }
     }
   }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kEach; ++i)
+    *reinterpret_cast<float4*>(&tiles.candidates[query + i][candidate]) = sums[i];
+  __syncthreads();
 }
 
+template <int kMost>
 __global__ void find_nearest(NearestNeighbours call) {
   __shared__ Tiles tiles;
+  __shared__ Key slots[kMost][kQueries];
+  const auto k = static_cast<int>(call.k);
+  const Heap heap{slots, static_cast<int>(threadIdx.x)};
+  const bool has_query = threadIdx.x < kQueries;
   const Index groups = ceil_div(call.points, kQueries);
   for (Index group = blockIdx.x; group < call.clouds * groups; group += gridDim.x) {
     const Index cloud = quotient(group, groups);
     const Index first_query = (group - cloud * groups) * kQueries;
-    const Index point = first_query + threadIdx.x;
-    float found_distance = -1;  // With its index, the last neighbour of the pass before.
-    std::int32_t found_index = 0;
-    for (Index found = 0; found < call.k; found += kListed) {
-      const int count = static_cast<int>(lesser(kListed, call.k - found));
-      NearestList list;
-      list.reset(count);
-      for (Index first = 0; first < call.points; first += kCandidates) {
-        float distances[kCandidates] = {};
-        measure(call, call.x + cloud * call.points * call.stride, first_query, first, tiles,
-                distances);
-        // Each thread has a few hits, in different places. Listing them first lets a warp insert
-        // everyone's first hit together, and then everyone's second.
-        unsigned hits = 0;
-#pragma unroll
-        for (int j = 0; j < kCandidates; ++j) {
-          if (distances[j] < list.distances[kListed - 1]) {
-            hits |= 1U << j;
-            tiles.distances[j][threadIdx.x] = distances[j];
-          }
-        }
-        for (; hits != 0; hits &= hits - 1) {
-          const int j = __ffs(static_cast<int>(hits)) - 1;
-          const float distance = tiles.distances[j][threadIdx.x];
-          const auto index = static_cast<std::int32_t>(first + j);
-          if (distance > found_distance || (distance == found_distance && index > found_index))
-            list.offer(distance, index);
-        }
-      }
-      if (point < call.points)
-        list.write(call.neighbours + (cloud * call.points + point) * call.k + found, count);
-      found_distance = list.distances[kListed - 1];
-      found_index = list.indices[kListed - 1];
+    // Valid indices, in case too few distances displace them.
+    for (int slot = 0; has_query && slot < k; ++slot) heap.at(slot) = key_of(~0U, k - 1 - slot);
+    for (Index first = 0; first < call.points; first += kCandidates) {
+      measure(call, call.x + cloud * call.points * call.stride, first_query, first, tiles);
+      const auto count = static_cast<int>(lesser(kCandidates, call.points - first));
+      if (has_query) heap.offer(tiles.candidates[threadIdx.x], first, count, k);
     }
+    if (has_query) heap.sort(k);
+    __syncthreads();
+    std::int32_t* neighbours = call.neighbours + (cloud * call.points + first_query) * k;
+    const auto count = static_cast<int>(lesser(kQueries, call.points - first_query)) * k;
+    for (auto i = static_cast<int>(threadIdx.x); i < count; i += kSearchThreads)
+      neighbours[i] = static_cast<std::int32_t>(slots[i % k][i / k]);
+    __syncthreads();
   }
 }
 
@@ -137,7 +166,8 @@ __global__ void find_nearest(NearestNeighbours call) {
 }  // namespace
 
 void run(const NearestNeighbours& call, cudaStream_t stream) {
-  launch(find_nearest, call.clouds * ceil_div(call.points, kQueries), kQueries, stream, call);
+  launch(call.k <= kFewNeighbours ? find_nearest<kFewNeighbours> : find_nearest<kMostNeighbours>,
+         call.clouds * ceil_div(call.points, kQueries), kSearchThreads, stream, call);
 }
 
 }  // namespace overspill::kernels::cuda

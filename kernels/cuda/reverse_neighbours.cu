@@ -7,17 +7,25 @@ namespace {
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not device functions.
 
 /// The reverse index is a counting sort. Integer atomics count exactly but fill each point's list
-/// in any order, so a last pass ranks every edge within its list.
+/// in any order, so a last pass puts every list in order.
 struct Reversal {
   ReverseNeighbours call;
   std::int32_t* counts;    // [clouds, points]
   std::int32_t* unsorted;  // [clouds, cloud_edges]
 };
 
+struct Span {
+  std::int32_t begin;
+  std::int32_t end;
+
+  [[nodiscard]] __device__ __forceinline__ std::int32_t size() const { return end - begin; }
+};
+
 __global__ void count_edges(Reversal r) {
   for (Index edge = first_item(); edge < r.call.clouds * r.call.cloud_edges;
        edge += item_stride()) {
-    atomicAdd(r.counts + edge / r.call.cloud_edges * r.call.points + r.call.neighbours[edge], 1);
+    atomicAdd(
+        r.counts + quotient(edge, r.call.cloud_edges) * r.call.points + r.call.neighbours[edge], 1);
   }
 }
 
@@ -49,25 +57,62 @@ __global__ void sum_counts(Reversal r) {
 __global__ void fill_lists(Reversal r) {
   for (Index edge = first_item(); edge < r.call.clouds * r.call.cloud_edges;
        edge += item_stride()) {
-    const Index cloud = edge / r.call.cloud_edges;
+    const Index cloud = quotient(edge, r.call.cloud_edges);
     const Index target = cloud * r.call.points + r.call.neighbours[edge];
     const Index place = r.call.starts[target + cloud] + atomicAdd(r.counts + target, -1) - 1;
     r.unsorted[cloud * r.call.cloud_edges + place] =
-        static_cast<std::int32_t>(edge % r.call.cloud_edges);
+        static_cast<std::int32_t>(edge - cloud * r.call.cloud_edges);
   }
 }
 
-__global__ void rank_edges(Reversal r) {
-  for (Index edge = first_item(); edge < r.call.clouds * r.call.cloud_edges;
-       edge += item_stride()) {
-    const Index cloud = edge / r.call.cloud_edges;
-    const auto own = static_cast<std::int32_t>(edge % r.call.cloud_edges);
-    const std::int32_t* list =
-        r.call.starts + cloud * (r.call.points + 1) + r.call.neighbours[edge];
+/// A bitonic sort, by a whole block. Every exchange puts the lesser first, so any count will do.
+__device__ __forceinline__ void sort_list(const std::int32_t* unsorted, std::int32_t* list,
+                                          Index count) {
+  const auto exchange = [&](Index flipped_bits) {
+    __syncthreads();
+    for (Index i = threadIdx.x; i < count; i += kBlockThreads) {
+      const Index other = i ^ flipped_bits;
+      if (other < i || other >= count) continue;
+      const std::int32_t first = list[i];
+      const std::int32_t second = list[other];
+      list[i] = first < second ? first : second;
+      list[other] = first < second ? second : first;
+    }
+  };
+  for (Index i = threadIdx.x; i < count; i += kBlockThreads) list[i] = unsorted[i];
+  for (Index half = 1; half < count; half *= 2) {
+    exchange(2 * half - 1);
+    for (Index stride = half / 2; stride > 0; stride /= 2) exchange(stride);
+  }
+}
+
+/// A block takes a run of places in the lists, a thread for each. In a list that is no longer than
+/// a run, each edge counts the lesser ones. A longer one is sorted by the block that it starts in.
+__global__ void order_lists(Reversal r) {
+  const Index runs = ceil_div(r.call.cloud_edges, kBlockThreads);
+  for (Index run = blockIdx.x; run < r.call.clouds * runs; run += gridDim.x) {
+    const Index cloud = quotient(run, runs);
     const std::int32_t* unsorted = r.unsorted + cloud * r.call.cloud_edges;
-    Index place = list[0];
-    for (Index i = list[0]; i < list[1]; ++i) place += unsorted[i] < own ? 1 : 0;
-    r.call.edges[cloud * r.call.cloud_edges + place] = own;
+    std::int32_t* edges = r.call.edges + cloud * r.call.cloud_edges;
+    const auto list_of = [&](std::int32_t edge) {
+      const std::int32_t* start = r.call.starts + cloud * (r.call.points + 1) +
+                                  r.call.neighbours[cloud * r.call.cloud_edges + edge];
+      return Span{start[0], start[1]};
+    };
+    const Index first = (run - cloud * runs) * kBlockThreads;
+    const Index end = lesser(first + kBlockThreads, r.call.cloud_edges);
+    if (first + threadIdx.x < end) {
+      const std::int32_t own = unsorted[first + threadIdx.x];
+      const Span list = list_of(own);
+      if (list.size() <= kBlockThreads) {
+        std::int32_t place = list.begin;
+        for (std::int32_t i = list.begin; i < list.end; ++i) place += unsorted[i] < own ? 1 : 0;
+        edges[place] = own;
+      }
+    }
+    const Span last = list_of(unsorted[end - 1]);
+    if (last.size() > kBlockThreads && last.begin >= first)
+      sort_list(unsorted + last.begin, edges + last.begin, last.size());
   }
 }
 
@@ -84,7 +129,8 @@ void run(const ReverseNeighbours& call, cudaStream_t stream) {
   launch(count_edges, edge_blocks, kBlockThreads, stream, reversal);
   launch(sum_counts, call.clouds, kBlockThreads, stream, reversal);
   launch(fill_lists, edge_blocks, kBlockThreads, stream, reversal);
-  launch(rank_edges, edge_blocks, kBlockThreads, stream, reversal);
+  launch(order_lists, call.clouds * ceil_div(call.cloud_edges, kBlockThreads), kBlockThreads,
+         stream, reversal);
 }
 
 }  // namespace overspill::kernels::cuda

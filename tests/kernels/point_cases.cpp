@@ -37,14 +37,42 @@ void check_nearest(Rig& rig, Index points, Index channels, Index k) {
   CHECK(rig.get(neighbours) == expected);
 }
 
+/// Two clouds, whose points have these many edges, in shuffled order.
+void check_reversal(Rig& rig, const Ints& degrees) {
+  Ints targets;
+  for (std::int32_t point = 0; point < std::ssize(degrees); ++point)
+    targets.insert(targets.end(), degrees[point], point);
+  const Index points = std::ssize(degrees);
+  const Index count = std::ssize(targets);
+  std::mt19937 engine(1);
+  Ints neighbours;
+  Ints expected;
+  for (int cloud = 0; cloud < 2; ++cloud) {
+    std::shuffle(targets.begin(), targets.end(), engine);
+    neighbours.insert(neighbours.end(), targets.begin(), targets.end());
+    Ints order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int a, int b) { return targets[a] < targets[b]; });
+    expected.insert(expected.end(), order.begin(), order.end());
+  }
+  auto* edges = rig.result<std::int32_t>(2 * count);
+  rig.run(ReverseNeighbours{rig.put(neighbours), rig.result<std::int32_t>(2 * (points + 1)), edges,
+                            2, points, count,
+                            rig.workspace(ReverseNeighbours::workspace_bytes(2, points, count))});
+  CHECK(rig.get(edges) == expected);
+}
+
 }  // namespace
 
 template <>
 void conform<NearestNeighbours>(Rig& rig) {
-  if (rig.columns % 2 == 0) return check_nearest(rig, 1100, 2, 37);  // Several chunks and passes.
+  if (rig.columns % 2 == 0) return check_nearest(rig, 1100, 2, 37);  // Many chunks, a long list.
   check_nearest(rig, kRows, 3, 20);
   check_nearest(rig, 45, 70, 7);
   check_nearest(rig, 5, 1, 5);
+  check_nearest(rig, 64, 32, 1);
+  check_nearest(rig, 97, 33, 32);
   check_nearest(rig, 130, 2, kMostNeighbours);
 
   auto* neighbours = rig.result<std::int32_t>(12);
@@ -64,6 +92,9 @@ void conform<ReverseNeighbours>(Rig& rig) {
       rig.workspace(ReverseNeighbours::workspace_bytes(2, N::kPoints, N::kEdges))});
   CHECK(rig.get(starts) == graph.starts);
   CHECK(rig.get(edges) == graph.edges);
+
+  // Lists on both sides of a block's length, which start at a block's first, last and other places.
+  check_reversal(rig, rig.columns % 2 == 0 ? Ints{256, 257, 0, 254, 700, 3, 512} : Ints{1025});
 }
 
 template <>
