@@ -20,6 +20,9 @@ struct alignas(16) Staging {
   float left[kDepth][kPitch];
   float right[kDepth][kPitch];
   float weights[kSide][kPitch];  ///< A tile, transposed.
+  // For the gradient, of the tile's queries.
+  float statistics[2 * kSide];
+  float mean_slopes[kSide];  ///< dy . y
 };
 
 struct Patch {
@@ -161,25 +164,53 @@ struct Share {
   }
 };
 
-struct Score {
-  float value;
-  float slope;  ///< By the dot product.
+/// A query's, for kOwn adjacent keys.
+struct Scores {
+  float values[kOwn];
+  float slopes[kOwn];  ///< By the dot product.
 };
 
+/// A row of a mask from `key` on, in one access if it can be. Past `last`, that key's repeats.
+__device__ __forceinline__ float4 read_mask(const float* row, Index stride, Index key, Index last) {
+  if (stride == 1 && key + kOwn - 1 <= last &&
+      reinterpret_cast<std::uintptr_t>(row + key) % sizeof(float4) == 0) {
+    return *reinterpret_cast<const float4*>(row + key);
+  }
+  const auto at = [&](int j) { return row[lesser(key + j, last) * stride]; };
+  return {at(0), at(1), at(2), at(3)};
+}
+
 /// Minus infinity outside the matrix.
-__device__ __forceinline__ Score score_of(const Attention& call, const Share& share, Index query,
-                                          Index key, float dot) {
-  if (query >= call.query_layout.rows || key >= call.key_layout.rows) return {-INFINITY, 0};
-  Score score{dot * call.scale, call.scale};
+__device__ __forceinline__ Scores scores_of(const Attention& call, const Share& share, Index query,
+                                            Index key, const float (&dots)[kOwn]) {
+  const Index last = call.key_layout.rows - 1;
+  const bool has_query = query < call.query_layout.rows;
+  Scores scores{};
+#pragma unroll
+  for (int j = 0; j < kOwn; ++j) {
+    scores.values[j] = dots[j] * call.scale;
+    scores.slopes[j] = call.scale;
+  }
 #pragma unroll
   for (int i = 0; i < Attention::kMostMasks; ++i) {
     const ScoreMask& mask = call.masks[i];
-    if (mask.x == nullptr) break;
-    const float value = mask.row(share.sample, share.head, query)[key * mask.key_stride];
-    if (!mask.keeps) score.value += value;
-    if (mask.keeps && value == 0) score = {0, 0};
+    if (mask.x == nullptr || !has_query) break;
+    const float4 four =
+        read_mask(mask.row(share.sample, share.head, query), mask.key_stride, key, last);
+    const float values[]{four.x, four.y, four.z, four.w};
+#pragma unroll
+    for (int j = 0; j < kOwn; ++j) {
+      if (!mask.keeps) scores.values[j] += values[j];
+      if (mask.keeps && values[j] == 0) scores.values[j] = scores.slopes[j] = 0;
+    }
   }
-  return score;
+#pragma unroll
+  for (int j = 0; j < kOwn; ++j) {
+    if (has_query && key + j <= last) continue;
+    scores.values[j] = -INFINITY;
+    scores.slopes[j] = 0;
+  }
+  return scores;
 }
 
 template <class Call>
@@ -204,19 +235,17 @@ __global__ void attend(Dealt<Attention> dealt) {
       Patch weights = dot_products(queries, share.rows(call.keys, call.key_layout, first), staging);
 #pragma unroll
       for (int i = 0; i < kOwn; ++i) {
+        const Scores scores = scores_of(call, share, query + i, key, weights.at[i]);
         float top = tops[i];
 #pragma unroll
-        for (int j = 0; j < kOwn; ++j) {
-          weights.at[i][j] = score_of(call, share, query + i, key + j, weights.at[i][j]).value;
-          top = fmaxf(top, weights.at[i][j]);
-        }
+        for (const float score : scores.values) top = fmaxf(top, score);
         top = along_row(top, [](float a, float b) { return fmaxf(a, b); });
         const float shrink = exponential(tops[i] - top);
         tops[i] = top;
         sums[i] *= shrink;
 #pragma unroll
         for (int j = 0; j < kOwn; ++j) {
-          const float weight = exponential(weights.at[i][j] - top);
+          const float weight = exponential(scores.values[j] - top);
           sums[i] += weight;
           weights.at[i][j] = dropout(weight, call.weight_index(share.head, query + i, key + j));
           y.at[i][j] *= shrink;
@@ -239,19 +268,41 @@ __global__ void attend(Dealt<Attention> dealt) {
   }
 }
 
-/// Turns a dot product into its weight, and that weight's gradient into the dot product's.
-/// `mean_slope` is the query's dy . y.
+/// Copies `each` floats for each query of a tile, with zeros past the last query.
+__device__ __forceinline__ void stage_queries(const Attention& call, const Share& share,
+                                              Index first_query, const float* all, int each,
+                                              float* staged) {
+  const auto i = static_cast<int>(threadIdx.x);
+  if (i >= each * kSide) return;
+  const bool exists = first_query + i / each < call.query_layout.rows;
+  staged[i] = exists ? all[each * call.number(share.sample, share.head, first_query) + i] : 0;
+}
+
+/// Turns a tile's dot products into their weights, and those weights' gradients into the dot
+/// products'. The tile's queries must be staged.
+template <bool kRowsAreKeys>
 __device__ __forceinline__ void go_back(const Attention& call, const Share& share,
-                                        const SampleDropout& dropout, Index query, Index key,
-                                        float mean_slope, float& weight, float& slope) {
-  const Index last = call.query_layout.rows - 1;
-  const float* statistics =
-      call.statistics + 2 * call.number(share.sample, share.head, lesser(query, last));
-  const Score score = score_of(call, share, query, key, weight);
-  const float plain = exponential(score.value - statistics[0]) * statistics[1];
-  const float kept = dropout(1.0F, call.weight_index(share.head, query, key));
-  weight = plain * kept;
-  slope = plain * (slope * kept - mean_slope) * score.slope;
+                                        Index first_query, Index first_key, const Staging& staging,
+                                        Patch& weights, Patch& slopes) {
+  const SampleDropout dropout = call.dropout.of(share.sample);
+  const Index key = first_key + (kRowsAreKeys ? own_row() : own_column());
+#pragma unroll
+  for (int i = 0; i < kOwn; ++i) {
+    const auto at = [i](Patch& patch, int j) -> float& {
+      return kRowsAreKeys ? patch.at[j][i] : patch.at[i][j];
+    };
+    const int own = (kRowsAreKeys ? own_column() : own_row()) + i;
+    const float dots[]{at(weights, 0), at(weights, 1), at(weights, 2), at(weights, 3)};
+    const Scores scores = scores_of(call, share, first_query + own, key, dots);
+    const float* statistics = staging.statistics + 2 * own;
+#pragma unroll
+    for (int j = 0; j < kOwn; ++j) {
+      const float plain = exponential(scores.values[j] - statistics[0]) * statistics[1];
+      const float kept = dropout(1.0F, call.weight_index(share.head, first_query + own, key + j));
+      at(weights, j) = plain * kept;
+      at(slopes, j) = plain * (at(slopes, j) * kept - staging.mean_slopes[own]) * scores.slopes[j];
+    }
+  }
 }
 
 /// It leaves each query's dy . y in the scratch space.
@@ -263,26 +314,22 @@ __global__ void find_query_gradients(Dealt<AttentionGradient> dealt) {
     const auto queries = share.rows(call.queries, call.query_layout, share.first_row);
     const auto dy = share.rows(dealt.call.dy, call.y_layout, share.first_row);
     const auto y = share.rows(call.y, call.y_layout, share.first_row);
-    const SampleDropout dropout = call.dropout.of(share.sample);
-    const Index query = share.first_row + own_row();
-    float mean_slopes[kOwn]{};
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
+    stage_queries(call, share, share.first_row, call.statistics, 2, staging.statistics);
+    for (int row = own_row(); row < own_row() + kOwn; ++row) {
+      float sum = 0;
       for (Index c = threadIdx.x % kRowThreads; c < y.width; c += kRowThreads)
-        mean_slopes[i] += dy.or_zero(own_row() + i, c) * y.or_zero(own_row() + i, c);
-      mean_slopes[i] = row_sum(mean_slopes[i]);
-      if (own_column() + share.first_column == 0 && own_row() + i < queries.count)
-        dealt.call.scratch[call.number(share.sample, share.head, query + i)] = mean_slopes[i];
+        sum += dy.or_zero(row, c) * y.or_zero(row, c);
+      sum = row_sum(sum);
+      if (own_column() == 0) staging.mean_slopes[row] = sum;
+      if (own_column() + share.first_column == 0 && row < queries.count)
+        dealt.call.scratch[call.number(share.sample, share.head, share.first_row + row)] = sum;
     }
     Patch sum{};
     for (Index first = 0; first < call.key_layout.rows; first += kSide) {
       const auto keys = share.rows(call.keys, call.key_layout, first);
       Patch weights = dot_products(queries, keys, staging);
       Patch slopes = dot_products(dy, share.rows(call.values, call.value_layout, first), staging);
-      for_own([&](int i, int j) {
-        go_back(call, share, dropout, query + i, first + own_column() + j, mean_slopes[i],
-                weights.at[i][j], slopes.at[i][j]);
-      });
+      go_back<false>(call, share, share.first_row, first, staging, weights, slopes);
       add_weighted(sum, slopes, keys, share.first_column, staging);
     }
     write_tile(sum, share.rows(dealt.call.d_queries, call.query_layout, share.first_row),
@@ -298,21 +345,16 @@ __global__ void find_key_gradients(Dealt<AttentionGradient> dealt) {
     const Share share(dealt.shares, item);
     const auto keys = share.rows(call.keys, call.key_layout, share.first_row);
     const auto values = share.rows(call.values, call.value_layout, share.first_row);
-    const SampleDropout dropout = call.dropout.of(share.sample);
-    const float* mean_slopes = dealt.call.scratch + call.number(share.sample, share.head, 0);
     Patch d_keys{};
     Patch d_values{};
     for (Index first = 0; first < call.query_layout.rows; first += kSide) {
       const auto queries = share.rows(call.queries, call.query_layout, first);
       const auto dy = share.rows(dealt.call.dy, call.y_layout, first);
+      stage_queries(call, share, first, call.statistics, 2, staging.statistics);
+      stage_queries(call, share, first, dealt.call.scratch, 1, staging.mean_slopes);
       Patch weights = dot_products(keys, queries, staging);
       Patch slopes = dot_products(values, dy, staging);
-      for_own([&](int i, int j) {
-        const Index query = first + own_column() + j;
-        go_back(call, share, dropout, query, share.first_row + own_row() + i,
-                mean_slopes[lesser(query, call.query_layout.rows - 1)], weights.at[i][j],
-                slopes.at[i][j]);
-      });
+      go_back<true>(call, share, first, share.first_row, staging, weights, slopes);
       add_weighted(d_values, weights, dy, share.first_column, staging);
       add_weighted(d_keys, slopes, queries, share.first_column, staging);
     }
