@@ -88,7 +88,7 @@ def unet(device: str) -> None:
     )
 
 
-def bert(device: str) -> None:
+def bert(device: str, budget: str | None = "256MiB") -> None:
     """Ten steps with dropout off. PyTorch has no budget, and its fused AdamW."""
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         "google-bert/bert-base-uncased", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0
@@ -101,7 +101,7 @@ def bert(device: str) -> None:
         )
     optimizer = torch.optim.AdamW(model.parameters(), 2e-5, fused=True)
     trainer = overspill.Trainer(
-        model, batches[0][0], optimizer=optimizer, device=device, device_memory="256MiB"
+        model, batches[0][0], optimizer=optimizer, device=device, device_memory=budget
     )
     ours, our_seconds = zip(*[timed(trainer.step, *batch) for batch in batches], strict=True)
     plan = trainer.plan
@@ -135,8 +135,12 @@ def bert(device: str) -> None:
     )
 
 
+def bert_in_core(device: str) -> None:
+    bert(device, None)
+
+
 def main() -> None:
-    jobs = {job.__name__: job for job in (imported, unet, bert)}
+    jobs = {job.__name__: job for job in (imported, unet, bert, bert_in_core)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=jobs)
     parser.add_argument("--device", default="cpu")

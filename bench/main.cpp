@@ -46,6 +46,14 @@ int main(int argc, char** argv) try {
   time->add_option("classes", work.classes)->required();
   time->add_option("--device-memory", settings.options.device_memory, "Bytes");
   time->add_option("--link-bandwidth", settings.options.link_bandwidth, "Bytes a second");
+  time->add_option_function<std::string>(
+          "--precision",
+          [&](const std::string& name) {
+            using overspill::Precision;
+            settings.options.precision = name == "tf32" ? Precision::tf32 : Precision::fp32;
+          },
+          "Of products and convolutions on a card (default fp32)")
+      ->check(CLI::IsMember({"fp32", "tf32"}));
   time->add_option("--tile", settings.options.tile, "Samples a tile");
 
   app.add_subcommand("predictions", "Simulated slowdowns on named cards")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from versus import table
-from versus.results import Comparison, Failure, Settings, modes
+from versus.results import Comparison, Failure, Mode, Settings, modes
 from versus.sizes import parse_bytes
 from versus.time_overspill import time_overspill
 from versus.time_pytorch import describe_pytorch, time_pytorch
@@ -24,6 +24,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default="build/bench", help="a folder (default: %(default)s)")
     add("--steps", default="3", help="timed steps for each run (default: %(default)s)")
     add("--link-bandwidth", default="1GB", help="per second, on the CPU (default: %(default)s)")
+    add("--precision", choices=("fp32", "tf32"), help="default: tf32 on a card, fp32 on the CPU")
+    add(
+        "--modes",
+        nargs="+",
+        choices=[mode.value for mode in Mode],
+        help="only these ways to run PyTorch",
+    )
     choice = parser.add_mutually_exclusive_group().add_argument
     choice("--only", nargs="+", metavar="MODEL", help="only these models of the device's suite")
     choice(
@@ -40,8 +47,20 @@ def make_parser() -> argparse.ArgumentParser:
 def read_settings(options: argparse.Namespace) -> Settings:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", options.device):
         raise ValueError(f"expected cpu, cuda or cuda:N, not '{options.device}'")
-    link = parse_bytes(options.link_bandwidth) if options.device == "cpu" else None
-    return Settings(options.device, parse_count(options.steps), link)
+    steps = parse_count(options.steps)
+    if options.device != "cpu":
+        return Settings(options.device, steps, None, options.precision or "tf32")
+    if options.precision == "tf32":
+        raise ValueError("only a card has tf32")
+    return Settings(options.device, steps, parse_bytes(options.link_bandwidth))
+
+
+def choose_modes(options: argparse.Namespace) -> list[Mode]:
+    chosen = [Mode(name) for name in options.modes or []]
+    for mode in chosen:
+        if mode not in modes(options.device):
+            raise ValueError(f"{mode.value} needs a card")
+    return [mode for mode in modes(options.device) if mode in chosen or not chosen]
 
 
 def choose_workloads(options: argparse.Namespace) -> Sequence[Workload]:
@@ -55,11 +74,11 @@ def choose_workloads(options: argparse.Namespace) -> Sequence[Workload]:
     return [work for work in workloads if work.model in (options.only or names)]
 
 
-def compare(bench: Path, work: Workload, settings: Settings) -> Comparison:
+def compare(bench: Path, work: Workload, settings: Settings, chosen: list[Mode]) -> Comparison:
     return Comparison(
         work,
         {budget: time_overspill(bench, work, budget, settings) for budget in work.budgets},
-        {mode: time_pytorch(work, mode, settings) for mode in modes(settings.device)},
+        {mode: time_pytorch(work, mode, settings) for mode in chosen},
     )
 
 
@@ -80,6 +99,7 @@ def main() -> int:
     bench = options.bench.resolve()
     try:
         settings, workloads = read_settings(options), choose_workloads(options)
+        chosen = choose_modes(options)
         if not bench.is_file() or not os.access(bench, os.X_OK):
             raise ValueError(f"{options.bench} is not a program; build it, or give --bench")
         if importlib.util.find_spec("torch") is None:
@@ -99,9 +119,9 @@ def main() -> int:
             for file in (sys.stdout, report):
                 print(*lines, sep="\n", file=file, flush=True)
 
-        emit(hardware, "", *table.header(settings.device))
+        emit(hardware, "", *table.header(chosen))
         for work in workloads:
-            comparisons.append(compare(bench, work, settings))
+            comparisons.append(compare(bench, work, settings, chosen))
             emit(*table.rows(comparisons[-1]))
         emit("", *table.notes(settings), "")
     print(f"Wrote {report.name}", file=sys.stderr)

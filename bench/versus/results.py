@@ -13,17 +13,21 @@ class Settings:
     """Timed steps, which follow one warm-up step."""
     link_bandwidth: int | None
     """Bytes per second between Overspill's two pools on the CPU. None on a card."""
+    precision: str = "fp32"
+    """Of products and convolutions, on both sides: fp32, or on a card tf32."""
 
 
 class Mode(Enum):
-    """How PyTorch holds activations for the backward pass."""
+    """How PyTorch runs the model, and holds activations for the backward pass."""
 
     EAGER = "eager"
+    COMPILED = "compiled"
     CHECKPOINTED = "checkpointed"
     SAVE_ON_CPU = "save_on_cpu"
 
 
 def modes(device: str) -> list[Mode]:
+    """Those that mean something on the device."""
     return [mode for mode in Mode if device != "cpu" or mode is not Mode.SAVE_ON_CPU]
 
 
@@ -36,6 +40,7 @@ class Measurement:
 
 class Failure(Enum):
     OUT_OF_MEMORY = "out of memory"
+    NOT_COMPILED = "did not compile"
     ERROR = "failed"
 
 

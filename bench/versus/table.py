@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from versus.results import Comparison, Failure, Outcome, Settings, modes
+from versus.results import Comparison, Failure, Mode, Outcome, Settings
 from versus.sizes import format_bytes
 
 
@@ -26,9 +26,9 @@ def line(cells: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def header(device: str) -> list[str]:
+def header(modes: list[Mode]) -> list[str]:
     names = ["Workload", "Budget", "Step", "Device", "Host"]
-    for mode in modes(device):
+    for mode in modes:
         names += [f"PyTorch {mode.value}", "Memory"]
     return [line(names), "|---" * len(names) + "|"]
 
@@ -59,10 +59,13 @@ def rows(comparison: Comparison) -> list[str]:
 
 def notes(settings: Settings) -> list[str]:
     lines = [
-        f"- A step is the median of {settings.steps} after a warm-up, in fp32 on random data.",
+        f"- A step is the median of {settings.steps} after a warm-up, on random data.",
+        f"- Products and convolutions are in {settings.precision} on both sides.",
         "- In brackets is Overspill's speed-up: PyTorch's time over Overspill's.",
         "- Device and Host are the two pools of Overspill's plan.",
-        "- PyTorch has no budget, the faster of two weight layouts and a malloc that keeps pages.",
+        "- PyTorch has no budget, a malloc that keeps pages, and channels-last inputs. Its weights"
+        " are channels-last or contiguous, whichever is faster.",
+        "- Compiled is `torch.compile` of the model and the loss. Compiling is not timed.",
     ]
     if settings.link_bandwidth:
         lines.append(
@@ -77,5 +80,9 @@ def notes(settings: Settings) -> list[str]:
         lines.append(
             "- PyTorch's memory is `max_memory_allocated` over the timed steps. That leaves out"
             " its allocator's cache, and the host memory that `save_on_cpu` fills."
+        )
+        lines.append(
+            "- PyTorch times cuDNN's algorithms and may take one that is not deterministic."
+            " Overspill's are deterministic. A card before Ampere runs tf32 as fp32."
         )
     return lines

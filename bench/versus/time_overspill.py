@@ -11,6 +11,7 @@ from versus.workloads import Workload
 def time_overspill(bench: Path, work: Workload, budget: int | None, settings: Settings) -> Outcome:
     command = [bench, "time", work.model, work.batch, "x".join(map(str, work.shape)), work.classes]
     command += ["--device", settings.device, "--steps", settings.steps]
+    command += ["--precision", settings.precision]
     if budget:
         command += ["--device-memory", budget]
     if settings.link_bandwidth:

@@ -35,8 +35,8 @@ def ask_worker(request: dict[str, Any], malloc: dict[str, str]) -> dict[str, Any
         return Failure.OUT_OF_MEMORY
     if done.returncode:
         return Failure.ERROR
-    reply: dict[str, Any] | None = json.loads(done.stdout.splitlines()[-1])
-    return Failure.OUT_OF_MEMORY if reply is None else reply
+    reply: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    return Failure(reply["failure"]) if "failure" in reply else reply
 
 
 def describe_pytorch(device: str) -> dict[str, Any] | Failure:
@@ -46,15 +46,17 @@ def describe_pytorch(device: str) -> dict[str, Any] | Failure:
 
 def time_pytorch(work: Workload, mode: Mode, settings: Settings) -> Outcome:
     request = {"work": asdict(work), "mode": mode.value, **asdict(settings)}
-    timings = {}
+    timings, failure = {}, Failure.OUT_OF_MEMORY
     for layout in LAYOUTS:
         reply = ask_worker({**request, "job": "time", "layout": layout}, KEEP_PAGES)
         if reply is Failure.ERROR:
             return reply
-        if not isinstance(reply, Failure):
+        if isinstance(reply, Failure):
+            failure = reply
+        else:
             timings[layout] = reply
     if not timings:
-        return Failure.OUT_OF_MEMORY
+        return failure
     fastest = min(timings, key=lambda layout: timings[layout]["seconds"])
     memory: dict[str, Any] | Failure = timings[fastest]
     if settings.device == "cpu":

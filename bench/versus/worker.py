@@ -1,4 +1,4 @@
-"""The process that runs PyTorch. It takes one JSON request, and prints null if memory runs out."""
+"""The process that runs PyTorch. It takes one JSON request, and prints one reply."""
 
 import contextlib
 import gc
@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from versus import models
-from versus.results import Mode
+from versus.results import Failure, Mode
 from versus.workloads import Workload
 
 # Only the caching allocator has an exception type for it; pinned memory, cuDNN and malloc have not.
@@ -22,7 +22,7 @@ OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED|ALL
 
 
 class Training:
-    """SGD with momentum in fp32, on one random batch that stays on the device."""
+    """SGD with momentum, on one random batch that stays on the device."""
 
     def __init__(self, work: Workload, mode: Mode, layout: str, device: str) -> None:
         self.mode, self.device = mode, device
@@ -33,13 +33,17 @@ class Training:
         self.model.to(device, memory_format=getattr(torch, layout))
         self.model.checkpointed = mode is Mode.CHECKPOINTED
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.001, momentum=0.9)
+        self.loss = torch.compile(self._loss) if mode is Mode.COMPILED else self._loss
+
+    def _loss(self) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(self.model(self.data), self.labels)
 
     def step(self) -> float:
         """Returns the seconds that it took."""
         start = time.perf_counter()
         offload = torch.autograd.graph.save_on_cpu(pin_memory=True)
         with offload if self.mode is Mode.SAVE_ON_CPU else contextlib.nullcontext():
-            loss = torch.nn.functional.cross_entropy(self.model(self.data), self.labels)
+            loss = self.loss()
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -66,8 +70,11 @@ def status_bytes(field: str) -> int:
 def resident_growth(work: Workload, mode: Mode, layout: str) -> int:
     """What the weights, the batch and two steps add to peak resident memory on the CPU."""
     # A small step first loads the modules and library code, which are not training's memory.
-    Training(replace(work, batch=min(work.batch, 2)), mode, layout, "cpu").step()
+    # Nor is the compiler's, and it compiles for one size.
+    first = work if mode is Mode.COMPILED else replace(work, batch=min(work.batch, 2))
+    Training(first, mode, layout, "cpu").step()
     gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = status_bytes("VmRSS")
     training = Training(work, mode, layout, "cpu")
     training.step()
@@ -84,7 +91,8 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         return {"version": torch.__version__, "threads": torch.get_num_threads(), "card": card}
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
+    tf32 = request["precision"] == "tf32"
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
     work, mode, layout = Workload(**request["work"]), Mode(request["mode"]), request["layout"]
     if request["job"] == "weigh":
         return {"bytes": resident_growth(work, mode, layout)}
@@ -95,6 +103,11 @@ if __name__ == "__main__":
     try:
         print(json.dumps(answer(json.loads(sys.argv[1]))))
     except RuntimeError as error:
-        if not OUT_OF_MEMORY.search(str(error)):
+        if OUT_OF_MEMORY.search(str(error)):
+            failure = Failure.OUT_OF_MEMORY
+        elif isinstance(error, torch._dynamo.exc.TorchDynamoException):
+            print(error, file=sys.stderr)  # Such as that there is no compiler, or no Triton.
+            failure = Failure.NOT_COMPILED
+        else:
             raise
-        print(json.dumps(None))
+        print(json.dumps({"failure": failure.value}))
