@@ -2,7 +2,7 @@
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
-.PHONY: build python test test-python test-models test-install test-reports test-long demo bench install lint format bundle clean
+.PHONY: build python test test-python test-models test-install test-reports test-long demo bench bench-cuda install lint format bundle clean
 
 build:
 	@scripts/install-packages build
@@ -58,6 +58,10 @@ bench: python
 	  "$$python" bench/endurance.py build/bin/overspill && \
 	  PYTHONPATH=build/python "$$python" bench/front_end.py && \
 	  PYTHONPATH=build/python "$$python" bench/wrapping.py
+
+# Counts for each CUDA kernel and step, beside PyTorch's. It needs nvcc, but no GPU.
+bench-cuda: python
+	python=$$(scripts/python-env torch) && PYTHONPATH=build/python "$$python" bench/counts
 
 install: build
 	cmake --install build $(if $(PREFIX),--prefix $(PREFIX))
