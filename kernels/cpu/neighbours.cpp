@@ -30,7 +30,7 @@ constexpr Index kChunk = 1024;  // Candidates whose distances are held at once.
 constexpr Index kWord = 64;     // Candidates that are sifted at once.
 constexpr Index kMostListed = 2 * kMostNeighbours + kWord;
 
-Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
+HWY_INLINE Index lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
 
 /// The number of `values` that come before each, with ties in their given order. Counting has no
 /// branch to mispredict, and so beats sorting at these sizes. Both arrays are padded to a vector.
