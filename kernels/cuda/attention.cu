@@ -192,8 +192,7 @@ __device__ __forceinline__ Scores scores_of(const Attention& call, const Share& 
     scores.slopes[j] = call.scale;
   }
 #pragma unroll
-  for (int i = 0; i < Attention::kMostMasks; ++i) {
-    const ScoreMask& mask = call.masks[i];
+  for (const ScoreMask& mask : call.masks) {
     if (mask.x == nullptr || !has_query) break;
     const float4 four =
         read_mask(mask.row(share.sample, share.head, query), mask.key_stride, key, last);
