@@ -53,6 +53,7 @@ void add_hyperparameter_flags(const Group& group) {
   group.setting("--label-smoothing", "X", "As in PyTorch");
   group.setting("--seed", "N", "For weights, order, augmentation and dropout (default 0)");
   group.choice_setting("--precision", usual.trainer.precision, "Products on a card");
+  group.switch_setting("--no-deterministic", "Allow faster kernels on a card, whose bits vary");
 }
 
 void add_device_flag(const Group& group) {
@@ -165,6 +166,7 @@ void add_evaluation_flags(const Group& flags) {
   add_model_flags(model);
   flags.command.get_option("--best")->needs("--run")->excludes("--init");
   model.choice_setting("--precision", a.config.trainer.precision, "Products on a card");
+  model.switch_setting("--no-deterministic", "Allow faster kernels on a card, whose bits vary");
 
   const Group data = flags.under("Data");
   add_data_flags(data);

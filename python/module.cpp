@@ -137,6 +137,7 @@ void bind_options(nb::module_& module) {
       .def_rw("clip_gradient_norm", &TrainerOptions::clip_gradient_norm)
       .def_rw("seed", &TrainerOptions::seed)
       .def_rw("precision", &TrainerOptions::precision)
+      .def_rw("deterministic", &TrainerOptions::deterministic)
       .def_rw("evaluation_only", &TrainerOptions::evaluation_only)
       .def_rw("device", &TrainerOptions::device)
       .def_rw("device_memory", &TrainerOptions::device_memory)

@@ -23,6 +23,8 @@ memory::desc describe(const memory::dims& dims, Tag tag) {
 }
 
 memory::dims weight_dims(const ConvShape& s) {
+  if (s.groups > 1)
+    return {s.groups, s.group_outputs(), s.group_inputs(), s.down.size, s.across.size};
   return {s.outputs, s.inputs, s.down.size, s.across.size};
 }
 
@@ -111,8 +113,8 @@ std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& c
   memory::dims one_block = weight_dims(shape);
   one_block[0] = kFilterBlock;
   // oneDNN cuts its layouts only between its own blocks, which may be of 24 filters.
-  const bool divisible = shape.outputs % kFilterBlock == 0 && shape.inputs % kFilterBlock == 0 &&
-                         blocks > 1 &&
+  const bool divisible = shape.groups == 1 && shape.outputs % kFilterBlock == 0 &&
+                         shape.inputs % kFilterBlock == 0 && blocks > 1 &&
                          !is_empty(theirs.submemory_desc(one_block, {kFilterBlock, 0, 0, 0}, true));
   const Index parts = divisible ? lesser(blocks, thread_count()) : 1;
   dnnl::primitive_attr attributes;
@@ -123,7 +125,7 @@ std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& c
   }
   std::vector<Reorder> reorders;
   for (Index i = 0; i < parts; ++i) {
-    memory::desc from = describe(weight_dims(shape), Tag::ohwi);
+    memory::desc from = describe(weight_dims(shape), shape.groups > 1 ? Tag::gohwi : Tag::ohwi);
     memory::desc to = theirs;
     if (parts > 1) {
       const Index first = blocks * i / parts * kFilterBlock;

@@ -1,14 +1,16 @@
-// The only file that knows cuDNN. Algorithms come from its heuristics, never from timing, so the
-// same shape gets the same bits on every run.
+// The only file that knows cuDNN, which it uses through the graph API. Engines come from its
+// heuristics, never from timing, so the same shape gets the same one on every run.
 #include <cudnn.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <numeric>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "kernels/owned.hpp"
 #include "libraries.hpp"
@@ -24,150 +26,246 @@ void check(cudnnStatus_t status, const char* action) {
                            cudnnGetErrorString(status) + " " + detail.data());
 }
 
-template <auto Destroy, class Handle>
-Owned<Handle, Destroy> create(cudnnStatus_t (*make)(Handle*), const char* action) {
-  Handle handle = nullptr;
-  check(make(&handle), action);
-  return Owned<Handle, Destroy>(handle);
-}
-
 constexpr const char* kDescribing = "describing a convolution";
+constexpr const char* kChoosing = "choosing a convolution's engine";
 
-int narrow(Index size) { return static_cast<int>(size); }
-
-/// Sizes are given in N, C, H, W order whatever the layout.
-auto describe_images(Index images, Index channels, Index height, Index width) {
-  auto tensor = create<cudnnDestroyTensorDescriptor>(cudnnCreateTensorDescriptor, kDescribing);
-  check(cudnnSetTensor4dDescriptor(tensor.get(), CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT,
-                                   narrow(images), narrow(channels), narrow(height), narrow(width)),
-        kDescribing);
-  return tensor;
-}
-
-/// One pass over some number of images, described to cuDNN.
-class Operation {
+/// One of the graph API's objects. It is given attributes, and is then finalised and can be read.
+class Descriptor {
  public:
-  Operation(cudnnHandle_t handle, ConvPass pass, const ConvShape& s, Index images)
-      : handle_(handle),
-        pass_(pass),
-        x_(describe_images(images, s.inputs, s.down.input, s.across.input)),
-        y_(describe_images(images, s.outputs, s.down.output, s.across.output)),
-        w_(create<cudnnDestroyFilterDescriptor>(cudnnCreateFilterDescriptor, kDescribing)),
-        conv_(create<cudnnDestroyConvolutionDescriptor>(cudnnCreateConvolutionDescriptor,
-                                                        kDescribing)) {
-    check(
-        cudnnSetFilter4dDescriptor(w_.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, narrow(s.outputs),
-                                   narrow(s.inputs), narrow(s.down.size), narrow(s.across.size)),
-        kDescribing);
-    check(cudnnSetConvolution2dDescriptor(
-              conv_.get(), narrow(s.down.padding), narrow(s.across.padding), narrow(s.down.stride),
-              narrow(s.across.stride), 1, 1, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
+  using Name = cudnnBackendAttributeName_t;
+  using Type = cudnnBackendAttributeType_t;
+
+  explicit Descriptor(cudnnBackendDescriptorType_t type) {
+    cudnnBackendDescriptor_t made = nullptr;
+    check(cudnnBackendCreateDescriptor(type, &made), kDescribing);
+    raw_.reset(made);
+  }
+
+  [[nodiscard]] cudnnBackendDescriptor_t raw() const { return raw_.get(); }
+
+  template <class Value>
+  void set(Name name, Type type, std::initializer_list<Value> values) {
+    check(cudnnBackendSetAttribute(raw(), name, type, std::ssize(values), values.begin()),
           kDescribing);
   }
-
-  /// Takes the best-ranked deterministic algorithm that fits. False if there is none.
-  bool choose(Index workspace_bytes, bool allow_tf32) {
-    // cuDNN's default math permits TF32; only FMA math is true fp32.
-    check(
-        cudnnSetConvolutionMathType(conv_.get(), allow_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH),
-        kDescribing);
-    if (pass_ == ConvPass::forward) {
-      return choose_among<cudnnConvolutionFwdAlgoPerf_t>(
-          cudnnGetConvolutionForwardAlgorithm_v7, cudnnGetConvolutionForwardWorkspaceSize,
-          workspace_bytes, x_.get(), w_.get(), conv_.get(), y_.get());
-    }
-    if (pass_ == ConvPass::input_gradient) {
-      return choose_among<cudnnConvolutionBwdDataAlgoPerf_t>(
-          cudnnGetConvolutionBackwardDataAlgorithm_v7, cudnnGetConvolutionBackwardDataWorkspaceSize,
-          workspace_bytes, w_.get(), y_.get(), conv_.get(), x_.get());
-    }
-    return choose_among<cudnnConvolutionBwdFilterAlgoPerf_t>(
-        cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-        cudnnGetConvolutionBackwardFilterWorkspaceSize, workspace_bytes, x_.get(), y_.get(),
-        conv_.get(), w_.get());
+  void set(Name name, std::initializer_list<std::int64_t> values) {
+    set(name, CUDNN_TYPE_INT64, values);
+  }
+  /// `part` must outlive this.
+  void set(Name name, const Descriptor& part) {
+    set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, {part.raw()});
   }
 
-  [[nodiscard]] cudnnStatus_t run(const Convolve& call, Index first_image) const {
-    const Index x_offset = first_image * call.shape.input_image();
-    const Index y_offset = first_image * call.shape.output_image();
-    void* workspace = call.workspace.data;
-    const float alpha = 1;
-    float beta = 0;
-    if (pass_ == ConvPass::forward) {
-      return cudnnConvolutionForward(handle_, &alpha, x_.get(), call.first + x_offset, w_.get(),
-                                     call.second, conv_.get(),
-                                     static_cast<cudnnConvolutionFwdAlgo_t>(algorithm_), workspace,
-                                     workspace_bytes_, &beta, y_.get(), call.result + y_offset);
-    }
-    if (pass_ == ConvPass::input_gradient) {
-      return cudnnConvolutionBackwardData(
-          handle_, &alpha, w_.get(), call.second, y_.get(), call.first + y_offset, conv_.get(),
-          static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm_), workspace, workspace_bytes_,
-          &beta, x_.get(), call.result + x_offset);
-    }
-    beta = call.accumulate || first_image > 0 ? 1 : 0;
-    return cudnnConvolutionBackwardFilter(
-        handle_, &alpha, x_.get(), call.first + x_offset, y_.get(), call.second + y_offset,
-        conv_.get(), static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm_), workspace,
-        workspace_bytes_, &beta, w_.get(), call.result);
+  void finalize() { check(cudnnBackendFinalize(raw()), kDescribing); }
+  /// False if cuDNN cannot do what is described. A lack of memory is an error instead, since the
+  /// choice of an engine must not depend on what is free.
+  [[nodiscard]] bool try_finalize() {
+    const cudnnStatus_t status = cudnnBackendFinalize(raw());
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+        status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+      check(status, kChoosing);
+    return status == CUDNN_STATUS_SUCCESS;
+  }
+
+  /// Returns how many values it has written or, given no room, how many there are.
+  std::int64_t get(Name name, Type type, void* values, std::int64_t room) const {
+    std::int64_t count = 0;
+    check(cudnnBackendGetAttribute(raw(), name, type, room, &count, values), kChoosing);
+    return room > 0 ? std::min(count, room) : count;
   }
 
  private:
-  template <class Candidate, class Rank, class Size, class... Descriptors>
-  bool choose_among(Rank rank, Size size_of, Index limit, Descriptors... descriptors) {
-    constexpr int kMostCandidates = 32;  // An algorithm can be listed once for each math type.
-    std::array<Candidate, kMostCandidates> ranked{};
-    int count = 0;
-    if (rank(handle_, descriptors..., kMostCandidates, &count, ranked.data()) !=
-        CUDNN_STATUS_SUCCESS) {
-      return false;
-    }
-    for (int i = 0; i < count; ++i) {
-      const Candidate& candidate = ranked[i];
-      // The listed size may be for another math type than the descriptor's, so ask again.
-      if (candidate.status == CUDNN_STATUS_SUCCESS &&
-          candidate.determinism == CUDNN_DETERMINISTIC &&
-          size_of(handle_, descriptors..., candidate.algo, &workspace_bytes_) ==
-              CUDNN_STATUS_SUCCESS &&
-          workspace_bytes_ <= static_cast<std::size_t>(limit)) {
-        algorithm_ = candidate.algo;
-        return true;
-      }
+  Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor> raw_;
+};
+
+constexpr std::int64_t kX = 'x';
+constexpr std::int64_t kW = 'w';
+constexpr std::int64_t kY = 'y';
+
+/// Channels-last. Sizes are given in N, C, H, W order whatever the layout.
+Descriptor describe_tensor(std::int64_t id, Index count, Index channels, Index height,
+                           Index width) {
+  Descriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+  tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id});
+  tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, {CUDNN_DATA_FLOAT});
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {count, channels, height, width});
+  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {height * width * channels, 1, width * channels, channels});
+  tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16});
+  tensor.finalize();
+  return tensor;
+}
+
+Descriptor describe_window(const ConvShape& s) {
+  Descriptor window(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+  window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, {CUDNN_DATA_FLOAT});
+  window.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+             {CUDNN_CROSS_CORRELATION});
+  window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2});
+  window.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, 1});
+  window.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {s.down.stride, s.across.stride});
+  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {s.down.padding, s.across.padding});
+  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {s.down.padding, s.across.padding});
+  window.finalize();
+  return window;
+}
+
+/// What cuDNN calls a pass and its parts.
+struct PassNames {
+  cudnnBackendDescriptorType_t operation;
+  Descriptor::Name alpha, beta, window, x, w, y;
+};
+
+/// By ConvPass.
+constexpr std::array<PassNames, 3> kPassNames{{
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
+}};
+
+/// The engines for a graph, best first.
+std::vector<Descriptor> ranked_configurations(const Descriptor& heuristics) {
+  constexpr auto kResults = CUDNN_ATTR_ENGINEHEUR_RESULTS;
+  const std::int64_t count = heuristics.get(kResults, CUDNN_TYPE_BACKEND_DESCRIPTOR, nullptr, 0);
+  std::vector<Descriptor> ranked;
+  if (count == 0) return ranked;
+  std::vector<cudnnBackendDescriptor_t> slots(count);
+  ranked.reserve(count);
+  for (auto& slot : slots) slot = ranked.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).raw();
+  const std::int64_t filled = heuristics.get(kResults, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                                             static_cast<void*>(slots.data()), count);
+  ranked.erase(ranked.begin() + filled, ranked.end());
+  return ranked;
+}
+
+bool allows(const Numerics& numerics, const Descriptor& configuration) {
+  const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  cudnnBackendDescriptor_t slot = engine.raw();
+  configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                    static_cast<void*>(&slot), 1);
+  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
+  const std::int64_t count = engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                        notes.data(), std::ssize(notes));
+  return std::none_of(notes.begin(), notes.begin() + count, [&](cudnnBackendNumericalNote_t note) {
+    // On floats, tensor cores mean TF32.
+    return (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !numerics.allow_tf32) ||
+           (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && numerics.deterministic) ||
+           note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
+  });
+}
+
+/// One pass over some number of images, as a graph of one operation. cuDNN takes the groups from
+/// the ratio of the input's channels to the weight's.
+class Operation {
+ public:
+  Operation(ConvPass pass, const ConvShape& s, Index images, bool accumulate)
+      : x_(describe_tensor(kX, images, s.inputs, s.down.input, s.across.input)),
+        w_(describe_tensor(kW, s.outputs, s.group_inputs(), s.down.size, s.across.size)),
+        y_(describe_tensor(kY, images, s.outputs, s.down.output, s.across.output)),
+        window_(describe_window(s)),
+        operation_(kPassNames.at(static_cast<int>(pass)).operation) {
+    const PassNames& names = kPassNames.at(static_cast<int>(pass));
+    operation_.set(names.alpha, CUDNN_TYPE_FLOAT, {1.0F});
+    operation_.set(names.beta, CUDNN_TYPE_FLOAT, {accumulate ? 1.0F : 0.0F});
+    operation_.set(names.window, window_);
+    operation_.set(names.x, x_);
+    operation_.set(names.w, w_);
+    operation_.set(names.y, y_);
+  }
+
+  /// Takes the best-ranked engine that is allowed and fits. False if there is none.
+  bool choose(cudnnHandle_t handle, const Numerics& numerics, Index workspace_bytes) {
+    if (!operation_.try_finalize()) return false;
+    // Later releases can do without the handle, but PyTorch may have loaded any cuDNN 9.
+    graph_.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, {handle});
+    graph_.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation_);
+    if (!graph_.try_finalize()) return false;
+    heuristics_.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_);
+    heuristics_.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, {CUDNN_HEUR_MODE_A});
+    if (!heuristics_.try_finalize()) return false;
+    for (Descriptor& configuration : ranked_configurations(heuristics_)) {
+      if (!allows(numerics, configuration)) continue;
+      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, {handle});
+      plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
+      if (!plan.try_finalize()) continue;
+      std::int64_t needed = 0;
+      plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &needed, 1);
+      if (needed < 0 || needed > workspace_bytes) continue;
+      configuration_ = std::move(configuration);
+      plan_ = std::move(plan);
+      return true;
     }
     return false;
   }
 
-  cudnnHandle_t handle_;
-  ConvPass pass_;
-  Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> x_;
-  Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> y_;
-  Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> w_;
-  Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> conv_;
-  int algorithm_ = 0;
-  std::size_t workspace_bytes_ = 0;
+  [[nodiscard]] cudnnStatus_t run(cudnnHandle_t handle, const Convolve& call,
+                                  Index first_image) const {
+    const float* x = call.pass == ConvPass::input_gradient ? call.result : call.first;
+    const float* w = call.pass == ConvPass::weight_gradient ? call.result : call.second;
+    const float* y = call.pass == ConvPass::forward          ? call.result
+                     : call.pass == ConvPass::input_gradient ? call.first
+                                                             : call.second;
+    Descriptor pointers(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pointers.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {kX, kW, kY});
+    pointers.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
+                 {x + first_image * call.shape.input_image(), w,
+                  y + first_image * call.shape.output_image()});
+    pointers.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, {call.workspace.data});
+    pointers.finalize();
+    return cudnnBackendExecute(handle, plan_.value().raw(), pointers.raw());
+  }
+
+ private:
+  Descriptor x_, w_, y_, window_, operation_;
+  Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
+  Descriptor heuristics_{CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR};
+  std::optional<Descriptor> configuration_;
+  std::optional<Descriptor> plan_;
 };
 
 /// A call as equal runs of images and perhaps a shorter one, since fewer images need less
 /// workspace.
 struct ConvPlan {
-  Index run_images;
-  Operation full_run;
-  std::optional<Operation> last_run;
+  Index run_images = 0;
+  /// By a run's images, and whether it adds to the result.
+  std::map<std::pair<Index, bool>, Operation> operations;
+  bool has_run = false;
+
+  [[nodiscard]] std::pair<Index, bool> run_at(const Convolve& call, Index first_image) const {
+    return {lesser(run_images, call.shape.images - first_image),
+            call.pass == ConvPass::weight_gradient && (call.accumulate || first_image > 0)};
+  }
 };
 
-std::optional<ConvPlan> make_plan(cudnnHandle_t handle, const Convolve& call, bool allow_tf32) {
+std::optional<ConvPlan> make_plan(cudnnHandle_t handle, const Numerics& numerics,
+                                  const Convolve& call) {
   const ConvShape& shape = call.shape;
   // Every run must start on a 16-byte boundary.
   const Index unit = 4 / std::gcd(std::gcd(shape.input_image(), shape.output_image()), Index{4});
   for (Index images = shape.images;; images = ceil_div(images, 2 * unit) * unit) {
-    ConvPlan plan{images, Operation(handle, call.pass, shape, images), std::nullopt};
-    if (shape.images % images != 0) {
-      plan.last_run.emplace(handle, call.pass, shape, shape.images % images);
+    ConvPlan plan{.run_images = images};
+    bool fits = true;
+    for (Index first = 0; fits && first < shape.images; first += images) {
+      const auto run = plan.run_at(call, first);
+      const auto [entry, is_new] =
+          plan.operations.try_emplace(run, call.pass, shape, run.first, run.second);
+      fits = !is_new || entry->second.choose(handle, numerics, call.workspace.bytes);
     }
-    if (plan.full_run.choose(call.workspace.bytes, allow_tf32) &&
-        (!plan.last_run || plan.last_run->choose(call.workspace.bytes, allow_tf32))) {
-      return plan;
-    }
+    if (fits) return plan;
     if (images <= unit) return std::nullopt;
   }
 }
@@ -175,33 +273,43 @@ std::optional<ConvPlan> make_plan(cudnnHandle_t handle, const Convolve& call, bo
 }  // namespace
 
 struct Convolutions::State {
-  Owned<cudnnHandle_t, cudnnDestroy> handle = create<cudnnDestroy>(cudnnCreate, "starting");
-  bool allow_tf32 = false;
+  Owned<cudnnHandle_t, cudnnDestroy> handle;
+  Numerics numerics;
   std::map<ConvKey, std::optional<ConvPlan>> plans;
+
+  std::optional<ConvPlan>& plan_for(const Convolve& call) {
+    const auto known = plans.find(call.key());
+    if (known != plans.end()) return known->second;
+    return plans.emplace(call.key(), make_plan(handle.get(), numerics, call)).first->second;
+  }
 };
 
-Convolutions::Convolutions(cudaStream_t stream, bool allow_tf32)
+Convolutions::Convolutions(cudaStream_t stream, Numerics numerics)
     : state_(std::make_unique<State>()) {
-  state_->allow_tf32 = allow_tf32;
-  check(cudnnSetStream(state_->handle.get(), stream), "taking its stream");
+  cudnnHandle_t handle = nullptr;
+  check(cudnnCreate(&handle), "starting");
+  state_->handle.reset(handle);
+  state_->numerics = numerics;
+  check(cudnnSetStream(handle, stream), "taking its stream");
 }
 
 Convolutions::~Convolutions() = default;
 
+void Convolutions::prepare(const Convolve& call) { state_->plan_for(call); }
+
 bool Convolutions::try_run(const Convolve& call) {
-  const auto [entry, is_new] = state_->plans.try_emplace(call.key());
-  if (is_new) entry->second = make_plan(state_->handle.get(), call, state_->allow_tf32);
-  std::optional<ConvPlan>& plan = entry->second;
+  std::optional<ConvPlan>& plan = state_->plan_for(call);
   if (!plan) return false;
   for (Index first = 0; first < call.shape.images; first += plan->run_images) {
-    const bool full = first + plan->run_images <= call.shape.images;
-    const cudnnStatus_t status = (full ? plan->full_run : *plan->last_run).run(call, first);
-    // The heuristics can offer what the library then declines.
-    if (is_new && first == 0 && CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
+    const cudnnStatus_t status =
+        plan->operations.at(plan->run_at(call, first)).run(state_->handle.get(), call, first);
+    // A plan that cuDNN has accepted should run. If it never does, ours can still take over.
+    if (!plan->has_run && CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
       plan.reset();
       return false;
     }
     check(status, "convolving");
+    plan->has_run = true;
   }
   return true;
 }

@@ -7,11 +7,12 @@
 namespace overspill::kernels {
 namespace {
 
-class CudaLauncher final : public Launcher {
+class CudaLauncher final : public CardLauncher {
  public:
-  CudaLauncher(cudaStream_t stream, bool allow_tf32)
-      : stream_(stream), products_(stream, allow_tf32), convolutions_(stream, allow_tf32) {}
+  CudaLauncher(cudaStream_t stream, Numerics numerics)
+      : stream_(stream), products_(stream, numerics.allow_tf32), convolutions_(stream, numerics) {}
 
+  void prepare(const Convolve& call) override { convolutions_.prepare(call); }
   void launch(const Call& call) override { std::visit(*this, call); }
 
   template <class Kernel>
@@ -54,8 +55,8 @@ void check_cuda(cudaError_t status, const char* action) {
                            cudaGetErrorString(status) + remedy);
 }
 
-std::unique_ptr<Launcher> make_cuda_launcher(cudaStream_t stream, bool allow_tf32) {
-  return std::make_unique<CudaLauncher>(stream, allow_tf32);
+std::unique_ptr<CardLauncher> make_cuda_launcher(cudaStream_t stream, Numerics numerics) {
+  return std::make_unique<CudaLauncher>(stream, numerics);
 }
 
 }  // namespace overspill::kernels

@@ -35,15 +35,16 @@ class Products {
   std::unique_ptr<State> state_;
 };
 
-/// Convolutions through cuDNN, with a deterministic algorithm chosen once for each shape.
+/// Convolutions through cuDNN, with an engine chosen once for each shape.
 class Convolutions {
  public:
-  Convolutions(cudaStream_t stream, bool allow_tf32);
+  Convolutions(cudaStream_t stream, Numerics numerics);
   ~Convolutions();
   Convolutions(const Convolutions&) = delete;
   Convolutions& operator=(const Convolutions&) = delete;
 
-  /// False, with nothing queued, if no deterministic algorithm fits the workspace.
+  void prepare(const Convolve& call);
+  /// False, with nothing queued, if no engine that the numerics allow fits the workspace.
   bool try_run(const Convolve& call);
 
  private:

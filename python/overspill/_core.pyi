@@ -40,6 +40,7 @@ class Options:
     clip_gradient_norm: float | None
     seed: int
     precision: Precision
+    deterministic: bool
     evaluation_only: bool
     device: str
     device_memory: int | None

@@ -46,6 +46,7 @@ class Resources:
     strategy: Strategy
     precision: Precision
     measure: bool
+    deterministic: bool = True
 
     @property
     def cache(self) -> Path | None:
@@ -61,6 +62,9 @@ class Resources:
         options.tile = None if self.tile is None else count("tile", self.tile)
         options.strategy = _choice("strategy", _core.Strategy, self.strategy)
         options.precision = _choice("precision", _core.Precision, self.precision)
+        if not isinstance(self.deterministic, bool):
+            raise TypeError(f"deterministic must be True or False, not {self.deterministic!r}")
+        options.deterministic = self.deterministic
         if self.cache:
             options.cost_cache = self.cache
         return options

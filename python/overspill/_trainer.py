@@ -44,6 +44,7 @@ class Trainer:
         seed: For dropout.
         dynamic_shapes: Whether inputs may differ from the example in more than the batch. By
             default they may if the model has an embedding, attention or a recurrent layer.
+        deterministic: If False, a card may convolve with faster kernels, whose bits vary.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
         keep_outputs: Whether each step keeps what the model returns, as `outputs`.
 
@@ -66,6 +67,7 @@ class Trainer:
         tile: int | None = None,
         strategy: Strategy = "auto",
         precision: Precision = "fp32",
+        deterministic: bool = True,
         clip_grad_norm: float | None = None,
         seed: int = 0,
         dynamic_shapes: bool | None = None,
@@ -77,7 +79,7 @@ class Trainer:
         self._model = model = unwrapped(model)
         self._lock = threading.Lock()
         resources = Resources(
-            device, device_memory, host_memory, tile, strategy, precision, measure
+            device, device_memory, host_memory, tile, strategy, precision, measure, deterministic
         )
         options = self._options = resources.options()
         options.clip_gradient_norm = None if clip_grad_norm is None else float(clip_grad_norm)

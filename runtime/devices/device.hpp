@@ -35,6 +35,7 @@ struct Description {
   std::string speed_key;           ///< Whatever else the speed of its kernels depends on.
   std::vector<std::string> notes;  ///< What a user should be told. `allocate` may add to them.
   std::string rounding_key;        ///< Whatever else the bits of its results depend on.
+  int capability = 0;              ///< A card's compute capability, such as 86.
 };
 
 /// What the first plan leaves free on a card, for the kernels that load at their first launch.
@@ -47,6 +48,9 @@ class Device : public kernels::Launcher {
   [[nodiscard]] virtual const Description& description() const = 0;
   /// Nothing if the device uses the host's memory.
   [[nodiscard]] virtual std::optional<std::size_t> free_bytes() const = 0;
+
+  /// Chooses ahead of time how a convolution is to run. It reads none of the call's pointers.
+  virtual void prepare(const kernels::Convolve& /*call*/) {}
 
   /// Frees any earlier arenas first, so the streams must be idle. Arenas are aligned to 256 bytes.
   virtual Arenas allocate(std::size_t device_bytes, std::size_t host_bytes) = 0;
@@ -102,7 +106,7 @@ struct CudaFacts {
 /// What the CUDA module offers.
 struct CudaModule {
   /// The caller owns the result. Throws std::runtime_error, saying why, if the card cannot be used.
-  Device* (*open)(int index, bool allow_tf32);
+  Device* (*open)(int index, kernels::Numerics numerics);
   CudaFacts (*survey)();
   /// The most, of `bytes` and its halves, that the system pins at once. A card must be open.
   std::size_t (*pinnable_bytes)(std::size_t bytes);

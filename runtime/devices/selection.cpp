@@ -55,7 +55,8 @@ void open_device(Selection& selection, const TrainerOptions& options, Purpose pu
     const int index = card_index(options.device);
     selection.is_cuda = true;
     try {
-      selection.device.reset(load_cuda_module().open(index, options.precision == Precision::tf32));
+      selection.device.reset(load_cuda_module().open(
+          index, {options.precision == Precision::tf32, options.deterministic}));
       return;
     } catch (const std::runtime_error& failure) {
       if (options.device == "auto") {

@@ -155,6 +155,13 @@ struct Output {
   bool takes_gradient = false;  ///< The caller gives one, if it computes the loss.
 };
 
+/// Whose libraries a step runs on. They want workspaces of different sizes.
+enum class Hardware : std::uint8_t {
+  cpu,
+  card,
+  hopper,  ///< A card of compute capability 9 or more.
+};
+
 struct Graph {
   std::deque<Value> values;  ///< References to them last while more are added.
   std::vector<Node> nodes;   ///< Each comes after those that make its inputs.
@@ -176,6 +183,7 @@ struct Graph {
   std::map<std::string, std::string> tied_names;
   std::string source;       ///< The JSON that an imported model was read from.
   Index tensors_built = 0;  ///< By layers.hpp. The count so far is the key of a dropout's masks.
+  Hardware hardware = Hardware::cpu;  ///< Set after the passes, for tiling.
 
   [[nodiscard]] const Type& type(ValueId id) const { return values[id].type; }
   [[nodiscard]] bool caller_owns_loss() const { return output == kAbsent; }

@@ -8,8 +8,12 @@ namespace {
 using kernels::ConvPass;
 
 kernels::ConvShape conv_shape(const NodeView& n, Index images) {
-  return {images, read_slide(n, "down"), read_slide(n, "across"), n.size("inputs"),
-          n.size("outputs")};
+  return {images,
+          read_slide(n, "down"),
+          read_slide(n, "across"),
+          n.size("inputs"),
+          n.size("outputs"),
+          n.node.attributes.contains("groups") ? n.size("groups") : 1};
 }
 
 Index conv_channels(const NodeView& n) {
@@ -26,11 +30,13 @@ kernels::ConvShape conv_tile(const NodeView& n, Index samples) {
 
 Types infer_conv2d(const NodeView& n) {
   const kernels::ConvShape s = conv_shape(n, 0);
+  n.require(s.inputs % s.groups == 0 && s.outputs % s.groups == 0,
+            "has channels that its groups do not divide");
   Shape from{s.down.input, s.across.input, s.inputs};
   Shape to{s.down.output, s.across.output, s.outputs};
   if (n.flag("transposed")) std::swap(from, to);
   to.insert(to.begin(), n.units(0, kSampleFloats, n.product(from)));
-  n.expect(1, kWeights, {s.outputs, n.product({s.down.size, s.across.size, s.inputs})});
+  n.expect(1, kWeights, {s.outputs, n.product({s.down.size, s.across.size, s.inputs / s.groups})});
   if (n.has(2)) n.expect(2, kWeights, {to.back()});
   return with_mask(n, {{n.product(to) / to.back(), to.back()}}, to.back());
 }
@@ -61,7 +67,8 @@ void run_conv2d_input_gradient(const Launch& k) {
 }
 
 Index conv_workspace(const NodeView& n, Index samples) {
-  return conv_tile(n, samples).workspace_bytes();
+  const kernels::ConvShape s = conv_tile(n, samples);
+  return n.graph.hardware == ir::Hardware::cpu ? s.workspace_bytes() : s.card_workspace_bytes();
 }
 
 Cost conv_cost(const NodeView& n) {

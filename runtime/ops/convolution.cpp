@@ -115,23 +115,6 @@ void pad_input(Convolution& c, Builder& b, std::size_t a, Index front, Index bac
   c.after[a] -= back;
 }
 
-ValueId split_groups(const Convolution& c, Builder& b) {
-  Convolution part = c;
-  part.inputs /= c.groups;
-  part.outputs /= c.groups;
-  part.groups = 1;
-  const Index rows = c.weight_view().sizes[0] / c.groups;
-  Values parts;
-  for (Index g = 0; g < c.groups; ++g) {
-    part.x = add_gather(b, c.x, c.x_view().sliced(c.rank() + 1, g * part.inputs, part.inputs));
-    part.weight = add_gather(b, c.weight, c.weight_view().sliced(0, g * rows, rows));
-    if (c.bias != kAbsent)
-      part.bias = add_gather(b, c.bias, {{part.outputs}, {1}, g * part.outputs});
-    parts.push_back(part.add_to(b));
-  }
-  return b.add("concat", parts, {{"rows", c.images * ir::element_count(c.output_size())}});
-}
-
 /// The positions that a dilated window can reach make an image of their own, for each phase.
 ValueId split_phases(Convolution c, Builder& b) {
   const Shape wanted = c.output_size();
@@ -229,7 +212,7 @@ ValueId to_kernel(Convolution c, Builder& b) {
   };
   const Attributes slides{{"down", c.rank() == 2 ? slide(0) : Shape{1, 1, 1, 1, 0}},
                           {"across", slide(c.rank() - 1)}};
-  if (c.groups > 1) {
+  if (c.groups > 1 && !c.transposed && c.groups == c.inputs && c.groups == c.outputs) {
     return c.add_bias_after(b, [&] {
       const ValueId by_tap =
           add_gather(b, c.weight, View::of({ir::element_count(c.kernel), c.inputs}, {1, 0}));
@@ -237,17 +220,18 @@ ValueId to_kernel(Convolution c, Builder& b) {
                    with(slides, {{"images", c.images}, {"channels", c.inputs}}));
     });
   }
-  if (!c.transposed && all_are(c.kernel, 1) && all_are(c.stride, 1) && all_are(c.before, 0))
+  if (c.groups == 1 && !c.transposed && all_are(c.kernel, 1) && all_are(c.stride, 1) &&
+      all_are(c.before, 0))
     return b.add("linear", {c.x, c.weight, c.bias}, {{"inputs", c.inputs}, {"outputs", c.outputs}});
   if (c.transposed) std::swap(c.inputs, c.outputs);
-  return b.add(
-      "conv2d", {c.x, c.weight, c.bias},
-      with(slides, {{"inputs", c.inputs}, {"outputs", c.outputs}, {"transposed", c.transposed}}));
+  Attributes attributes =
+      with(slides, {{"inputs", c.inputs}, {"outputs", c.outputs}, {"transposed", c.transposed}});
+  if (c.groups > 1) attributes["groups"] = c.groups;
+  return b.add("conv2d", {c.x, c.weight, c.bias}, std::move(attributes));
 }
 
 ValueId decompose_convolution(const NodeView& n, Builder& b) {
   Convolution c(n);
-  const bool is_depthwise = !c.transposed && c.groups == c.inputs && c.groups == c.outputs;
   if (c.rank() > 2 && !c.transposed) pad_input(c, b, 0, c.before[0], c.after[0]);
   if (c.rank() > 2)
     return c.before[0] != 0 || c.after[0] != 0 ? crop_output(c, b, 0) : peel_axis(c, b);
@@ -260,7 +244,7 @@ ValueId decompose_convolution(const NodeView& n, Builder& b) {
     if (c.before[a] < c.after[a] || c.before[a] - c.after[a] >= c.stride[a])
       return crop_output(c, b, a);
   }
-  return c.groups > 1 && !is_depthwise ? split_groups(c, b) : to_kernel(c, b);
+  return to_kernel(c, b);
 }
 
 }  // namespace

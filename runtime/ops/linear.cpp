@@ -34,7 +34,8 @@ MatMul product_of(const NodeView& n, Index samples) {
 
 Index linear_workspace(const NodeView& n, Index samples) {
   const MatMul p = product_of(n, samples);
-  return MatMul::workspace_bytes(p.m, p.n, p.k);
+  return n.graph.hardware == ir::Hardware::hopper ? MatMul::hopper_workspace_bytes(p.m, p.n, p.k, 1)
+                                                  : MatMul::workspace_bytes(p.m, p.n, p.k);
 }
 
 Cost linear_cost(const NodeView& n) {

@@ -11,7 +11,11 @@ Types infer_matmul(const NodeView& n) {
   return {{{n.size("batch"), n.size("m"), n.size("n")}}};
 }
 
-Index matmul_workspace(const NodeView& n, Index /*samples*/) {
+Index matmul_workspace(const NodeView& n, Index samples) {
+  if (n.graph.hardware == ir::Hardware::hopper) {
+    return kernels::MatMul::hopper_workspace_bytes(n.size("m"), n.size("n"), n.size("k"),
+                                                   samples * n.size("batch"));
+  }
   return kernels::MatMul::workspace_bytes(n.size("m"), n.size("n"), n.size("k"));
 }
 

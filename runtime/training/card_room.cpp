@@ -3,10 +3,47 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 #include "execution/measurement.hpp"
 
 namespace overspill::training {
+namespace {
+
+/// Shows a device the convolutions that a task would launch, and runs nothing.
+class Rehearsal final : public kernels::Launcher {
+ public:
+  explicit Rehearsal(devices::Device& device) : device_(device) {}
+
+  void launch(const kernels::Call& call) override {
+    if (const auto* convolution = std::get_if<kernels::Convolve>(&call))
+      device_.prepare(*convolution);
+  }
+
+ private:
+  devices::Device& device_;
+};
+
+}  // namespace
+
+void prepare_convolutions(devices::Device& device, const StepPlans& plans) {
+  Rehearsal rehearsal(device);
+  for (const execution::CompiledStep* step : plans.all_steps()) {
+    std::set<std::tuple<std::size_t, Index, bool>> seen;
+    for (std::size_t id = 0; id < step->tiled.instances.size(); ++id) {
+      const passes::Instance& own = step->tiled.instances[id];
+      const ir::Node& node = step->node_of(id);
+      // After the first tile a weight gradient adds to its result, which is another call.
+      if (!node.op.starts_with("conv2d") ||
+          !seen.emplace(own.node, own.samples, own.first_sample > 0).second)
+        continue;
+      const std::vector<std::byte*> nowhere(node.operands().size());
+      step->launch(id, rehearsal, {}, nowhere,
+                   {nullptr, static_cast<Index>(step->tiled.graph.tasks[id].workspace_bytes)});
+    }
+  }
+}
 
 std::shared_ptr<StepPlans> plan_beside_kernels(const Model& model, const TrainerOptions& options,
                                                devices::Selection& selection, Timing timing) {
@@ -15,6 +52,7 @@ std::shared_ptr<StepPlans> plan_beside_kernels(const Model& model, const Trainer
   devices::Device& device = *selection.device;
   for (;;) {
     auto plans = std::make_shared<StepPlans>(model, options, selection, timing);
+    prepare_convolutions(device, *plans);
     const std::size_t arena = plans->arenas().device_bytes;
     if (device.free_bytes().value_or(SIZE_MAX) >= arena + kAmpleBytes) return plans;
     for (const execution::CompiledStep* step : plans->all_steps())

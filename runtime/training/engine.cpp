@@ -88,6 +88,7 @@ void Engine::switch_model(const Model& model, Index batch_size) {
   if (!plans) {
     plans = std::make_shared<StepPlans>(trainable(model), options, selection_, Timing::forbidden);
     require_same_state(first_plans_->graph(), plans->graph());
+    prepare_convolutions(*selection_.device, *plans);
     std::erase_if(variants_, [](const Variant& variant) { return variant.model.expired(); });
     variants_.push_back({ir::Access::share(model), batch_size, plans});
   }

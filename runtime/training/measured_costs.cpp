@@ -42,7 +42,9 @@ std::optional<execution::Machine> measured_machine(const TrainerOptions& options
     // Each measurement has a device of its own, whose memory is free again before the trainer's is
     // taken, and whose copies are not slowed.
     const auto open = [&] {
-      return devices::select_device({.precision = options.precision, .device = device.name},
+      return devices::select_device({.precision = options.precision,
+                                     .deterministic = options.deterministic,
+                                     .device = device.name},
                                     devices::Purpose::train)
           .device;
     };

@@ -82,6 +82,7 @@ std::vector<FlagSetter> setters_of(RunConfig& c) {
       {"--label-smoothing", c.label_smoothing, fraction},
       {"--seed", c.trainer.seed, any_seed},
       {"--precision", c.trainer.precision, parse_choice<Precision>},
+      {"--no-deterministic", c.trainer.deterministic, switch_off},
       {"--device", c.trainer.device, some_text},
       {"--device-memory", c.trainer.device_memory, parse_bytes},
       {"--host-memory", c.trainer.host_memory, parse_bytes},

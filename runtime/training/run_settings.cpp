@@ -110,6 +110,7 @@ Json run_settings(const RunConfig& config, const Job& job) {
           {"label_smoothing", options.label_smoothing},
           {"seed", options.seed},
           {"precision", name_of(options.precision)},
+          {"deterministic", options.deterministic},
           {"flags", flags_to_store(config)}};
 }
 
@@ -128,6 +129,7 @@ Json upgraded(Json settings) {
   settings.emplace("ignored_class", settings.value("ignore_label", Json()));
   settings.emplace("data_key", "data");
   settings.emplace("label_key", "label");
+  settings.emplace("deterministic", true);
   return settings;
 }
 
@@ -185,7 +187,7 @@ std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
   const auto change = [&](const char* key) {
     std::string flag = key;
     std::replace(flag.begin(), flag.end(), '_', '-');
-    if (flag == "shuffle" || flag == "augment")
+    if (flag == "shuffle" || flag == "augment" || flag == "deterministic")
       return fmt::format("the run was started {} --no-{}", now.at(key) == true ? "with" : "without",
                          flag);
     return fmt::format(
@@ -215,9 +217,10 @@ std::vector<std::string> compare_settings(const Json& saved, const Json& now) {
                 "optimizer", "freeze", "bn_group"});
   if ((saved.value("momentum", 0.0) > 0) != (now.at("momentum") > 0)) require_same({"momentum"});
   std::vector<std::string> warnings;
-  for (const char* key : {"steps", "lr", "momentum", "weight_decay", "schedule", "min_lr",
-                          "step_size", "gamma", "warmup_steps", "clip_grad_norm", "class_weights",
-                          "label_smoothing", "dropout", "freeze_bn", "precision"}) {
+  for (const char* key :
+       {"steps", "lr", "momentum", "weight_decay", "schedule", "min_lr", "step_size", "gamma",
+        "warmup_steps", "clip_grad_norm", "class_weights", "label_smoothing", "dropout",
+        "freeze_bn", "precision", "deterministic"}) {
     if (differs(key) && !(std::string_view(key) == "min_lr" && differs("lr")))
       warnings.push_back(change(key) + "; the run goes on under the new value");
   }

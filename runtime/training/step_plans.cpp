@@ -93,6 +93,13 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
   return target;
 }
 
+ir::Hardware hardware_of(const devices::Selection& selection, const execution::Machine& reference) {
+  if (!selection.is_cuda) return ir::Hardware::cpu;
+  const bool is_hopper = selection.device ? selection.device->description().capability >= 90
+                                          : reference.name == "H100";
+  return is_hopper ? ir::Hardware::hopper : ir::Hardware::card;
+}
+
 }  // namespace
 
 StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
@@ -104,10 +111,12 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
       target_(make_target(options, selection)),
       notes_(selection.notes) {
   const auto start = std::chrono::steady_clock::now();
-  if (!options.evaluation_only)
-    training_graph_ = std::make_shared<ir::Graph>(passes::training_graph(graph_, options));
-  if (!graph_.caller_owns_weights())
-    evaluation_graph_ = std::make_shared<ir::Graph>(passes::evaluation_graph(graph_));
+  const auto share = [&](ir::Graph graph) {
+    graph.hardware = hardware_of(selection, target_.reference);
+    return std::make_shared<ir::Graph>(std::move(graph));
+  };
+  if (!options.evaluation_only) training_graph_ = share(passes::training_graph(graph_, options));
+  if (!graph_.caller_owns_weights()) evaluation_graph_ = share(passes::evaluation_graph(graph_));
   fit_host_budget(options);
   const bool goes_backward =
       training_graph_ && !std::ranges::all_of(training_graph_->nodes, &ir::Node::is_forward);

@@ -131,6 +131,15 @@ TEST_CASE_FIXTURE(LongRun,
   train("--resume --steps 6").check(2, {"model.safetensors", "no checkpoint to resume"});
 }
 
+TEST_CASE_FIXTURE(LongRun, "a run keeps --no-deterministic, and warns when it is added") {
+  command += " --out run";
+  CHECK(train("--steps 1").status == 0);
+  train("--resume --steps 2 --no-deterministic").check(0, {"started without --no-deterministic"});
+  const Finished again = train("--resume --steps 3");
+  CHECK(again.status == 0);
+  CHECK(again.err.find("--no-deterministic") == std::string::npos);
+}
+
 TEST_CASE_FIXTURE(LongRun, "the best weights are never lost, nor said to be what they are not") {
   command += " --out run --json --checkpoint-every 3";
   const auto best = train("--epochs 6").json()["best"];

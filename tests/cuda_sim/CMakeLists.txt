@@ -23,7 +23,7 @@ add_library(overspill_sim OBJECT
   traffic.cpp)
 set_target_properties(overspill_sim PROPERTIES UNITY_BUILD OFF)  # Each library has its own `call`.
 target_include_directories(overspill_sim PRIVATE .. ${PROJECT_SOURCE_DIR}/runtime)
-target_link_libraries(overspill_sim PUBLIC overspill_cuda_headers cuDNN::cuDNN)
+target_link_libraries(overspill_sim PUBLIC overspill_cuda_headers cuDNN::cuDNN ${CMAKE_DL_LIBS})
 set(stand_in overspill_sim overspill_sim_kernels overspill_cuda_host overspill_cuda_device)
 
 add_executable(overspill-cuda-sim banner.cpp)
@@ -44,7 +44,8 @@ target_link_libraries(overspill_sim_ptx PRIVATE overspill_kernels)
 set(ptx_list ${CMAKE_CURRENT_BINARY_DIR}/ptx_files.txt)
 file(GENERATE OUTPUT ${ptx_list} CONTENT "$<JOIN:$<TARGET_OBJECTS:overspill_sim_ptx>,\n>\n")
 
-add_executable(overspill-sim-tests coverage_test.cpp faults_test.cpp harness_test.cpp training_test.cpp)
+add_executable(overspill-sim-tests
+  coverage_test.cpp engines_test.cpp faults_test.cpp harness_test.cpp training_test.cpp)
 target_compile_definitions(overspill-sim-tests PRIVATE OVERSPILL_PTX_LIST="${ptx_list}")
 target_link_libraries(overspill-sim-tests PRIVATE overspill_test_cases overspill_sim_probes ${stand_in})
 add_dependencies(overspill-sim-tests overspill-cuda-sim overspill_sim_ptx)

@@ -1,6 +1,5 @@
 // A stand-in for a CUDA card, under which the production CUDA sources run unchanged. It holds our
-// reading of NVIDIA's documentation, and says nothing of speed, real workspace sizes, or which
-// algorithms cuDNN accepts. Call it from one thread at a time.
+// reading of NVIDIA's documentation, and says nothing of speed. Call it from one thread at a time.
 #pragma once
 
 #include <cstddef>
@@ -9,18 +8,21 @@
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace overspill::sim {
 
 enum class ThreadOrder : std::uint8_t { forward, reverse, random };
 
-/// What cuDNN's heuristics offer, after a failed and a non-deterministic entry that must be
-/// skipped.
+/// What cuDNN's heuristics offer, after an engine that cannot be planned, one that rounds its
+/// inputs to 16 bits, a non-deterministic one and one on tensor cores.
 enum class Algorithms : std::uint8_t {
   modest,    ///< One that wants as much workspace as its input and output.
   greedy,    ///< One that wants twice that.
   declined,  ///< One that fails when it is called.
   none,
+  real,  ///< Instead of all those, what the real library ranks for a card of capability 75, 86
+         ///< or 90.
 };
 
 inline constexpr std::size_t kNever = std::numeric_limits<std::size_t>::max();
@@ -56,6 +58,10 @@ struct Log {
   std::size_t host_functions = 0;
   std::size_t order_hash = 0;  ///< Of the order in which the streams took turns.
   bool used_tf32 = false;      ///< Whether a library was allowed to.
+  bool used_atomics = false;   ///< Whether a convolution's engine was not deterministic.
+  std::size_t rankings = 0;    ///< Calls of cuDNN's heuristics.
+  std::vector<std::int64_t> planned_workspaces;  ///< What each of cuDNN's plans wants, in bytes.
+  std::size_t largest_product_workspace = 0;
   std::set<const void*> kernels;
 };
 

@@ -103,6 +103,7 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t mode) {
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* data, std::size_t bytes) {
   return call([&] {
     handle->workspace.emplace(Buffer{data, bytes}).check_as_workspace(kLeastWorkspace);
+    log().largest_product_workspace = std::max(log().largest_product_workspace, bytes);
   });
 }
 

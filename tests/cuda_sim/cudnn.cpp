@@ -1,10 +1,14 @@
-// The cuDNN calls that take a handle. Descriptors are the real library's, which checks them without
-// a card; their sizes and strides are read back from it.
+// cuDNN's graph API. Each descriptor is also the real library's, which checks all that it can
+// without a card. Engines and plans are made up, unless the card asks for the real heuristics.
 #include <cudnn.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <map>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "cuda_sim/operands.hpp"
@@ -18,6 +22,41 @@ struct cudnnContext {
 
 namespace {
 
+using Descriptor = cudnnBackendDescriptor_t;
+using Name = cudnnBackendAttributeName_t;
+using Numbers = std::vector<std::int64_t>;
+using Notes = std::vector<cudnnBackendNumericalNote_t>;
+
+/// Whether a call comes from the real library, whose calls of its own functions can also land here.
+bool is_inside_library = false;
+
+template <class... Parameters>
+cudnnStatus_t call_real(const char* name, Parameters... arguments) {
+  const auto function = reinterpret_cast<cudnnStatus_t (*)(Parameters...)>(dlsym(RTLD_NEXT, name));
+  const bool was_inside = std::exchange(is_inside_library, true);
+  const cudnnStatus_t status = function(arguments...);
+  is_inside_library = was_inside;
+  return status;
+}
+
+cudnnStatus_t real_create(cudnnBackendDescriptorType_t type, Descriptor* made) {
+  return call_real("cudnnBackendCreateDescriptor", type, made);
+}
+cudnnStatus_t real_destroy(Descriptor descriptor) {
+  return call_real("cudnnBackendDestroyDescriptor", descriptor);
+}
+cudnnStatus_t real_finalize(Descriptor descriptor) {
+  return call_real("cudnnBackendFinalize", descriptor);
+}
+cudnnStatus_t real_set(Descriptor descriptor, Name name, cudnnBackendAttributeType_t type,
+                       std::int64_t count, const void* values) {
+  return call_real("cudnnBackendSetAttribute", descriptor, name, type, count, values);
+}
+cudnnStatus_t real_get(Descriptor descriptor, Name name, cudnnBackendAttributeType_t type,
+                       std::int64_t room, std::int64_t* count, void* values) {
+  return call_real("cudnnBackendGetAttribute", descriptor, name, type, room, count, values);
+}
+
 template <class Body>
 cudnnStatus_t call(const Body& body) {
   return api_call(CUDNN_STATUS_EXECUTION_FAILED, [&] {
@@ -30,26 +69,66 @@ void accepted(cudnnStatus_t status) {
   require(status == CUDNN_STATUS_SUCCESS, "cuDNN refuses a descriptor");
 }
 
+struct Engine {
+  Notes notes;
+  std::int64_t workspace_bytes = 0;
+  bool can_be_planned = true;
+
+  [[nodiscard]] bool has(cudnnBackendNumericalNote_t note) const {
+    return std::ranges::find(notes, note) != notes.end();
+  }
+};
+
+/// What a descriptor has been told.
+struct Record {
+  cudnnBackendDescriptorType_t type{};
+  bool is_final = false;
+  std::map<Name, Numbers> numbers;
+  std::map<Name, std::vector<void*>> pointers;
+  std::map<Name, float> factors;
+  Engine engine;  ///< Of an engine, a configuration or a plan.
+
+  [[nodiscard]] const Record& part(Name name) const;
+  [[nodiscard]] bool is_made_up() const {
+    return card().algorithms != Algorithms::real &&
+           (type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR ||
+            type == CUDNN_BACKEND_ENGINE_DESCRIPTOR || type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR ||
+            type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  }
+};
+
+std::map<Descriptor, Record>& records() {
+  static std::map<Descriptor, Record> all;
+  return all;
+}
+
+Record& record_of(Descriptor descriptor) {
+  const auto found = records().find(descriptor);
+  require(found != records().end(), "a cuDNN descriptor is used after it was destroyed");
+  return found->second;
+}
+
+const Record& Record::part(Name name) const {
+  require(pointers.contains(name), "a cuDNN descriptor lacks a part");
+  const Record& own = record_of(pointers.at(name).at(0));
+  require(own.is_final, "a part of a cuDNN descriptor is not finalised");
+  return own;
+}
+
 /// A tensor or a filter: sizes and strides in N, C, H, W order.
 struct Array {
-  std::array<int, 4> size{};
-  std::array<int, 4> stride{};
+  std::int64_t id;
+  Numbers size, stride;
 
-  explicit Array(cudnnTensorDescriptor_t tensor) {
-    cudnnDataType_t type{};
-    int rank = 0;
-    accepted(cudnnGetTensorNdDescriptor(tensor, 4, &type, &rank, size.data(), stride.data()));
-    require(type == CUDNN_DATA_FLOAT && rank == 4, "a tensor is not four axes of floats");
-  }
-  explicit Array(cudnnFilterDescriptor_t filter) {
-    cudnnDataType_t type{};
-    cudnnTensorFormat_t format{};
-    int rank = 0;
-    accepted(cudnnGetFilterNdDescriptor(filter, 4, &type, &format, &rank, size.data()));
-    require(type == CUDNN_DATA_FLOAT && rank == 4, "a filter is not four axes of floats");
-    const auto [k, c, r, s] = size;
-    stride = format == CUDNN_TENSOR_NHWC ? std::array{r * s * c, 1, s * c, c}
-                                         : std::array{c * r * s, r * s, s, 1};
+  explicit Array(const Record& tensor)
+      : id(tensor.numbers.at(CUDNN_ATTR_TENSOR_UNIQUE_ID)[0]),
+        size(tensor.numbers.at(CUDNN_ATTR_TENSOR_DIMENSIONS)),
+        stride(tensor.numbers.at(CUDNN_ATTR_TENSOR_STRIDES)) {
+    require(
+        tensor.numbers.at(CUDNN_ATTR_TENSOR_DATA_TYPE)[0] == CUDNN_DATA_FLOAT && size.size() == 4,
+        "a tensor is not four axes of floats");
+    require(tensor.numbers.at(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)[0] <= 16,
+            "a tensor promises more alignment than operands are checked for");
   }
 
   [[nodiscard]] std::size_t at(std::size_t n, std::size_t c, std::size_t h, std::size_t w) const {
@@ -58,59 +137,117 @@ struct Array {
   [[nodiscard]] std::size_t span() const {
     return at(size[0] - 1, size[1] - 1, size[2] - 1, size[3] - 1) + 1;
   }
-  [[nodiscard]] Buffer buffer(const void* data) const { return {data, span() * sizeof(float)}; }
+  [[nodiscard]] Buffer buffer(const Record& pack) const {
+    const Numbers& ids = pack.numbers.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+    const auto found = std::ranges::find(ids, id);
+    require(found != ids.end(), "a tensor is given no pointer");
+    return {pack.pointers.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(found - ids.begin()),
+            span() * sizeof(float)};
+  }
 };
 
 /// Which of the three arrays a call computes from the other two.
 enum class Result : std::uint8_t { y, x, w };
 
-struct Problem {
-  Array x, w, y;
-  std::array<int, 2> padding{}, stride{}, dilation{};
-  cudnnConvolutionMode_t mode{};
-  cudnnMathType_t math{};
+struct Roles {
+  Result result;
+  Name alpha, beta, window, x, w, y;
+};
 
-  Problem(cudnnTensorDescriptor_t x_tensor, cudnnFilterDescriptor_t filter,
-          cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t y_tensor)
-      : x(x_tensor), w(filter), y(y_tensor) {
-    int rank = 0;
-    cudnnDataType_t type{};
-    accepted(cudnnGetConvolutionNdDescriptor(convolution, 2, &rank, padding.data(), stride.data(),
-                                             dilation.data(), &mode, &type));
-    accepted(cudnnGetConvolutionMathType(convolution, &math));
-    std::array<int, 4> expected{};
-    accepted(
-        cudnnGetConvolutionNdForwardOutputDim(convolution, x_tensor, filter, 4, expected.data()));
+Roles roles_of(const Record& operation) {
+  if (operation.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR) {
+    return {Result::y,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y};
+  }
+  if (operation.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR) {
+    return {Result::x,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+            CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY};
+  }
+  require(operation.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+          "an operation is not a convolution");
+  return {Result::w,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+          CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY};
+}
+
+struct Problem {
+  Result result;
+  Array x, w, y;
+  float alpha, beta;
+  Numbers padding, stride, dilation;
+  bool flipped = false;
+
+  static Problem ranked_by(const Record& heuristics) {
+    const Record& operation =
+        heuristics.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH).part(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+    return {operation, roles_of(operation)};
+  }
+
+  Problem(const Record& operation, const Roles& roles)
+      : result(roles.result),
+        x(operation.part(roles.x)),
+        w(operation.part(roles.w)),
+        y(operation.part(roles.y)),
+        alpha(operation.factors.at(roles.alpha)),
+        beta(operation.factors.at(roles.beta)) {
+    const auto& window = operation.part(roles.window).numbers;
+    padding = window.at(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
+    stride = window.at(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
+    dilation = window.at(CUDNN_ATTR_CONVOLUTION_DILATIONS);
+    flipped = window.at(CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] == CUDNN_CONVOLUTION;
+    require(x.size[1] % w.size[1] == 0 && w.size[0] % (x.size[1] / w.size[1]) == 0,
+            "a convolution's groups do not divide its channels");
+    Numbers expected{x.size[0], w.size[0]};
+    for (const int a : {0, 1}) {
+      const std::int64_t padded =
+          padding[a] + x.size[2 + a] + window.at(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS)[a];
+      expected.push_back((padded - (w.size[2 + a] - 1) * dilation[a] - 1) / stride[a] + 1);
+    }
     require(expected == y.size,
             "a convolution's output does not have the size that cuDNN gives it");
   }
 
-  /// Calls `visit` with the offsets into x, w and y of each product, for input channel 0.
+  /// Calls `visit` with the offsets into x, w and y of each product, for its group's first channel.
   template <class Visit>
   void for_each_tap(const Visit& visit) const {
-    const bool flipped = mode == CUDNN_CONVOLUTION;
-    for (int pixel = 0; pixel < y.size[0] * y.size[2] * y.size[3]; ++pixel) {
-      const int n = pixel / (y.size[2] * y.size[3]);
-      const int p = pixel / y.size[3] % y.size[2];
-      const int q = pixel % y.size[3];
-      for (int tap = 0; tap < w.size[2] * w.size[3]; ++tap) {
-        const int r = tap / w.size[3];
-        const int s = tap % w.size[3];
-        const int row =
+    const std::int64_t group_outputs = w.size[0] / (x.size[1] / w.size[1]);
+    for (std::int64_t pixel = 0; pixel < y.size[0] * y.size[2] * y.size[3]; ++pixel) {
+      const std::int64_t n = pixel / (y.size[2] * y.size[3]);
+      const std::int64_t p = pixel / y.size[3] % y.size[2];
+      const std::int64_t q = pixel % y.size[3];
+      for (std::int64_t tap = 0; tap < w.size[2] * w.size[3]; ++tap) {
+        const std::int64_t r = tap / w.size[3];
+        const std::int64_t s = tap % w.size[3];
+        const std::int64_t row =
             p * stride[0] - padding[0] + (flipped ? w.size[2] - 1 - r : r) * dilation[0];
-        const int column =
+        const std::int64_t column =
             q * stride[1] - padding[1] + (flipped ? w.size[3] - 1 - s : s) * dilation[1];
         if (row < 0 || row >= x.size[2] || column < 0 || column >= x.size[3]) continue;
-        for (int k = 0; k < w.size[0]; ++k)
-          visit(x.at(n, 0, row, column), w.at(k, 0, r, s), y.at(n, k, p, q));
+        for (std::int64_t k = 0, channel = 0; k < w.size[0]; channel += w.size[1]) {
+          for (const std::int64_t end = k + group_outputs; k < end; ++k)
+            visit(x.at(n, channel, row, column), w.at(k, 0, r, s), y.at(n, k, p, q));
+        }
       }
     }
   }
 
-  [[nodiscard]] std::vector<double> solve(Result result, const float* xs, const float* ws,
-                                          const float* ys) const {
+  [[nodiscard]] std::vector<double> solve(const float* xs, const float* ws, const float* ys) const {
     std::vector<double> sums((result == Result::y ? y : result == Result::x ? x : w).span());
-    const std::size_t channels = x.size[1];
+    const std::size_t channels = w.size[1];
     const std::size_t x_step = x.stride[1];
     const std::size_t w_step = w.stride[1];
     for_each_tap([&](std::size_t i, std::size_t f, std::size_t o) {
@@ -131,75 +268,175 @@ struct Problem {
   }
 };
 
-// The algorithms that are ranked, best first. Only the last may be used.
-constexpr int kFailed = 2;
-constexpr int kUnrepeatable = 0;
-constexpr int kSound = 1;
-
-std::size_t workspace_of(const Problem& problem, int algorithm) {
-  if (algorithm != kSound) return 0;
-  const std::size_t bytes = (problem.x.span() + problem.y.span()) * sizeof(float);
-  return card().algorithms == Algorithms::greedy ? 2 * bytes : bytes;
+/// Best first.
+std::vector<Engine> made_up_engines(const Problem& problem) {
+  std::vector<Engine> engines{{.can_be_planned = false},
+                              {{CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}},
+                              {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}},
+                              {{CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_TENSOR_CORE}}};
+  const auto bytes =
+      static_cast<std::int64_t>((problem.x.span() + problem.y.span()) * sizeof(float));
+  if (card().algorithms != Algorithms::none)
+    engines.push_back({{}, card().algorithms == Algorithms::greedy ? 2 * bytes : bytes});
+  return engines;
 }
 
-template <class Entry>
-cudnnStatus_t rank(int wanted, int* count, Entry* entries) {
-  return call([&] {
-    *count = 0;
-    for (const int algorithm : {kFailed, kUnrepeatable, kSound}) {
-      if (*count == wanted) return;
-      const bool works = algorithm == kUnrepeatable ||
-                         (algorithm == kSound && card().algorithms != Algorithms::none);
-      // The size in a listing may be for another math type, so it is never the true one here.
-      entries[(*count)++] = {.algo = static_cast<decltype(Entry::algo)>(algorithm),
-                             .status = works ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
-                             .determinism = algorithm == kUnrepeatable ? CUDNN_NON_DETERMINISTIC
-                                                                       : CUDNN_DETERMINISTIC};
-    }
-  });
+/// A configuration remembers its heuristics under this name, which cuDNN gives it no attribute of.
+constexpr Name kRankedBy = CUDNN_ATTR_ENGINEHEUR_RESULTS;
+
+#if CUDNN_VERSION >= 90800
+/// An RTX 2080, an RTX 3060 or an H100, as cuDNN describes a card that is not there.
+Descriptor absent_card(int capability) {
+  static const std::map<int, const char*> kCards{
+      {75, R"("deviceVer":750,"multiProcessorCount":46,"maxSharedMemoryPerBlockOptin":65536,
+              "reservedSharedMemoryPerBlock":0,"maxCtasPerSM":16,"maxThreadsPerSM":1024,
+              "l2CacheSize":4194304,"smClockRateKHz":1710000,"memClockRateKHz":7000000,
+              "totalGlobalMem":8589934592,"deviceName":"NVIDIA GeForce RTX 2080")"},
+      {86, R"("deviceVer":860,"multiProcessorCount":28,"maxSharedMemoryPerBlockOptin":101376,
+              "reservedSharedMemoryPerBlock":1024,"maxCtasPerSM":16,"maxThreadsPerSM":1536,
+              "l2CacheSize":2359296,"smClockRateKHz":1777000,"memClockRateKHz":7501000,
+              "totalGlobalMem":12884901888,"deviceName":"NVIDIA GeForce RTX 3060")"},
+      {90, R"("deviceVer":900,"multiProcessorCount":132,"maxSharedMemoryPerBlockOptin":232448,
+              "reservedSharedMemoryPerBlock":1024,"maxCtasPerSM":32,"maxThreadsPerSM":2048,
+              "l2CacheSize":52428800,"smClockRateKHz":1980000,"memClockRateKHz":2619000,
+              "totalGlobalMem":85899345920,"deviceName":"NVIDIA H100 80GB HBM3")"}};
+  static std::map<int, Descriptor> made;
+  require(kCards.contains(capability), "no card of that capability is described to cuDNN");
+  Descriptor& properties = made[capability];
+  if (properties != nullptr) return properties;
+  const std::string json = std::string("{") + kCards.at(capability) + R"(,
+      "warpSize":32,"maxSharedMemoryPerBlock":49152,"oversizedSharedMemoryPerBlock":0,
+      "maxRegistersPerSM":65536,"regsPerBlock":65536,"maxThreadsPerBlock":1024,
+      "maxBlockSize":[1024,1024,64],"maxGridSize":[2147483647,65535,65535],"supportCoopLaunch":1,
+      "pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000})";
+  accepted(real_create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &properties));
+  accepted(real_set(properties, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                    std::ssize(json), json.data()));
+  accepted(real_finalize(properties));
+  return properties;
 }
 
-struct Pointers {
-  const void* x;
-  const void* w;
-  const void* y;
-};
+/// In place of the handle, which the real library cannot make here.
+void name_card(Descriptor descriptor, bool is_plan) {
+  Descriptor properties = absent_card(card().compute_capability);
+  accepted(real_set(
+      descriptor, is_plan ? CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP : CUDNN_ATTR_ENGINEHEUR_DEVICEPROP,
+      CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, static_cast<const void*>(&properties)));
+}
+#else
+void name_card(Descriptor /*descriptor*/, bool /*is_plan*/) {
+  throw Fault("cuDNN ranks engines for an absent card only from 9.8 on");
+}
+#endif
 
-void queue_convolution(cudnnHandle_t handle, const Problem& problem, Result result, int algorithm,
-                       const Pointers& data, const Buffer& workspace, const void* alpha,
-                       const void* beta) {
-  require(algorithm == kSound && card().algorithms != Algorithms::none,
-          "a convolution's algorithm failed in the ranking, or is not deterministic");
-  workspace.check_as_workspace(workspace_of(problem, algorithm));
-  const std::array buffers{problem.y.buffer(data.y), problem.x.buffer(data.x),
-                           problem.w.buffer(data.w)};
+Notes real_notes(Descriptor configuration) {
+  Descriptor engine = nullptr;
+  accepted(real_create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine));
+  std::int64_t count = 0;
+  accepted(real_get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                    &count, static_cast<void*>(&engine)));
+  Notes notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  accepted(real_get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                    std::ssize(notes), &count, notes.data()));
+  real_destroy(engine);
+  notes.resize(count);
+  return notes;
+}
+
+cudnnStatus_t finalize_plan(Descriptor descriptor, Record& plan) {
+  require(plan.pointers.contains(CUDNN_ATTR_EXECUTION_PLAN_HANDLE), "a plan has no handle");
+  plan.engine = plan.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).engine;
+  if (!plan.engine.can_be_planned) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (!plan.is_made_up()) {
+    name_card(descriptor, true);
+    const cudnnStatus_t status = real_finalize(descriptor);
+    if (status != CUDNN_STATUS_SUCCESS) return status;
+    plan.engine.notes = real_notes(plan.pointers.at(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)[0]);
+    std::int64_t count = 0;
+    accepted(real_get(descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
+                      &count, &plan.engine.workspace_bytes));
+  }
+  log().planned_workspaces.push_back(plan.engine.workspace_bytes);
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t finalize(Descriptor descriptor, Record& own) {
+  if (own.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) return finalize_plan(descriptor, own);
+  if (own.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
+    ++log().rankings;
+    Problem::ranked_by(own);
+    if (own.is_made_up()) return CUDNN_STATUS_SUCCESS;
+    name_card(descriptor, false);
+    return real_finalize(descriptor);
+  }
+  if (own.type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
+    require(own.pointers.contains(CUDNN_ATTR_OPERATIONGRAPH_HANDLE), "a graph has no handle");
+#if CUDNN_VERSION < 90800
+    return CUDNN_STATUS_SUCCESS;  // The real library would want a real handle.
+#endif
+  }
+  accepted(real_finalize(descriptor));
+  return CUDNN_STATUS_SUCCESS;
+}
+
+/// Returns how many values the attribute has, and writes those that there is room for.
+std::int64_t get_made_up(const Record& own, Name name, std::int64_t room, void* values) {
+  if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
+    const std::vector<Engine> engines = made_up_engines(Problem::ranked_by(own));
+    for (std::int64_t i = 0; i < std::min(room, std::ssize(engines)); ++i)
+      record_of(static_cast<Descriptor*>(values)[i]).engine = engines[i];
+    return std::ssize(engines);
+  }
+  if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
+    std::copy_n(own.engine.notes.begin(), std::min(room, std::ssize(own.engine.notes)),
+                static_cast<cudnnBackendNumericalNote_t*>(values));
+    return std::ssize(own.engine.notes);
+  }
+  require(room == 1, "an attribute of one value is read as a list");
+  if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
+    record_of(*static_cast<Descriptor*>(values)).engine = own.engine;
+  } else {
+    require(name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, "the stand-in lacks that attribute");
+    *static_cast<std::int64_t*>(values) = own.engine.workspace_bytes;
+  }
+  return 1;
+}
+
+void queue_convolution(cudnnHandle_t handle, const Record& plan, const Record& pack) {
+  require(plan.is_final && pack.is_final, "a plan or its pointers are not finalised");
+  const Engine& engine = plan.engine;
+  require(!engine.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS),
+          "a convolution's engine rounds its inputs to 16 bits");
+  const Problem problem =
+      Problem::ranked_by(plan.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).part(kRankedBy));
+  // cuDNN is not told the workspace's size. One that is too short shows as damage to its neighbour.
+  const Buffer workspace{pack.pointers.at(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)[0],
+                         static_cast<std::size_t>(engine.workspace_bytes)};
+  workspace.check_as_workspace(workspace.bytes);
+  const std::array buffers{problem.y.buffer(pack), problem.x.buffer(pack), problem.w.buffer(pack)};
   for (const Buffer& buffer : buffers) buffer.check_as_operand();
   ++log().convolutions;
-  log().used_tf32 = log().used_tf32 || problem.math != CUDNN_FMA_MATH;
-  const auto floats = [](const void* address) { return static_cast<const float*>(address); };
-  enqueue(handle->stream, "convolution", [=, scale = *floats(alpha), keep = *floats(beta)] {
+  log().used_tf32 = log().used_tf32 || engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  const bool varies = engine.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  log().used_atomics = log().used_atomics || varies;
+  // Such an engine's bits follow the seed, so that no test of equal bits can pass with it.
+  const double error = varies ? 0x1p-22 * (card().seed % 4 + 1) : 0;
+  enqueue(handle->stream, "convolution", [=] {
+    const auto floats = [](const Buffer& buffer) { return static_cast<const float*>(buffer.data); };
     workspace.scribble();
     for (const Buffer& buffer : buffers) touch(buffer.data, buffer.bytes, Use::read);
-    const Buffer& target = buffers[static_cast<int>(result)];
+    const Buffer& target = buffers[static_cast<int>(problem.result)];
     touch(target.data, target.bytes, Use::write);
     const std::vector<double> sums =
-        problem.solve(result, floats(data.x), floats(data.w), floats(data.y));
+        problem.solve(floats(buffers[1]), floats(buffers[2]), floats(buffers[0]));
     for (std::size_t i = 0; i < sums.size(); ++i)
-      blend(const_cast<float*>(floats(target.data))[i], scale, sums[i], keep);
+      blend(const_cast<float*>(floats(target))[i], problem.alpha, sums[i] * (1 + error),
+            problem.beta);
     workspace.scribble();
   });
-}
-
-template <class Queue>
-cudnnStatus_t convolve(const Queue& queue) {
-  return card().algorithms == Algorithms::declined ? CUDNN_STATUS_NOT_SUPPORTED_SHAPE : call(queue);
 }
 
 }  // namespace
-
-using Tensor = cudnnTensorDescriptor_t;
-using Filter = cudnnFilterDescriptor_t;
-using Convolution = cudnnConvolutionDescriptor_t;
 
 /// Adds the rule that was broken to the real library's words.
 void cudnnGetLastErrorString(char* message, std::size_t size) {
@@ -219,74 +456,77 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return call([&] { handle->stream = stream; });
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, Tensor, Filter, Convolution,
-                                                     Tensor, int wanted, int* count,
-                                                     cudnnConvolutionFwdAlgoPerf_t* entries) {
-  return rank(wanted, count, entries);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(
-    cudnnHandle_t, Filter, Tensor, Convolution, Tensor, int wanted, int* count,
-    cudnnConvolutionBwdDataAlgoPerf_t* entries) {
-  return rank(wanted, count, entries);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(
-    cudnnHandle_t, Tensor, Tensor, Convolution, Filter, int wanted, int* count,
-    cudnnConvolutionBwdFilterAlgoPerf_t* entries) {
-  return rank(wanted, count, entries);
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, Tensor x, Filter w,
-                                                      Convolution conv, Tensor y,
-                                                      cudnnConvolutionFwdAlgo_t algorithm,
-                                                      std::size_t* bytes) {
-  return call([&] { *bytes = workspace_of({x, w, conv, y}, algorithm); });
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, Filter w, Tensor y,
-                                                           Convolution conv, Tensor x,
-                                                           cudnnConvolutionBwdDataAlgo_t algorithm,
-                                                           std::size_t* bytes) {
-  return call([&] { *bytes = workspace_of({x, w, conv, y}, algorithm); });
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
-    cudnnHandle_t, Tensor x, Tensor y, Convolution conv, Filter w,
-    cudnnConvolutionBwdFilterAlgo_t algorithm, std::size_t* bytes) {
-  return call([&] { *bytes = workspace_of({x, w, conv, y}, algorithm); });
-}
-
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, Tensor x,
-                                      const void* xs, Filter w, const void* ws, Convolution conv,
-                                      cudnnConvolutionFwdAlgo_t algorithm, void* workspace,
-                                      std::size_t bytes, const void* beta, Tensor y, void* ys) {
-  return convolve([&] {
-    queue_convolution(handle, {x, w, conv, y}, Result::y, algorithm, {xs, ws, ys},
-                      {workspace, bytes}, alpha, beta);
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, Descriptor* made) {
+  if (is_inside_library) return real_create(type, made);
+  return call([&] {
+    accepted(real_create(type, made));
+    records()[*made] = {.type = type};
   });
 }
 
-cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha, Filter w,
-                                           const void* ws, Tensor y, const void* ys,
-                                           Convolution conv,
-                                           cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace,
-                                           std::size_t bytes, const void* beta, Tensor x,
-                                           void* xs) {
-  return convolve([&] {
-    queue_convolution(handle, {x, w, conv, y}, Result::x, algorithm, {xs, ws, ys},
-                      {workspace, bytes}, alpha, beta);
+cudnnStatus_t cudnnBackendDestroyDescriptor(Descriptor descriptor) {
+  records().erase(descriptor);
+  return real_destroy(descriptor);
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(Descriptor descriptor, Name name,
+                                       cudnnBackendAttributeType_t type, std::int64_t count,
+                                       const void* values) {
+  if (is_inside_library) return real_set(descriptor, name, type, count, values);
+  return call([&] {
+    Record& own = record_of(descriptor);
+    require(!own.is_final, "a finalised descriptor is changed");
+    if (type != CUDNN_TYPE_HANDLE && !own.is_made_up())
+      accepted(real_set(descriptor, name, type, count, values));
+    if (type == CUDNN_TYPE_FLOAT) {
+      own.factors[name] = *static_cast<const float*>(values);
+    } else if (type == CUDNN_TYPE_INT64) {
+      std::memcpy((own.numbers[name] = Numbers(count)).data(), values,
+                  count * sizeof(std::int64_t));
+    } else if (type == CUDNN_TYPE_HANDLE || type == CUDNN_TYPE_VOID_PTR ||
+               type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+      own.pointers[name].resize(count);
+      std::memcpy(static_cast<void*>(own.pointers[name].data()), values, count * sizeof(void*));
+    } else {
+      int enumerator = 0;
+      std::memcpy(&enumerator, values, sizeof enumerator);
+      own.numbers[name] = {enumerator};
+    }
   });
 }
 
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha, Tensor x,
-                                             const void* xs, Tensor y, const void* ys,
-                                             Convolution conv,
-                                             cudnnConvolutionBwdFilterAlgo_t algorithm,
-                                             void* workspace, std::size_t bytes, const void* beta,
-                                             Filter w, void* ws) {
-  return convolve([&] {
-    queue_convolution(handle, {x, w, conv, y}, Result::w, algorithm, {xs, ws, ys},
-                      {workspace, bytes}, alpha, beta);
+cudnnStatus_t cudnnBackendFinalize(Descriptor descriptor) {
+  if (is_inside_library) return real_finalize(descriptor);
+  return api_call(CUDNN_STATUS_EXECUTION_FAILED, [&] {
+    Record& own = record_of(descriptor);
+    const cudnnStatus_t status = finalize(descriptor, own);
+    own.is_final = status == CUDNN_STATUS_SUCCESS;
+    return status;
   });
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(Descriptor descriptor, Name name,
+                                       cudnnBackendAttributeType_t type, std::int64_t room,
+                                       std::int64_t* count, void* values) {
+  if (is_inside_library) return real_get(descriptor, name, type, room, count, values);
+  return call([&] {
+    const Record& own = record_of(descriptor);
+    require(own.is_final, "a descriptor is read before it is finalised");
+    if (own.is_made_up()) {
+      *count = get_made_up(own, name, room, values);
+    } else {
+      accepted(real_get(descriptor, name, type, room, count, values));
+    }
+    if (type != CUDNN_TYPE_BACKEND_DESCRIPTOR) return;
+    for (std::int64_t i = 0; i < std::min(room, *count); ++i) {
+      Record& result = record_of(static_cast<Descriptor*>(values)[i]);
+      result.is_final = true;
+      result.pointers[kRankedBy] = {descriptor};
+    }
+  });
+}
+
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, Descriptor plan, Descriptor pack) {
+  if (card().algorithms == Algorithms::declined) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+  return call([&] { queue_convolution(handle, record_of(plan), record_of(pack)); });
 }

@@ -6,11 +6,11 @@
 namespace overspill::test {
 
 inline kernels::ConvShape square_conv(int images, int height, int width, int inputs, int outputs,
-                                      int size, int stride, int padding) {
+                                      int size, int stride, int padding, int groups = 1) {
   const auto slide = [&](int input) {
     return kernels::Slide{input, (input + 2 * padding - size) / stride + 1, size, stride, padding};
   };
-  return {images, slide(height), slide(width), inputs, outputs};
+  return {images, slide(height), slide(width), inputs, outputs, groups};
 }
 
 /// Random operands and all three results of a convolution, from its definition.
@@ -35,9 +35,12 @@ struct ConvReference {
         const Index column =
             pixel % s.across.output * s.across.stride - s.across.padding + tap % s.across.size;
         if (row < 0 || row >= s.down.input || column < 0 || column >= s.across.input) continue;
-        for (Index c = 0; c < s.inputs; ++c) {
-          const Index in = ((image * s.down.input + row) * s.across.input + column) * s.inputs + c;
-          const Index weight = out % s.outputs * s.filter() + tap * s.inputs + c;
+        const Index channels = s.inputs / s.groups;
+        const Index first = out % s.outputs / (s.outputs / s.groups) * channels;
+        for (Index c = 0; c < channels; ++c) {
+          const Index in =
+              ((image * s.down.input + row) * s.across.input + column) * s.inputs + first + c;
+          const Index weight = out % s.outputs * s.filter() + tap * channels + c;
           y[out] += double{x[in]} * w[weight];
           dx[in] += double{dy[out]} * w[weight];
           dw[weight] += double{dy[out]} * x[in];

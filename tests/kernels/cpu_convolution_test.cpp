@@ -16,7 +16,9 @@ TEST_CASE("usual convolutions get oneDNN's fast code, never its reference code o
        {square_conv(1, 224, 224, 3, 64, 7, 2, 3), square_conv(2, 56, 56, 64, 64, 3, 1, 1),
         square_conv(1, 56, 56, 256, 512, 1, 2, 0), square_conv(3, 14, 14, 512, 512, 3, 2, 1),
         square_conv(1, 224, 224, 3, 64, 3, 1, 1), square_conv(8, 28, 28, 1, 16, 3, 1, 1),
-        square_conv(1, 4, 4, 64, 128, 3, 1, 1)}) {
+        square_conv(1, 4, 4, 64, 128, 3, 1, 1), square_conv(2, 56, 56, 128, 128, 3, 1, 1, 32),
+        square_conv(2, 14, 14, 1024, 1024, 3, 2, 1, 32),
+        square_conv(2, 28, 28, 240, 60, 1, 1, 0, 3)}) {
     const devices::Pages workspace(shape.workspace_bytes());
     const std::size_t largest =
         std::max(shape.images * std::max(shape.input_image(), shape.output_image()),
@@ -44,11 +46,12 @@ TEST_CASE("convolutions are right however many threads share them") {
   const auto from = [&](int low, int high) {
     return low + static_cast<int>(engine() % (high - low + 1));
   };
-  for (int trial = 0; trial < 60; ++trial) {
+  for (int trial = 0; trial < 80; ++trial) {
     const int size = from(1, 5);
+    const int groups = trial < 60 ? 1 : from(2, 5);
     const ConvShape shape =
-        square_conv(from(1, 4), from(size, 40), from(size, 12), from(1, 3) * from(1, 8),
-                    from(1, 3) * from(1, 8), size, from(1, 3), from(0, size - 1));
+        square_conv(from(1, 4), from(size, 40), from(size, 12), groups * from(1, 3) * from(1, 8),
+                    groups * from(1, 3) * from(1, 8), size, from(1, 3), from(0, size - 1), groups);
     CAPTURE(trial);
     const ConvReference reference(shape);
     const devices::Pages workspace(shape.workspace_bytes());

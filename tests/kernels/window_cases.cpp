@@ -76,11 +76,12 @@ void check_convolutions(Rig& rig, std::initializer_list<ConvPass> passes, bool u
        {square_conv(3, 9, 7, 3, 10, 3, 1, 1), square_conv(1, 20, 5, 16, 8, 3, 2, 1),
         square_conv(1, 31, 9, 3, 17, 7, 2, 3), square_conv(2, 6, 6, 9, 5, 1, 2, 0),
         square_conv(5, 1, 2, 1, 3, 3, 1, 1), square_conv(2, 3, 3, 2, 2, 2, 1, 3),
-        square_conv(2, 2, 2, 64, 128, 3, 1, 1)}) {
+        square_conv(2, 2, 2, 64, 128, 3, 1, 1), square_conv(3, 7, 5, 12, 24, 3, 1, 1, 3),
+        square_conv(2, 9, 6, 12, 10, 3, 2, 1, 2), square_conv(2, 5, 5, 4, 8, 1, 1, 0, 4)}) {
     const ConvReference reference(shape);
-    const Workspace workspace =
-        rig.workspace(unfolded ? MatMul::kLeastWorkspace + 21 * shape.filter() * kFloatBytes
-                               : shape.workspace_bytes());
+    const Workspace workspace = rig.workspace(
+        unfolded ? MatMul::kLeastWorkspace + 21 * shape.groups * shape.filter() * kFloatBytes
+                 : shape.workspace_bytes());
     const auto check = [&](ConvPass pass, const Floats& first, const Floats& second,
                            Doubles expected) {
       if (std::count(passes.begin(), passes.end(), pass) == 0) return;

@@ -4,8 +4,10 @@ import itertools
 
 import pytest
 import torch
-from agreement import Computes, check_step
+from agreement import DEVICE, Computes, check_step
 from torch import nn
+
+import overspill
 
 CHANNELS = 4
 SIZES = (7, 6, 8)
@@ -31,6 +33,15 @@ def check_layers(layers, rank, images=1):
         torch.randn(3, *shape),
     )
     check_step(model, x, torch.randn_like(model(x)), loss=nn.MSELoss(reduction="sum"))
+
+
+def test_deterministic_may_be_given_up():
+    model, x = nn.Conv2d(CHANNELS, 2, 3), torch.randn(3, CHANNELS, 5, 5)
+    check_step(model, x, torch.randn_like(model(x)), loss=nn.MSELoss(), deterministic=False)
+    wrapped = overspill.wrap(model, device=DEVICE, measure=False, deterministic=False)
+    torch.testing.assert_close(wrapped(x), model(x))
+    with pytest.raises(TypeError, match="True or False"):
+        overspill.wrap(model, deterministic="no")
 
 
 def last(rank, *options):

@@ -42,6 +42,14 @@ def segmenter():
     return model
 
 
+def test_a_grouped_convolution_is_one_node(command, tmp_path):
+    body = nn.Sequential(nn.Conv2d(8, 16, 3, groups=4), nn.ConvTranspose2d(16, 4, 2, 2, groups=2))
+    overspill.export(body, torch.randn(1, 8, 5, 5), tmp_path / "own")
+    printed = command("plan", "--model", tmp_path / "own", "--print-graph", "decompose")
+    assert printed.count("conv2d(") == 2
+    assert "concat(" not in printed
+
+
 def test_the_command_trains_evaluates_and_resumes_an_exported_model(command, tmp_path):
     model, x, y = segmenter(), torch.randn(5, 2, 24), torch.randint(3, (5, 24))
     file, run = tmp_path / "own.safetensors", tmp_path / "run"

@@ -17,7 +17,14 @@ int cudnn_version();
 /// The file that it was loaded from.
 std::string cudnn_path();
 
+class CardLauncher : public Launcher {
+ public:
+  /// Chooses how a convolution is to run, and loads its engine. It queues nothing, and reads none
+  /// of the call's pointers. A shape that is not prepared gets the same choice at its first launch.
+  virtual void prepare(const Convolve& call) = 0;
+};
+
 /// A launcher that queues each call on `stream` of the current device, which must outlive it.
-std::unique_ptr<Launcher> make_cuda_launcher(cudaStream_t stream, bool allow_tf32);
+std::unique_ptr<CardLauncher> make_cuda_launcher(cudaStream_t stream, Numerics numerics);
 
 }  // namespace overspill::kernels

@@ -7,6 +7,12 @@
 
 namespace overspill::kernels {
 
+/// What a card's libraries may trade for speed.
+struct Numerics {
+  bool allow_tf32 = false;
+  bool deterministic = true;
+};
+
 /// c[m, n] = a[m, k] b[k, n], all dense and row-major. A transposed operand is stored the other
 /// way.
 struct MatMul {
@@ -29,36 +35,65 @@ struct MatMul {
     const Index partial_sums = lesser(k / 64, 64);
     return lesser(greater(partial_sums * m * n * kFloatBytes, kLeastWorkspace), Index{4} << 20U);
   }
+  /// From Hopper on NVIDIA advises 32 MiB. A product gets that much if its own matrices take as
+  /// much, so the size follows from shapes and never from the budget, which must not change a bit.
+  static Index hopper_workspace_bytes(Index m, Index n, Index k, Index batch) {
+    const Index matrices = batch * (m * k + k * n + m * n) * kFloatBytes;
+    return greater(workspace_bytes(m, n, k), lesser(matrices, Index{32} << 20U));
+  }
 };
 
-/// A cross-correlation of [images, height, width, inputs] with [outputs, height, width, inputs].
+/// A cross-correlation of [images, height, width, inputs] with a weight of
+/// [outputs, height, width, inputs / groups].
 struct ConvShape {
   Index images;
   Slide down;
   Slide across;
   Index inputs;
   Index outputs;
+  Index groups = 1;  ///< Each of these equal runs of outputs reads only its own run of inputs.
 
+  [[nodiscard]] OVERSPILL_SHARED Index group_inputs() const { return quotient(inputs, groups); }
+  [[nodiscard]] Index group_outputs() const { return outputs / groups; }
   [[nodiscard]] OVERSPILL_SHARED Index input_image() const {
     return down.input * across.input * inputs;
   }
   [[nodiscard]] OVERSPILL_SHARED Index output_image() const {
     return down.output * across.output * outputs;
   }
-  [[nodiscard]] OVERSPILL_SHARED Index filter() const { return down.size * across.size * inputs; }
+  [[nodiscard]] OVERSPILL_SHARED Index filter() const {
+    return down.size * across.size * group_inputs();
+  }
 
   [[nodiscard]] Index pixels() const { return images * down.output * across.output; }
 
-  /// Room for three copies of the weights with their channels padded as libraries block them, and
-  /// to change the layout of a few images. It follows from shapes alone, so plans need no device.
+  /// Room for three copies of the weights, and to change the layout of a few images. It follows
+  /// from shapes alone, so plans need no device.
   [[nodiscard]] Index workspace_bytes() const {
+    return least_workspace_bytes() +
+           lesser(images * image_bytes(), greater(image_bytes(), Index{32} << 20U));
+  }
+  /// The engines that cuDNN ranks first change the layout of all the images, and then want room for
+  /// partial sums, or for Winograd's larger filters. One image gets no more than on the CPU, since
+  /// it sets the least budget.
+  [[nodiscard]] Index card_workspace_bytes() const {
+    const bool suits_winograd =
+        down.size == 3 && across.size == 3 && down.stride == 1 && across.stride == 1;
+    return least_workspace_bytes() + images * image_bytes() +
+           lesser((images - 1) * image_bytes() / 4, Index{32} << 20U) +
+           (images > 1 && suits_winograd ? blocked_weight_bytes() : 0);
+  }
+
+ private:
+  [[nodiscard]] Index image_bytes() const { return (input_image() + output_image()) * kFloatBytes; }
+  /// With the channels padded as libraries block them.
+  [[nodiscard]] Index blocked_weight_bytes() const {
     constexpr Index kBlock = 16;
-    constexpr Index kMebibyte = Index{1} << 20U;
-    const Index weights = ceil_div(outputs, kBlock) * ceil_div(inputs, kBlock) * kBlock * kBlock *
-                          down.size * across.size * kFloatBytes;
-    const Index image = (input_image() + output_image()) * kFloatBytes;
-    return 3 * weights + lesser(images * image, greater(image, 32 * kMebibyte)) +
-           2 * MatMul::kLeastWorkspace;
+    return groups * ceil_div(group_outputs(), kBlock) * ceil_div(group_inputs(), kBlock) * kBlock *
+           kBlock * down.size * across.size * kFloatBytes;
+  }
+  [[nodiscard]] Index least_workspace_bytes() const {
+    return 3 * blocked_weight_bytes() + 2 * MatMul::kLeastWorkspace;
   }
 };
 
@@ -68,7 +103,7 @@ enum class ConvPass : std::uint8_t {
   weight_gradient,  ///< x and dy give the weights' gradient.
 };
 
-using ConvKey = std::array<Index, 16>;
+using ConvKey = std::array<Index, 17>;
 
 struct Convolve {
   ConvPass pass;
@@ -89,6 +124,7 @@ struct Convolve {
             shape.images,
             shape.inputs,
             shape.outputs,
+            shape.groups,
             d.input,
             d.output,
             d.size,
@@ -103,7 +139,7 @@ struct Convolve {
 };
 
 /// Writes the input window of each of some output pixels as a row of `windows`, with zeros for the
-/// padding. Pixels are numbered through all images.
+/// padding. Pixels are numbered through all images. Each group has a matrix of its own.
 struct Unfold {
   const float* x;
   float* windows;
@@ -111,20 +147,25 @@ struct Unfold {
   Range pixels;
 
   [[nodiscard]] Grid grid() const {
-    return {(pixels.end - pixels.begin) * shape.down.size * shape.across.size, shape.inputs};
+    return {shape.groups * (pixels.end - pixels.begin) * shape.down.size * shape.across.size,
+            shape.group_inputs()};
   }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {
     const Pixel tap(row, shape.down.size, shape.across.size);  // Its "image" is the window.
-    const Pixel out(pixels.begin + tap.image, shape.down.output, shape.across.output);
+    const Index count = pixels.end - pixels.begin;
+    const Index group = shape.groups > 1 ? quotient(tap.image, count) : 0;
+    const Index channels = shape.group_inputs();
+    const Pixel out(pixels.begin + tap.image - group * count, shape.down.output,
+                    shape.across.output);
     const Index iy = shape.down.origin(out.y) + tap.y;
     const Index ix = shape.across.origin(out.x) + tap.x;
     typename L::Float value{};
     if (iy >= 0 && iy < shape.down.input && ix >= 0 && ix < shape.across.input) {
       value = L::load(x + out.image * shape.input_image() +
-                      (iy * shape.across.input + ix) * shape.inputs + channel);
+                      (iy * shape.across.input + ix) * shape.inputs + group * channels + channel);
     }
-    L::store(windows + row * shape.inputs + channel, value);
+    L::store(windows + row * channels + channel, value);
   }
 };
 
@@ -141,15 +182,19 @@ struct Fold {
   }
   [[nodiscard]] Grid grid() const {
     const Index images = ceil_div(pixels.end, image_pixels()) - pixels.begin / image_pixels();
-    return {images * shape.down.input * shape.across.input, shape.inputs,
+    return {images * shape.down.input * shape.across.input * shape.groups, shape.group_inputs(),
             shape.down.size * shape.across.size};
   }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {
     const Index first_image = pixels.begin / image_pixels();
-    const Pixel in(row, shape.down.input, shape.across.input);
+    const Index channels = shape.group_inputs();
+    const Index position = quotient(row, shape.groups);
+    const Index group = row - position * shape.groups;
+    const float* own = windows + group * (pixels.end - pixels.begin) * shape.filter();
+    const Pixel in(position, shape.down.input, shape.across.input);
     const Index first_pixel = (first_image + in.image) * image_pixels();
-    float* cell = dx + first_image * shape.input_image() + row * shape.inputs + channel;
+    float* cell = dx + first_image * shape.input_image() + row * channels + channel;
     typename L::Float sum{};
     if (first_pixel < pixels.begin) sum = L::load(cell);
     const Range ys = shape.down.outputs_of(in.y);
@@ -160,8 +205,7 @@ struct Fold {
         if (pixel < pixels.begin || pixel >= pixels.end) continue;
         const Index tap =
             (in.y - shape.down.origin(oy)) * shape.across.size + in.x - shape.across.origin(ox);
-        sum += L::load(windows + (pixel - pixels.begin) * shape.filter() + tap * shape.inputs +
-                       channel);
+        sum += L::load(own + (pixel - pixels.begin) * shape.filter() + tap * channels + channel);
       }
     }
     L::store(cell, sum);

@@ -105,6 +105,7 @@ def wrap(
     tile: int | None = None,
     strategy: Strategy = "auto",
     precision: Precision = "fp32",
+    deterministic: bool = True,
     seed: int | None = None,
     measure: bool = True,
 ) -> Model:
@@ -120,6 +121,7 @@ def wrap(
         device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
         tile: Samples a tile. It changes rounding only, and by default is chosen.
         seed: For dropout, which by default follows `torch.manual_seed`.
+        deterministic: If False, a card may convolve with faster kernels, whose bits vary.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
 
     Raises:
@@ -133,7 +135,9 @@ def wrap(
     for name, parameter in model.named_parameters():
         if nn.parameter.is_lazy(parameter) or parameter.is_meta:
             raise ValueError(f"{name} has no values yet; load the model's weights, or run it once")
-    resources = Resources(device, device_memory, host_memory, tile, strategy, precision, measure)
+    resources = Resources(
+        device, device_memory, host_memory, tile, strategy, precision, measure, deterministic
+    )
     seed = None if seed is None else count("seed", seed, 0)
     wrapper: Any = wrapper_of(unwrapped(model), resources, seed)
     model.cpu()

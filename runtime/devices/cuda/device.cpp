@@ -16,13 +16,15 @@ namespace {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, bool allow_tf32) : index_(index) {
+  CudaDevice(int index, kernels::Numerics numerics) : index_(index) {
     const cudaDeviceProp card = open_card(index);
     description_ = {"cuda:" + std::to_string(index), card.name, card.asyncEngineCount,
                     "cuDNN " + std::to_string(kernels::cudnn_version()) +
-                        (allow_tf32 ? " tf32" : " fp32") + ", bus " +
+                        (numerics.allow_tf32 ? " tf32" : " fp32") +
+                        (numerics.deterministic ? "" : " nondeterministic") + ", bus " +
                         std::to_string(card.pciBusID)};
     description_.rounding_key = description_.speed_key.substr(0, description_.speed_key.find(','));
+    description_.capability = card.major * 10 + card.minor;
     if (card.asyncEngineCount < 2) {
       description_.notes.emplace_back(
           card.asyncEngineCount == 1
@@ -31,7 +33,7 @@ class CudaDevice final : public Device {
     }
     card_notes_ = description_.notes;
     for (OwnedStream& stream : streams_) stream = make_stream();
-    kernels_ = kernels::make_cuda_launcher(handle(Stream::compute), allow_tf32);
+    kernels_ = kernels::make_cuda_launcher(handle(Stream::compute), numerics);
     warm_up(*kernels_, handle(Stream::compute));
     require_room();
   }
@@ -85,6 +87,11 @@ class CudaDevice final : public Device {
     return host_ ? host_->staged_bytes() : 0;
   }
   void limit_pinning(std::size_t bytes) override { most_pinned_ = bytes; }
+
+  void prepare(const kernels::Convolve& call) override {
+    select();
+    kernels_->prepare(call);
+  }
 
   void launch(const kernels::Call& call) override {
     select();
@@ -142,10 +149,12 @@ class CudaDevice final : public Device {
   DeviceMemory device_;
   std::optional<HostArena> host_;
   std::size_t most_pinned_ = std::numeric_limits<std::size_t>::max();
-  std::unique_ptr<kernels::Launcher> kernels_;
+  std::unique_ptr<kernels::CardLauncher> kernels_;
 };
 
-Device* open_device(int index, bool allow_tf32) { return new CudaDevice(index, allow_tf32); }
+Device* open_device(int index, kernels::Numerics numerics) {
+  return new CudaDevice(index, numerics);
+}
 
 std::size_t pinnable_bytes(std::size_t bytes) {
   while (bytes > 0 && !try_to_pin(bytes)) bytes /= 2;

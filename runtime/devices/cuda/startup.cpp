@@ -112,7 +112,7 @@ void warm_up(kernels::Launcher& launcher, cudaStream_t stream) {
   constexpr Slide kSlide{8, 8, 3, 1, 1};
   constexpr ConvShape kShape{1, kSlide, kSlide, 16, 16};
   constexpr Index kOperandFloats = 4096;
-  const Index scratch_bytes = kShape.workspace_bytes();
+  const Index scratch_bytes = kShape.card_workspace_bytes();
   const std::size_t bytes = 3 * kOperandFloats * kFloatBytes + scratch_bytes;
   void* block = nullptr;
   check_cuda(cudaMalloc(&block, bytes), "allocating memory to warm up in");

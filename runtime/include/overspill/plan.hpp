@@ -45,6 +45,8 @@ struct TrainerOptions {
   std::uint64_t seed = 0;  ///< For initial weights, dropout, shuffling and augmentation.
   std::filesystem::path initial_weights;  ///< A safetensors file; if empty, they are drawn.
   Precision precision = Precision::fp32;
+  /// If false, a card may convolve with faster kernels, whose bits vary from run to run.
+  bool deterministic = true;
 
   // Shell patterns for tensors or for the modules that hold them. One that starts with `!` takes
   // names back out.

@@ -15,7 +15,8 @@ namespace overspill {
 /// time.
 class Runner {
  public:
-  /// Of the options, it takes the device, the budgets, the precision, and what shapes a plan.
+  /// Of the options, it takes the device, the budgets, the precision, `deterministic`, and what
+  /// shapes a plan.
   explicit Runner(const TrainerOptions& options);
   ~Runner();
   Runner(Runner&&) noexcept;

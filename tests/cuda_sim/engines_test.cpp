@@ -1,0 +1,153 @@
+// Which of cuDNN's engines convolutions get, and when, and the workspaces that the libraries have.
+#include <cudnn.h>
+
+#include "cuda_sim/card.hpp"
+#include "devices/selection.hpp"
+#include "kernels/conv_reference.hpp"
+#include "support/models.hpp"
+
+using namespace overspill;
+using namespace overspill::test;
+
+namespace {
+
+using kernels::ConvPass;
+
+/// ResNet-50's 11 shapes that are not plain products, in each pass but the image's gradient. A
+/// weight gradient is for the first tile, or for a later one that adds to it.
+std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile) {
+  const auto layer = [&](int side, int inputs, int outputs, int size, int stride) {
+    return square_conv(images, side, side, inputs, outputs, size, stride, size / 2);
+  };
+  std::vector<kernels::Convolve> cases;
+  for (const kernels::ConvShape& shape :
+       {layer(224, 3, 64, 7, 2), layer(56, 64, 64, 3, 1), layer(56, 128, 128, 3, 2),
+        layer(56, 256, 512, 1, 2), layer(28, 128, 128, 3, 1), layer(28, 256, 256, 3, 2),
+        layer(28, 512, 1024, 1, 2), layer(14, 256, 256, 3, 1), layer(14, 512, 512, 3, 2),
+        layer(14, 1024, 2048, 1, 2), layer(7, 512, 512, 3, 1)}) {
+    for (const ConvPass pass :
+         {ConvPass::forward, ConvPass::input_gradient, ConvPass::weight_gradient}) {
+      if (pass == ConvPass::input_gradient && shape.inputs == 3) continue;
+      cases.push_back({.pass = pass,
+                       .shape = shape,
+                       .accumulate = is_later_tile && pass == ConvPass::weight_gradient,
+                       .workspace = {nullptr, shape.card_workspace_bytes()}});
+    }
+  }
+  return cases;
+}
+
+/// Whether the first engine that the numerics allow is taken, for all the images at once.
+bool gets_best_engine(devices::Device& device, const kernels::Convolve& call) {
+  sim::Log& log = sim::log();
+  log.rankings = 0;
+  log.planned_workspaces.clear();
+  device.prepare(call);
+  return log.rankings == 1 && !log.planned_workspaces.empty() &&
+         log.planned_workspaces.front() <= call.workspace.bytes;
+}
+
+Model two_convolutions() {
+  Model model;
+  Tensor x = channels_first(model.input("x", {8, 8, 4}));
+  x = relu(conv2d(x, "first", {.outputs = 8, .kernel = 3, .padding = 1}));
+  x = relu(conv2d(x, "second", {.outputs = 8, .kernel = 3, .stride = 2}));
+  model.set_output(linear(flatten(x), "fc", {.outputs = 3}));
+  return model;
+}
+
+constexpr bool kRanksForAbsentCards = CUDNN_VERSION >= 90800;
+
+}  // namespace
+
+TEST_CASE("by the real heuristics, ResNet-50 gets the best deterministic engine in 30 of 32 cases" *
+          doctest::skip(!kRanksForAbsentCards)) {
+  for (const int capability : {75, 86, 90}) {
+    for (const Precision precision : {Precision::fp32, Precision::tf32}) {
+      const sim::InsertedCard card(
+          {.compute_capability = capability, .algorithms = sim::Algorithms::real});
+      for (const int images : {2, 7, 16, 32, 64}) {
+        for (const bool is_later_tile : {false, true}) {
+          const auto device = devices::select_device({.precision = precision, .device = "cuda"},
+                                                     devices::Purpose::train)
+                                  .device;
+          const std::vector<kernels::Convolve> cases = resnet50_cases(images, is_later_tile);
+          REQUIRE(cases.size() == 32);
+          int best = 0;
+          for (const kernels::Convolve& call : cases)
+            best += gets_best_engine(*device, call) ? 1 : 0;
+          INFO("sm_", capability, ", tf32 ", precision == Precision::tf32, ", ", images,
+               " images, later tile ", is_later_tile);
+          CHECK(best >= 30);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("engines that the real heuristics rank keep to the precision, and to the same bits" *
+          doctest::skip(!kRanksForAbsentCards)) {
+  const Model model = two_convolutions();
+  const TrainerOptions options{.batch_size = 5, .device = "cuda", .tile = 2};
+  const Weights expected = train(model, options, 2);
+  for (const int capability : {75, 86, 90}) {
+    const sim::InsertedCard card(
+        {.compute_capability = capability, .algorithms = sim::Algorithms::real});
+    check_each_tensor(train(model, options, 2), expected, 1e-5);
+    CHECK(sim::log().convolutions > 0);
+    CHECK(!sim::log().used_tf32);
+    CHECK(!sim::log().used_atomics);
+  }
+}
+
+TEST_CASE("every convolution's engine or fallback is chosen before step 1, for short tiles too") {
+  using sim::Algorithms;
+  const Model model = two_convolutions();
+  for (const Algorithms offer : {Algorithms::modest, Algorithms::greedy, Algorithms::none}) {
+    const sim::InsertedCard card({.algorithms = offer});
+    Trainer trainer(model, {.batch_size = 11, .last_batch_size = 6, .device = "cuda", .tile = 4});
+    const std::size_t before = sim::log().rankings;
+    for (const int samples : {11, 6}) {
+      const Batch batch = random_batch(model, samples, 1);
+      trainer.step({batch.data}, batch.labels, 0.1);
+    }
+    CHECK(sim::log().rankings == before);
+  }
+}
+
+TEST_CASE("an engine whose bits vary is used only when that is allowed") {
+  const Model model = two_convolutions();
+  const auto run = [&](bool deterministic, unsigned seed) {
+    const sim::InsertedCard card({.seed = seed});
+    Weights weights =
+        train(model, {.batch_size = 2, .deterministic = deterministic, .device = "cuda"}, 1);
+    CHECK(sim::log().used_atomics == !deterministic);
+    return weights;
+  };
+  CHECK(run(true, 0) == run(true, 1));
+  CHECK(run(false, 0) != run(false, 1));
+  check_each_tensor(run(false, 0), run(true, 0), 1e-5);
+}
+
+TEST_CASE("one image needs no more workspace on a card, so the least budget is the CPU's") {
+  const Model model = two_convolutions();
+  CHECK(plan(model, {.batch_size = 8, .machine = "rtx2080"}).minimum_device_bytes ==
+        plan(model, {.batch_size = 8, .device = "cpu"}).minimum_device_bytes);
+}
+
+TEST_CASE("on Hopper a product's workspace grows to 32 MiB with its matrices, under any budget") {
+  CHECK(kernels::MatMul::hopper_workspace_bytes(8192, 768, 768, 1) == 32 << 20U);
+  CHECK(kernels::MatMul::hopper_workspace_bytes(512, 512, 64, 192) == 32 << 20U);
+  Model model;
+  model.set_output(linear(relu(linear(model.input("x", {256}), "first", {.outputs = 256})),
+                          "second", {.outputs = 3}));
+  const auto workspace = [&](int capability, bool is_tight) {
+    const sim::InsertedCard card({.compute_capability = capability});
+    TrainerOptions options{.batch_size = 4, .device = "cuda", .tile = 2};
+    if (is_tight) options.device_memory = plan(model, options).minimum_device_bytes;
+    train(model, options, 1);
+    return sim::log().largest_product_workspace;
+  };
+  CHECK(workspace(90, false) > workspace(86, false));
+  CHECK(workspace(90, true) == workspace(90, false));
+}
