@@ -119,9 +119,13 @@ Index choose_tile(const Program& program, const Target& target) {
   const std::size_t least_floor = floor_at(program, least).bytes;
   const std::size_t roomy =
       std::clamp(least_floor + least_floor / 2, target.device_budget / 3, target.device_budget);
-  while (tile > least && floor_at(program, tile).bytes > roomy) {
-    tile = smaller_tile(program, tile);
-  }
+  const auto is_roomy = [&](const Floor& floor) {
+    // On a card about half of a convolution is workspace, which no copy has to fill or to empty.
+    const bool is_doubled =
+        program.graph->hardware != ir::Hardware::cpu && floor.node->op.starts_with("conv2d");
+    return floor.bytes <= (is_doubled ? std::min(2 * roomy, target.device_budget) : roomy);
+  };
+  while (tile > least && !is_roomy(floor_at(program, tile))) tile = smaller_tile(program, tile);
   const auto seconds_at = [&](Index size) {
     return best_order(program, size, machine, request, target.cache, true).seconds;
   };

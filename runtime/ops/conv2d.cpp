@@ -68,7 +68,10 @@ void run_conv2d_input_gradient(const Launch& k) {
 
 Index conv_workspace(const NodeView& n, Index samples) {
   const kernels::ConvShape s = conv_tile(n, samples);
-  return n.graph.hardware == ir::Hardware::cpu ? s.workspace_bytes() : s.card_workspace_bytes();
+  // Only on tensor cores do cuDNN's best engines for a weight gradient change the images' layout.
+  const bool wants_little = n.node.op == "conv2d_weight_gradient" && !n.flag("tf32");
+  return n.graph.hardware == ir::Hardware::cpu || wants_little ? s.workspace_bytes()
+                                                               : s.card_workspace_bytes();
 }
 
 Cost conv_cost(const NodeView& n) {

@@ -113,6 +113,10 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
   const auto start = std::chrono::steady_clock::now();
   const auto share = [&](ir::Graph graph) {
     graph.hardware = hardware_of(selection, target_.reference);
+    for (ir::Node& node : graph.nodes) {
+      if (options.precision == Precision::tf32 && node.op == "conv2d_weight_gradient")
+        node.attributes["tf32"] = true;
+    }
     return std::make_shared<ir::Graph>(std::move(graph));
   };
   if (!options.evaluation_only) training_graph_ = share(passes::training_graph(graph_, options));

@@ -5,6 +5,7 @@
 #include "devices/selection.hpp"
 #include "kernels/conv_reference.hpp"
 #include "support/models.hpp"
+#include "training/step_plans.hpp"
 
 using namespace overspill;
 using namespace overspill::test;
@@ -15,7 +16,7 @@ using kernels::ConvPass;
 
 /// ResNet-50's 11 shapes that are not plain products, in each pass but the image's gradient. A
 /// weight gradient is for the first tile, or for a later one that adds to it.
-std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile) {
+std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile, Precision precision) {
   const auto layer = [&](int side, int inputs, int outputs, int size, int stride) {
     return square_conv(images, side, side, inputs, outputs, size, stride, size / 2);
   };
@@ -28,10 +29,12 @@ std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile) {
     for (const ConvPass pass :
          {ConvPass::forward, ConvPass::input_gradient, ConvPass::weight_gradient}) {
       if (pass == ConvPass::input_gradient && shape.inputs == 3) continue;
+      const bool wants_little = pass == ConvPass::weight_gradient && precision == Precision::fp32;
       cases.push_back({.pass = pass,
                        .shape = shape,
                        .accumulate = is_later_tile && pass == ConvPass::weight_gradient,
-                       .workspace = {nullptr, shape.card_workspace_bytes()}});
+                       .workspace = {nullptr, wants_little ? shape.workspace_bytes()
+                                                           : shape.card_workspace_bytes()}});
     }
   }
   return cases;
@@ -71,7 +74,8 @@ TEST_CASE("by the real heuristics, ResNet-50 gets the best deterministic engine 
           const auto device = devices::select_device({.precision = precision, .device = "cuda"},
                                                      devices::Purpose::train)
                                   .device;
-          const std::vector<kernels::Convolve> cases = resnet50_cases(images, is_later_tile);
+          const std::vector<kernels::Convolve> cases =
+              resnet50_cases(images, is_later_tile, precision);
           REQUIRE(cases.size() == 32);
           int best = 0;
           for (const kernels::Convolve& call : cases)
@@ -133,6 +137,24 @@ TEST_CASE("one image needs no more workspace on a card, so the least budget is t
   const Model model = two_convolutions();
   CHECK(plan(model, {.batch_size = 8, .machine = "rtx2080"}).minimum_device_bytes ==
         plan(model, {.batch_size = 8, .device = "cpu"}).minimum_device_bytes);
+}
+
+TEST_CASE("a plan gives each convolution the workspace that its best engines were counted in") {
+  for (const Precision precision : {Precision::fp32, Precision::tf32}) {
+    const training::StepPlans plans = training::plans_without_training(
+        builtin_model("resnet50", {{224, 224, 3}, 1000}),
+        {.batch_size = 32, .precision = precision, .machine = "h100"});
+    std::set<kernels::Index> planned;
+    for (std::size_t id = 0; id < plans.full().tiled.instances.size(); ++id) {
+      if (plans.full().node_of(id).op.starts_with("conv2d"))
+        planned.insert(
+            static_cast<kernels::Index>(plans.full().tiled.graph.tasks[id].workspace_bytes));
+    }
+    std::set<kernels::Index> counted;
+    for (const kernels::Convolve& call : resnet50_cases(32, false, precision))
+      counted.insert(call.workspace.bytes);
+    CHECK(planned == counted);
+  }
 }
 
 TEST_CASE("on Hopper a product's workspace grows to 32 MiB with its matrices, under any budget") {
