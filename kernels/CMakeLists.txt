@@ -13,7 +13,8 @@ add_library(overspill_kernels_cpu STATIC
   cpu/launcher.cpp
   cpu/matmul.cpp
   cpu/neighbours.cpp
-  cpu/reverse_neighbours.cpp)
+  cpu/reverse_neighbours.cpp
+  cpu/winograd.cpp)
 target_include_directories(overspill_kernels_cpu PRIVATE .)
 target_link_libraries(overspill_kernels_cpu
   PUBLIC overspill_kernels

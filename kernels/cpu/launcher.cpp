@@ -29,6 +29,7 @@ class CpuLauncher final : public Launcher {
     for (Index i = 0; i < many.count; ++i) cpu::run_grid(many.items[i]);
   }
   void operator()(const Convolve& call) {
+    if (cpu::try_winograd(call)) return;
     // On few pixels, reordering and summing oneDNN's weight gradient costs as much as computing it.
     const bool few_pixels =
         call.pass == ConvPass::weight_gradient && 2 * call.shape.pixels() < call.shape.filter();

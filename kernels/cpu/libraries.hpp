@@ -17,6 +17,9 @@ void run(const MatMul& call);
 void run(const NearestNeighbours& call);
 void run(const ReverseNeighbours& call);
 
+/// False, with nothing done, unless the convolution is 3 x 3 and large enough to gain by it.
+bool try_winograd(const Convolve& call);
+
 /// Convolutions through oneDNN, with the primitives of each shape made once.
 class Convolutions {
  public:

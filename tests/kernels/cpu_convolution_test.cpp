@@ -75,3 +75,33 @@ TEST_CASE("convolutions are right however many threads share them") {
     });
   }
 }
+
+TEST_CASE("Winograd's convolution is the plain one, at odd sizes and in several rounds") {
+  for (const ConvShape& shape :
+       {square_conv(2, 13, 15, 64, 67, 3, 1, 1), square_conv(1, 43, 40, 75, 64, 3, 1, 0),
+        square_conv(3, 9, 10, 64, 64, 3, 1, 2)}) {
+    const ConvReference reference(shape);
+    const Index bytes = Index{2} << 20U;
+    const devices::Pages workspace(bytes);
+    const auto check = [&](ConvPass pass, const Floats& a, const Floats& b,
+                           const std::vector<double>& expected) {
+      Floats result(expected.size(), NAN);
+      Convolve call{
+          pass, shape, a.data(), b.data(), result.data(), false, {workspace.data(), bytes}};
+      if (pass == ConvPass::input_gradient && shape.down.padding == 2) {
+        CHECK_FALSE(cpu::try_winograd(call));  // It has too few patches.
+        return;
+      }
+      REQUIRE(cpu::try_winograd(call));
+      CHECK(relative_error(result, expected) < 2e-6);
+      if (pass != ConvPass::weight_gradient) return;
+      call.accumulate = true;
+      cpu::try_winograd(call);
+      for (float& value : result) value /= 2;
+      CHECK(relative_error(result, expected) < 2e-6);
+    };
+    check(ConvPass::forward, reference.x, reference.w, reference.y);
+    check(ConvPass::input_gradient, reference.dy, reference.w, reference.dx);
+    check(ConvPass::weight_gradient, reference.x, reference.dy, reference.dw);
+  }
+}
