@@ -175,16 +175,16 @@ void normalize_gradient(const NodeView& n, Backward& back) {
 
 void run_norm_gradient_sums(const Launch& k) {
   const bool gates = k.out(1) != kAbsent;
-  k(kernels::NormGradientSums<kernels::DenseRows>{{k.x(0)},
-                                                  k.x(1),
-                                                  k.x(2),
-                                                  k.y(gates ? 1 : 0),
-                                                  {tile_rows(k), k.size("channels"), k.scratch()},
-                                                  k.earlier_in_group() > 0,
-                                                  k.slope(),
-                                                  gates ? k.y() : nullptr,
-                                                  k.x<uint8_t>(3),
-                                                  k.x(4)});
+  k(kernels::NormGradientSums{k.x(0),
+                              k.x(1),
+                              k.x(2),
+                              k.y(gates ? 1 : 0),
+                              {tile_rows(k), k.size("channels"), k.scratch()},
+                              k.earlier_in_group() > 0,
+                              k.slope(),
+                              gates ? k.y() : nullptr,
+                              k.x<uint8_t>(3),
+                              k.x(4)});
 }
 
 void run_norm_gradient(const Launch& k) {

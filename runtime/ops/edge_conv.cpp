@@ -28,6 +28,10 @@ Cost gathers(const NodeView& n) {
 }
 
 Index edge_sums_workspace(const NodeView& n, Index samples) {
+  return norm_workspace(n, edge_count(n, samples) / n.size("k"), kernels::kLeafRows);
+}
+
+Index edge_moments_workspace(const NodeView& n, Index samples) {
   return norm_workspace(n, edge_count(n, samples), n.size("k"));
 }
 
@@ -61,12 +65,12 @@ void edge_conv_gradient(const NodeView& n, Backward& back) {
     const Values incoming = add_reverse_index(n, back, n.in(1));
     return back.emit(n.in(0), "edge_conv_gradient", {dy, incoming[0], incoming[1]}, own);
   }
-  const ValueId sums =
-      back.add("edge_gradient_sums", {n.in(0), n.in(1), n.in(2), dy}, own, {norm_sums_type(n)});
-  back.add_gradient(n.in(2), sums);
   const Values incoming = add_reverse_index(n, back, n.in(1));
   Values inputs{n.in(0), n.in(1), n.in(2), dy, incoming[0], incoming[1]};
   inputs[3] = back.add("edge_gather", inputs, own, {n.type(0)});
+  const ValueId sums =
+      back.add("edge_gradient_sums", {n.in(0), inputs[3], n.in(2)}, own, {norm_sums_type(n)});
+  back.add_gradient(n.in(2), sums);
   inputs.push_back(n.flag("measured") ? sums : n.in(2));
   back.emit(n.in(0), "edge_norm_gradient", inputs, own);
 }
@@ -75,19 +79,17 @@ void run_edge_conv_gradient(const Launch& k) {
   k(kernels::GatherEdges{k.x(0), incoming_at(k, 1), k.y(), edge_shape(k, k.samples)});
 }
 
-kernels::Tree edge_tree(const Launch& k) {
-  return {edge_count(k, k.samples), k.size("channels"), k.scratch(), k.size("k")};
-}
-
 void run_edge_moments(const Launch& k) {
-  k(kernels::Moments<kernels::EdgeRows>{edge_rows(k, 1), k.y(), edge_tree(k),
+  const kernels::Tree tree{edge_count(k, k.samples), k.size("channels"), k.scratch(), k.size("k")};
+  k(kernels::Moments<kernels::EdgeRows>{edge_rows(k, 1), k.y(), tree,
                                         k.earlier_in_group() * edge_count(k, 1),
                                         joined_coefficients(k)});
 }
 
+/// From the terms, their gathered gradients and the coefficients.
 void run_edge_gradient_sums(const Launch& k) {
-  k(kernels::NormGradientSums<kernels::EdgeRows>{
-      edge_rows(k, 1), k.x(3), k.x(2), k.y(), edge_tree(k), k.earlier_in_group() > 0, k.slope()});
+  const kernels::Tree tree{edge_count(k, k.samples) / k.size("k"), k.size("channels"), k.scratch()};
+  k(kernels::EdgeGradientSums{k.x(0), k.x(1), k.x(2), k.y(), tree, k.earlier_in_group() > 0});
 }
 
 void run_edge_gather(const Launch& k) {
@@ -125,8 +127,8 @@ Operators edge_conv_ops() {
           {"edge_bias", run_backwards, run_edge_bias},
           {"edge_conv", edge_conv_gradient, run_edge_conv, gathers<1>},
           {"edge_conv_gradient", run_edge_conv_gradient, gathers<1>},
-          {"edge_moments", run_edge_moments, edge_sums_workspace, gathers<2>},
-          {"edge_gradient_sums", run_edge_gradient_sums, edge_sums_workspace, gathers<1>},
+          {"edge_moments", run_edge_moments, edge_moments_workspace, gathers<2>},
+          {"edge_gradient_sums", run_edge_gradient_sums, edge_sums_workspace},
           {"edge_gather", run_edge_gather, gathers<3>},
           {"edge_norm_gradient", run_edge_norm_gradient, gathers<2>},
           {"edge_max", edge_max_gradient, run_edge_max, gathers<1>},

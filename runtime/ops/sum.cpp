@@ -77,18 +77,24 @@ Index columns_workspace(Index rows, Index columns) {
 
 ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& strides,
                         Scope scope) {
+  // Leading axes are summed with the samples in one tree, if its rows are wide enough to coalesce.
+  const bool joins_samples = b.type(x).scope != scope;
+  Index outer = 1;
   Index kept = 1;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     if (strides[i] != 0) {
       kept *= sizes[i];
+    } else if (joins_samples && kept == 1 && i + 1 < sizes.size() && strides.back() != 0 &&
+               sizes.back() >= 8) {
+      outer *= sizes[i];
     } else if (sizes[i] > 1) {
-      x = b.add(
-          "sum", {x},
-          {{"group", sizes[i]}, {"columns", b.type(x).elements() / kept / sizes[i]}, {"scale", 1}});
+      const Index columns = b.type(x).elements() / outer / kept / sizes[i];
+      x = b.add("sum", {x}, {{"group", sizes[i]}, {"columns", columns}, {"scale", 1}});
     }
   }
-  return b.type(x).scope == scope ? x
-                                  : b.add("sum_samples", {x}, {}, {{{kept}, Element::f32, scope}});
+  return joins_samples
+             ? b.add("bias_gradient", {x}, {{"columns", kept}}, {{{kept}, Element::f32, scope}})
+             : x;
 }
 
 Operators sum_ops() {

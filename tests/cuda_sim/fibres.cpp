@@ -46,16 +46,22 @@ struct Context {
   ucontext_t registers{};
   const void* stack = nullptr;
   std::size_t stack_bytes = 0;
+  std::array<void*, 5> resumption{};
+  bool is_new = false;
 
-  void switch_to(Context& next) {
+  [[gnu::noinline]] void switch_to(Context& next) {
 #ifdef __SANITIZE_ADDRESS__
     void* saved = nullptr;
     __sanitizer_start_switch_fiber(&saved, next.stack, next.stack_bytes);
     swapcontext(&registers, &next.registers);
     __sanitizer_finish_switch_fiber(saved, nullptr, nullptr);
-#else
-    swapcontext(&registers, &next.registers);
+#else  // swapcontext makes a system call, which would take most of a kernel's time.
+    if (__builtin_setjmp(resumption.data()) == 0) next.resume();
 #endif
+  }
+  [[noreturn, gnu::noinline]] void resume() {
+    if (std::exchange(is_new, false)) setcontext(&registers);
+    __builtin_longjmp(resumption.data(), 1);
   }
   /// A new fibre's first act, which also learns where its caller's stack is.
   static void arrive([[maybe_unused]] Context& caller) {
@@ -181,7 +187,8 @@ class GridRun {
   Context& new_fibre(std::size_t index) {
     static std::vector<Context> fibres(kMostThreads);
     Context& fibre = fibres[index];
-    getcontext(&fibre.registers);
+    if (fibre.stack == nullptr) getcontext(&fibre.registers);
+    fibre.is_new = true;
     fibre.stack = fibre.registers.uc_stack.ss_sp = stacks().data() + index * kStackBytes;
     fibre.stack_bytes = fibre.registers.uc_stack.ss_size = kStackBytes;
     makecontext(

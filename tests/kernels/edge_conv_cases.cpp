@@ -104,14 +104,14 @@ void conform<MaxRows<EdgeRows>>(Rig& rig) {
 }
 
 template <>
-void conform<NormGradientSums<EdgeRows>>(Rig& rig) {
+void conform<EdgeGradientSums>(Rig& rig) {
   const EdgeCase edges{rig};
+  const Doubles gathered = edges.gathered(widened(edges.dy));
   float* sums = rig.result(2 * rig.columns);
-  rig.run(NormGradientSums<EdgeRows>{edges.rows, rig.put(edges.dy),
-                                     rig.put(edges.norm.coefficients), sums,
-                                     rig.tree(EdgeCase::kEdges, 2, edges.shape.k), false, 0.2F});
-  rig.expect(sums, edges.norm.gradient_sums(edges.x, edges.norm.gated(edges.x, edges.dy),
-                                            EdgeCase::kEdges));
+  rig.run(EdgeGradientSums{edges.rows.terms, rig.put(Floats(gathered.begin(), gathered.end())),
+                           rig.put(edges.norm.coefficients), sums,
+                           rig.tree(2 * edges.shape.points, 2), false});
+  rig.expect(sums, edges.norm.gradient_sums(edges.x, widened(edges.dy), EdgeCase::kEdges));
 }
 
 template <>

@@ -78,17 +78,17 @@ void conform<Normalize>(Rig& rig) {
 }
 
 template <>
-void conform<NormGradientSums<DenseRows>>(Rig& rig) {
+void conform<NormGradientSums>(Rig& rig) {
   const NormCase norm{rig.columns};
   const Floats x = random_floats(rig.cells, 1);
   const Floats dy = random_floats(rig.cells, 2);
-  NormGradientSums<DenseRows> call{{rig.put(x)},
-                                   rig.put(dy),
-                                   rig.put(norm.coefficients),
-                                   rig.result(2 * rig.columns),
-                                   rig.tree(kRows, 2),
-                                   false,
-                                   0.2F};
+  NormGradientSums call{rig.put(x),
+                        rig.put(dy),
+                        rig.put(norm.coefficients),
+                        rig.result(2 * rig.columns),
+                        rig.tree(kRows, 2),
+                        false,
+                        0.2F};
   rig.run(call);
   rig.expect(call.sums, norm.gradient_sums(widened(x), norm.gated(widened(x), dy), kRows));
 

@@ -54,10 +54,9 @@ def test_resnet50_takes_at_most_550_launches():
     assert counted("resnet50")[0].launches <= 550
 
 
-# dgcnn-seg's target is 0.25, which it misses.
 @pytest.mark.parametrize(
     ("name", "form", "share"),
-    [("resnet50", "", 0.7), ("bert", "written-out attention", 0.6), ("dgcnn-seg", "", 0.26)],
+    [("resnet50", "", 0.7), ("bert", "written-out attention", 0.6), ("dgcnn-seg", "", 0.25)],
 )
 def test_a_step_moves_a_share_of_pytorchs_bytes(name, form, share):
     ours, theirs = counted(name)

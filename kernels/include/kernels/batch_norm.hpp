@@ -160,10 +160,20 @@ struct Normalize {
   }
 };
 
+/// Stores gradient sums whose first is still of dy * (x - mean), or adds them to earlier ones.
+template <class L>
+OVERSPILL_SHARED void finish_gradient_sums(Partial<L> total, const float* coefficients, float* sums,
+                                           bool accumulate, Index channels, Index c) {
+  total.first = total.first * L::load(coefficients + channels + c);
+  if (accumulate)
+    total = Adds::merge<L>({L::load(sums + c), L::load(sums + channels + c)}, 0, total, 0);
+  L::store(sums + c, total.first);
+  L::store(sums + channels + c, total.second);
+}
+
 /// The gradient sums, with `dy` taken back through the activation first.
-template <class Rows>
 struct NormGradientSums {
-  Rows x;
+  const float* x;
   const float* dy;
   const float* coefficients;
   float* sums;
@@ -177,20 +187,17 @@ struct NormGradientSums {
   using Merging = Adds;
   static constexpr Index kFloats = 2;
 
-  [[nodiscard]] Stripes stripes() const {
-    return {tree.part_rows, {x.stored(), dy, more_dy, gated}};
-  }
+  [[nodiscard]] Stripes stripes() const { return {tree.part_rows, {x, dy, more_dy, gated}}; }
   template <class L>
   [[nodiscard]] OVERSPILL_SHARED Partial<L> leaf(Index part, Index c) const {
     const Index channels = tree.columns;
     const Affine<L> norm(coefficients, channels, c);
-    const auto values = x.template read<L>(part, tree.part_rows, channels, c);
     typename L::Float weighted{};
     typename L::Float plain{};
     for (Index r = 0; r < tree.rows_of(part); ++r) {
       const Index row = part * tree.part_rows + r;
       const Index i = row * channels + c;
-      const auto value = values[r];
+      const auto value = L::load(x + i);
       auto gradient = L::load(dy + i);
       if (more_dy != nullptr) gradient += L::load(more_dy + i);
       gradient = mask != nullptr ? gate<L>(gradient, slope, mask, row, channels, c)
@@ -203,11 +210,7 @@ struct NormGradientSums {
   }
   template <class L>
   OVERSPILL_SHARED void finish(Partial<L> total, Index c) const {
-    float* plain = sums + tree.columns + c;
-    total.first = total.first * L::load(coefficients + tree.columns + c);
-    if (accumulate) total = Merging::merge<L>({L::load(sums + c), L::load(plain)}, 0, total, 0);
-    L::store(sums + c, total.first);
-    L::store(plain, total.second);
+    finish_gradient_sums(total, coefficients, sums, accumulate, tree.columns, c);
   }
 };
 

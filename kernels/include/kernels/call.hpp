@@ -30,15 +30,14 @@ using Call = std::variant<
     Rectify, RectifyGradient, Add, AddBias, Dropout, CopyColumns, RepeatRows, SumRows,
     MaxRows<DenseRows>, MaxRows<EdgeRows>, MaxRowsGradient, Moments<DenseRows>, Moments<EdgeRows>,
     SumColumns, Many<SumRows>, NormCoefficients, Many<UpdateRunningMoments>, Normalize,
-    NormGradientSums<DenseRows>, NormGradientSums<EdgeRows>, NormGradient,
-    PooledNormGradient<MaxRowsGradient>, PooledNormGradient<MaxPoolGradient>, MaxPool,
-    MaxPoolGradient, AdaptiveMeanPool, AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold,
-    NearestNeighbours, ReverseNeighbours, EdgeFeatures, EdgeFeaturesGradient, EdgeWeights,
-    EdgeValues, GatherEdges, GatherWinningEdges, EdgeNormGradient, CrossEntropy, ClipFactor,
-    Many<SgdUpdate>, Many<AdamUpdate>, Rearrange, Chain, Fill, RowTotals, Attention,
-    AttentionGradient, NormalizeRows, NormalizeRowsGradient, Convert, CombineIntegers,
-    ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows, Depthwise, DepthwiseInputGradient,
-    DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc>;
+    NormGradientSums, EdgeGradientSums, NormGradient, PooledNormGradient<MaxRowsGradient>,
+    PooledNormGradient<MaxPoolGradient>, MaxPool, MaxPoolGradient, AdaptiveMeanPool,
+    AdaptiveMeanPoolGradient, MatMul, Convolve, Unfold, Fold, NearestNeighbours, ReverseNeighbours,
+    EdgeFeatures, EdgeFeaturesGradient, EdgeWeights, EdgeValues, GatherEdges, GatherWinningEdges,
+    EdgeNormGradient, CrossEntropy, ClipFactor, Many<SgdUpdate>, Many<AdamUpdate>, Rearrange, Chain,
+    Fill, RowTotals, Attention, AttentionGradient, NormalizeRows, NormalizeRowsGradient, Convert,
+    CombineIntegers, ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows, Depthwise,
+    DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

@@ -147,6 +147,40 @@ struct GatherWinningEdges {
   }
 };
 
+/// The gradient sums of the edges' norm, from what GatherEdges wrote. An edge is U[j] + V[i], so
+/// each term meets just the gradients that were gathered into it, and no edge is read again.
+struct EdgeGradientSums {
+  const float* terms;
+  const float* gathered;
+  const float* coefficients;
+  float* sums;
+  Tree tree;  ///< Over the points.
+  bool accumulate;
+
+  using Merging = Adds;
+  static constexpr Index kFloats = 2;
+
+  [[nodiscard]] static Stripes stripes() { return {}; }
+  template <class L>
+  [[nodiscard]] OVERSPILL_SHARED Partial<L> leaf(Index part, Index c) const {
+    const Index channels = tree.columns;
+    const auto mean = L::load(coefficients + c);
+    Partial<L> sum{};
+    for (Index r = 0; r < tree.rows_of(part); ++r) {
+      const Index i = 2 * (part * tree.part_rows + r) * channels + c;
+      const auto own = L::load(gathered + i + channels);
+      sum.first +=
+          L::load(gathered + i) * L::load(terms + i) + own * (L::load(terms + i + channels) - mean);
+      sum.second += own;
+    }
+    return sum;
+  }
+  template <class L>
+  OVERSPILL_SHARED void finish(Partial<L> total, Index c) const {
+    finish_gradient_sums(total, coefficients, sums, accumulate, tree.columns, c);
+  }
+};
+
 /// Takes gathered gradients back through the edges' norm. That is linear in them, so it can follow
 /// the gathering, and no edge's gradient has to outlast the wait for the batch's sums.
 struct EdgeNormGradient {
