@@ -184,7 +184,9 @@ Index patches_at_once(const Convolve& call, Index patches, Index free_floats) {
   const auto suits = [](const Slide& one) {
     return one.size == 3 && one.stride == 1 && one.padding <= 2;
   };
-  if (!suits(s.down) || !suits(s.across) || lesser(s.inputs, s.outputs) < kLeastChannels) return 0;
+  if (s.groups > 1 || !suits(s.down) || !suits(s.across) ||
+      lesser(s.inputs, s.outputs) < kLeastChannels)
+    return 0;
   const Index each = kPlanes * (s.inputs + s.outputs);
   const Index most =
       lesser(lesser(greater(kCachedFloats / each, 4 * kLeastPatches), free_floats / each), patches);
