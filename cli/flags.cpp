@@ -143,7 +143,8 @@ void add_training_flags(const Group& flags) {
   if (flags.command.get_name() == "plan") {
     const Group what_if = flags.under("What-if");
     what_if.value("--machine", "NAME", a.config.trainer.machine, some_text,
-                  "Plan for gtx1050ti, rtx2080, rtx3060, rtx4090, h100, or a card in a JSON file");
+                  "Plan for gtx1050ti, rtx2080, rtx2080ti, rtx3060, rtx3070, rtx4090, h100, or a "
+                  "card in a JSON file");
     what_if.value("--print-graph", "PASS", a.printed_pass, some_text,
                   "Print only the graph, after model, layout, decompose, slicing, attention, "
                   "fusion, loss, autodiff, chaining, optimiser, guard, bundling or tiling");

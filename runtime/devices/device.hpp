@@ -28,14 +28,22 @@ struct Span {
   double end = 0;
 };
 
+/// What a card says about itself, from which its speed is estimated. Zero where it does not say.
+struct CardAttributes {
+  int capability = 0;  ///< 86 for compute capability 8.6.
+  int multiprocessors = 0;
+  double gigahertz = 0;
+  double memory_gigabytes_per_second = 0;  ///< The bus's peak.
+};
+
 struct Description {
   std::string name;      ///< "cpu" or "cuda:N".
   std::string hardware;  ///< Such as the card's model.
   int copy_engines = 2;
-  std::string speed_key;           ///< Whatever else the speed of its kernels depends on.
-  std::vector<std::string> notes;  ///< What a user should be told. `allocate` may add to them.
-  std::string rounding_key;        ///< Whatever else the bits of its results depend on.
-  int capability = 0;              ///< A card's compute capability, such as 86.
+  std::string speed_key;               ///< Whatever else the speed of its kernels depends on.
+  std::vector<std::string> notes;      ///< What a user should be told. `allocate` may add to them.
+  std::string rounding_key;            ///< Whatever else the bits of its results depend on.
+  std::optional<CardAttributes> card;  ///< Empty for the CPU.
 };
 
 /// What the first plan leaves free on a card, for the kernels that load at their first launch.

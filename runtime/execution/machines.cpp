@@ -3,43 +3,103 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "io/text.hpp"
 
 namespace overspill::execution {
 namespace {
 
-/// What such a card sustains, which is well under its data sheet. The H100's arithmetic is TF32.
-struct Card {
-  const char* flag;
-  const char* model;  ///< As it appears in the driver's name for the card.
+/// What a card sustains in training, which is well under its data sheet.
+struct Rates {
   double teraflops;
   double memory_gigabytes_per_second;
   double link_gigabytes_per_second;
+};
+
+/// What one multiprocessor sustains in a clock cycle, and the link that such cards come with.
+struct Generation {
+  int first_capability;
+  double fp32_flops;
+  double tf32_flops;
+  double link_gigabytes_per_second;
+};
+
+/// The rates that are marked are fitted to the published speeds in docs/performance.md. The others
+/// are judged from those and from each generation's peak.
+constexpr std::array kGenerations{
+    Generation{0, 180, 180, 9.7},   // Maxwell.
+    Generation{60, 89, 89, 12},     // Tesla P100.
+    Generation{61, 180, 180, 9.7},  // GeForce 10. The link is fitted.
+    Generation{70, 89, 89, 12},     // Volta and Turing. fp32 is fitted.
+    Generation{80, 89, 210, 24},    // A100.
+    Generation{86, 89, 96, 24},     // GeForce 30 and 40, whose two peaks are equal. TF32 is fitted.
+    Generation{90, 128, 260, 50},   // Hopper and Blackwell. TF32 is fitted.
+    Generation{110, 89, 96, 50},    // GeForce 50.
+};
+
+struct Card {
+  const char* flag;
+  const char* model;  ///< As it appears in the driver's name for the card.
+  devices::CardAttributes attributes;
   double gibibytes;
 };
 
 constexpr std::array kCards{
-    Card{"gtx1050ti", "GTX 1050 Ti", 1.5, 90, 12, 4}, Card{"rtx2080", "RTX 2080", 7, 380, 12, 8},
-    Card{"rtx3060", "RTX 3060", 8.5, 300, 24, 12},    Card{"rtx4090", "RTX 4090", 50, 850, 24, 24},
-    Card{"h100", "H100", 150, 2800, 50, 80},
+    Card{"gtx1050ti", "GTX 1050 Ti", {61, 6, 1.392, 112}, 4},
+    Card{"rtx2080", "RTX 2080", {75, 46, 1.71, 448}, 8},
+    Card{"rtx2080ti", "RTX 2080 Ti", {75, 68, 1.545, 616}, 11},
+    Card{"rtx3060", "RTX 3060", {86, 28, 1.777, 360}, 12},
+    Card{"rtx3070", "RTX 3070", {86, 46, 1.725, 448}, 8},
+    Card{"rtx4090", "RTX 4090", {89, 128, 2.52, 1008}, 24},
+    Card{"h100", "H100", {90, 132, 1.98, 3352}, 80},
 };
-constexpr const Card& kTypicalCard = kCards[1];
 
-Machine from_card(const Card& card) {
-  constexpr double kLaunchSeconds = 10e-6;
-  return {card.model,
-          card.teraflops * 1e12,
-          card.memory_gigabytes_per_second * 1e9,
-          kLaunchSeconds,
-          {card.link_gigabytes_per_second * 1e9, kLaunchSeconds},
-          static_cast<std::size_t>(card.gibibytes * 0x1p30)};
+/// An estimate is no better than that, and cards of one model then tend to get the same tile.
+double to_two_digits(double figure) {
+  const double scale = std::pow(10.0, 1 - std::floor(std::log10(figure)));
+  return std::round(figure * scale) / scale;
 }
 
-Machine from_file(const std::string& path) {
+Rates rates_of(const devices::CardAttributes& card, Precision precision) {
+  constexpr double kSustainedBandwidth = 0.84;
+  // For a card that does not report them.
+  constexpr double kUsualGigahertz = 1.5;
+  constexpr double kUsualBandwidthPerMultiprocessor = 10;
+  const Generation& generation =
+      *std::find_if(kGenerations.rbegin(), kGenerations.rend(),
+                    [&](const Generation& one) { return one.first_capability <= card.capability; });
+  const int multiprocessors = std::max(card.multiprocessors, 1);
+  const double gigahertz = card.gigahertz > 0 ? card.gigahertz : kUsualGigahertz;
+  const double bandwidth = card.memory_gigabytes_per_second > 0
+                               ? card.memory_gigabytes_per_second
+                               : kUsualBandwidthPerMultiprocessor * multiprocessors;
+  const double flops = precision == Precision::tf32 ? generation.tf32_flops : generation.fp32_flops;
+  return {to_two_digits(flops * multiprocessors * gigahertz / 1000),
+          to_two_digits(kSustainedBandwidth * bandwidth), generation.link_gigabytes_per_second};
+}
+
+Machine from_rates(std::string name, const Rates& rates, double gibibytes) {
+  constexpr double kLaunchSeconds = 3.8e-6;
+  constexpr double kCopyLatencySeconds = 10e-6;
+  return {std::move(name),
+          rates.teraflops * 1e12,
+          rates.memory_gigabytes_per_second * 1e9,
+          kLaunchSeconds,
+          {rates.link_gigabytes_per_second * 1e9, kCopyLatencySeconds},
+          static_cast<std::size_t>(gibibytes * 0x1p30)};
+}
+
+Machine from_card(const Card& card, Precision precision) {
+  return from_rates(card.model, rates_of(card.attributes, precision), card.gibibytes);
+}
+
+Machine from_file(const std::string& path, Precision precision) {
   const auto refusal = [&](const std::string& problem) {
     return std::invalid_argument(path + ": " + problem);
   };
@@ -58,31 +118,36 @@ Machine from_file(const std::string& path) {
     }
     return json[key].get<double>();
   };
-  const std::string name = std::filesystem::path(path).stem();
-  return from_card({"", name.c_str(), figure("tflops"), figure("memory_gb_per_second"),
-                    figure("link_gb_per_second"), figure("memory_gib")});
+  const double fp32 = figure("tflops");
+  const double tf32 = json.contains("tf32_tflops") ? figure("tf32_tflops") : fp32;
+  const Rates rates{precision == Precision::tf32 ? tf32 : fp32, figure("memory_gb_per_second"),
+                    figure("link_gb_per_second")};
+  return from_rates(std::filesystem::path(path).stem(), rates, figure("memory_gib"));
 }
 
 }  // namespace
 
-Machine named_machine(const std::string& name) {
+Machine named_machine(const std::string& name, Precision precision) {
   std::vector<std::string> flags;
   for (const Card& card : kCards) {
-    if (name == card.flag) return from_card(card);
+    if (name == card.flag) return from_card(card, precision);
     flags.emplace_back(card.flag);
   }
   std::error_code unreachable;
-  if (std::filesystem::exists(name, unreachable)) return from_file(name);
+  if (std::filesystem::exists(name, unreachable)) return from_file(name, precision);
   throw std::invalid_argument(fmt::format(
       "there is no machine '{}'; choose from {}, or give a file", name, fmt::join(flags, ", ")));
 }
 
-Machine reference_machine(bool cuda, const std::string& hardware) {
-  if (!cuda) return {"two CPU cores", 135e9, 35e9, 20e-6, {6e9, 20e-6, 2, 1 / 18e9}};
+Machine reference_machine(const devices::Description& device, Precision precision) {
+  if (!device.card) return {"two CPU cores", 135e9, 35e9, 20e-6, {6e9, 20e-6, 2, 1 / 18e9}};
   for (const Card& card : kCards) {
-    if (hardware.find(card.model) != std::string::npos) return from_card(card);
+    // The name alone would also match a "Ti", a "SUPER" or a laptop's card.
+    if (device.hardware.find(card.model) != std::string::npos &&
+        device.card->multiprocessors == card.attributes.multiprocessors)
+      return from_card(card, precision);
   }
-  return from_card(kTypicalCard);
+  return from_rates(device.hardware, rates_of(*device.card, precision), 0);
 }
 
 }  // namespace overspill::execution

@@ -4,6 +4,8 @@
 #include <map>
 #include <string>
 
+#include "devices/device.hpp"
+#include "overspill/plan.hpp"
 #include "scheduler/task_graph.hpp"
 
 namespace overspill::execution {
@@ -16,15 +18,15 @@ struct Machine {
   double bytes_per_second = 0;
   double launch_seconds = 0;  ///< Without it, tiny tiles would look free.
   scheduler::Link link;
-  std::size_t memory_bytes = 0;            ///< A card's. Zero for the CPU.
+  std::size_t memory_bytes = 0;            ///< A named card's, or else zero.
   std::map<std::string, double> measured;  ///< Seconds, by a task's signature.
 };
 
 /// A card that `--machine` names, or a JSON file. Throws std::invalid_argument if it is neither.
-Machine named_machine(const std::string& name);
+Machine named_machine(const std::string& name, Precision precision);
 
-/// Fixed estimates for a device: its own card's if it is one that we name. The tile is chosen with
-/// these, so that runs repeat.
-Machine reference_machine(bool cuda, const std::string& hardware);
+/// Fixed estimates for a device: a named card's own, or else those that follow from its attributes.
+/// The tile is chosen with these, so that runs repeat.
+Machine reference_machine(const devices::Description& device, Precision precision);
 
 }  // namespace overspill::execution

@@ -49,7 +49,7 @@ std::optional<execution::Machine> measured_machine(const TrainerOptions& options
           .device;
     };
     if (!cache.links.contains(staged_eighths)) {
-      scheduler::Link usual = execution::reference_machine(selection.is_cuda, device.hardware).link;
+      scheduler::Link usual = execution::reference_machine(device, options.precision).link;
       usual.engines = device.copy_engines;
       cache.links[staged_eighths] =
           execution::measure_link(*open(), step.plan.device_bytes, usual, staged_eighths / 8.0);

@@ -70,16 +70,20 @@ const ir::Graph& checked(const Model& model, const TrainerOptions& options) {
   return graph;
 }
 
+execution::Machine reference_of(const TrainerOptions& options,
+                                const devices::Selection& selection) {
+  if (options.machine.empty() && selection.device)
+    return execution::reference_machine(selection.device->description(), options.precision);
+  // A plan for CUDA, with no card at hand or named, is for a typical one.
+  return execution::named_machine(options.machine.empty() ? "rtx2080" : options.machine,
+                                  options.precision);
+}
+
 execution::Target make_target(const TrainerOptions& options, const devices::Selection& selection) {
-  execution::Target target{
-      .device_budget = selection.device_budget,
-      .host_budget = selection.host_budget,
-      .tile = options.tile,
-      .reference = options.machine.empty()
-                       ? execution::reference_machine(
-                             selection.is_cuda,
-                             selection.device ? selection.device->description().hardware : "")
-                       : execution::named_machine(options.machine)};
+  execution::Target target{.device_budget = selection.device_budget,
+                           .host_budget = selection.host_budget,
+                           .tile = options.tile,
+                           .reference = reference_of(options, selection)};
   if (options.strategy == Strategy::offload) target.strategy = scheduler::Strategy::offload;
   if (options.strategy == Strategy::recompute) target.strategy = scheduler::Strategy::recompute;
   target.machine = target.reference;
@@ -95,8 +99,8 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
 
 ir::Hardware hardware_of(const devices::Selection& selection, const execution::Machine& reference) {
   if (!selection.is_cuda) return ir::Hardware::cpu;
-  const bool is_hopper = selection.device ? selection.device->description().capability >= 90
-                                          : reference.name == "H100";
+  const auto card = selection.device ? selection.device->description().card : std::nullopt;
+  const bool is_hopper = card ? card->capability >= 90 : reference.name == "H100";
   return is_hopper ? ir::Hardware::hopper : ir::Hardware::card;
 }
 
@@ -248,8 +252,8 @@ StepPlans plans_without_training(const Model& model, const TrainerOptions& optio
   const devices::Selection selection =
       options.machine.empty()
           ? devices::select_device(options, devices::Purpose::plan)
-          : devices::select_absent_card(options,
-                                        execution::named_machine(options.machine).memory_bytes);
+          : devices::select_absent_card(
+                options, execution::named_machine(options.machine, options.precision).memory_bytes);
   return {model, options, selection, Timing::forbidden};
 }
 

@@ -72,9 +72,13 @@ TEST_CASE("a machine's file plans as the named card does, and a faulty one is re
     return shell(folder, kResNet + "--machine card.json --json");
   };
   const std::string rest =
-      R"("memory_gb_per_second": 90, "link_gb_per_second": 12, "memory_gib": 4})";
+      R"("memory_gb_per_second": 94, "link_gb_per_second": 9.7, "memory_gib": 4})";
   CHECK(with("\xEF\xBB\xBF{\"tflops\": 1.5,\r\n" + rest).json()["predicted_seconds"] ==
         shell(folder, kResNet + "--machine gtx1050ti --json").json()["predicted_seconds"]);
+  const double fp32 =
+      with(R"({"tflops": 1.5, "tf32_tflops": 6, )" + rest).json()["predicted_seconds"];
+  CHECK(shell(folder, kResNet + "--machine card.json --precision tf32 --json")
+            .json()["predicted_seconds"] < 0.8 * fp32);
   check_mentions(with("{\"tflops\": 0, " + rest).err, {"card.json", "'tflops'"});
   check_mentions(with("{\"tflops\": 1,\n\n oops").err, {"card.json", "line 3"});
   const Finished unknown = shell(folder, kResNet + "--machine rtx9");

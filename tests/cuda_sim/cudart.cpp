@@ -79,6 +79,17 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) 
     properties->minor = card().compute_capability % 10;
     properties->totalGlobalMem = Card().free_bytes;
     properties->asyncEngineCount = card().copy_engines;
+    properties->multiProcessorCount = 46;
+    properties->memoryBusWidth = 256;
+  });
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  return call([&] {
+    if (attribute != cudaDevAttrClockRate && attribute != cudaDevAttrMemoryClockRate)
+      return cudaErrorInvalidValue;
+    *value = attribute == cudaDevAttrClockRate ? 1'700'000 : 7'000'000;  // Kilohertz.
+    return cudaSuccess;
   });
 }
 

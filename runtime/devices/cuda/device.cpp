@@ -24,7 +24,7 @@ class CudaDevice final : public Device {
                         (numerics.deterministic ? "" : " nondeterministic") + ", bus " +
                         std::to_string(card.pciBusID)};
     description_.rounding_key = description_.speed_key.substr(0, description_.speed_key.find(','));
-    description_.capability = card.major * 10 + card.minor;
+    description_.card = attributes_of(index, card);
     if (card.asyncEngineCount < 2) {
       description_.notes.emplace_back(
           card.asyncEngineCount == 1

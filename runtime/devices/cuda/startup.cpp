@@ -77,6 +77,18 @@ cudaDeviceProp open_card(int index) {
   return card;
 }
 
+CardAttributes attributes_of(int index, const cudaDeviceProp& card) {
+  // CUDA 13 took the clocks out of cudaDeviceProp. They only serve estimates, so none is required.
+  const auto gigahertz = [&](cudaDeviceAttr clock) {
+    int kilohertz = 0;
+    if (cudaDeviceGetAttribute(&kilohertz, clock, index) != cudaSuccess) cudaGetLastError();
+    return kilohertz / 1e6;
+  };
+  constexpr int kTransfersPerClock = 2;
+  return {card.major * 10 + card.minor, card.multiProcessorCount, gigahertz(cudaDevAttrClockRate),
+          gigahertz(cudaDevAttrMemoryClockRate) * kTransfersPerClock * card.memoryBusWidth / 8};
+}
+
 CudaFacts survey() {
   CudaFacts facts{.cuda = dotted_cuda(CUDART_VERSION),
                   .cudnn = dotted_cudnn(kernels::cudnn_version())};

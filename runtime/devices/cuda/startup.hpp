@@ -23,6 +23,8 @@ void check_age(const cudaDeviceProp& card, const Libraries& loaded);
 /// old for this CUDA, if the card is too old for this CUDA or cuDNN, or if it is full.
 cudaDeviceProp open_card(int index);
 
+CardAttributes attributes_of(int index, const cudaDeviceProp& card);
+
 /// Looks at every card, and throws for none of the faults that `open_card` does.
 CudaFacts survey();
 
