@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <ctime>
 #include <iostream>
 
 #include "tables.hpp"
@@ -13,21 +14,36 @@ struct Question {
   std::size_t device_mebibytes;
   std::size_t host_mebibytes = 65536;
   std::optional<std::int64_t> tile;
+  Precision precision = Precision::fp32;
 };
 
 PlanSummary ask(const Question& question) {
   return plan(question.work.build(), {.batch_size = question.work.batch,
                                       .momentum = 0.9,
+                                      .precision = question.precision,
                                       .device_memory = question.device_mebibytes * kMebibyte,
                                       .host_memory = question.host_mebibytes * kMebibyte,
                                       .tile = question.tile,
                                       .machine = question.machine});
 }
 
+void print_speeds() {
+  std::cout << "\nresnet50 in core at batch 64, in images a second.\n\n"
+            << "| Card | fp32 | TF32 |\n|---|---|---|\n";
+  for (const char* card :
+       {"gtx1050ti", "rtx2080", "rtx2080ti", "rtx3060", "rtx3070", "rtx4090", "h100"}) {
+    Question question{{"resnet50", 64, {224, 224, 3}, 1000}, card, 16384};
+    const double fp32 = ask(question).predicted_seconds;
+    question.precision = Precision::tf32;
+    std::cout << fmt::format("| {} | {:.0f} | {:.0f} |\n", card, 64 / fp32,
+                             64 / ask(question).predicted_seconds);
+  }
+}
+
 }  // namespace
 
 void print_predictions() {
-  const Workload clips{"tsn-resnet50", 50, {7, 224, 224, 3}, 400};
+  const Workload clips{"tsn-resnet50", 50, {7, 224, 224, 3}, 6};
   const Workload images{"vgg16", 256, {224, 224, 3}, 1000};
   const Workload rooms{"dgcnn-seg", 24, {4096, 9}, 13};
   std::cout << "Simulated, on estimated costs.\n\n"
@@ -62,6 +78,14 @@ void print_predictions() {
   std::cout << fmt::format(
       "\nresnet50 in 512 MiB: {} tasks take {:.1f} times as long to plan as {}.\n", many.tasks,
       many.planning_seconds / few.planning_seconds, few.tasks);
+  const std::clock_t start = std::clock();
+  const PlanSummary tiles = ask({{"dgcnn-seg", 3000, {4096, 9}, 13}, "rtx2080", 128});
+  std::cout << fmt::format(
+      "dgcnn-seg in 128 MiB: {} tiles, of {} tasks in all, take {:.1f} s of processor time to "
+      "plan.\n",
+      (3000 + tiles.tile - 1) / tiles.tile, tiles.tasks,
+      static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
+  print_speeds();
 }
 
 }  // namespace overspill::bench

@@ -2,6 +2,7 @@ add_library(overspill_scheduler STATIC
   src/arena.cpp
   src/bound.cpp
   src/instructions.cpp
+  src/miniature.cpp
   src/packer.cpp
   src/placer.cpp
   src/planner.cpp

@@ -27,6 +27,8 @@ TiledProgram tile_with_costs(const Program& program, Index tile, const Machine& 
                              passes::Order order = passes::Order::mixed) {
   TiledProgram tiled = passes::cut_into_tiles(program, program.batch, tile, order);
   assign_costs(tiled, program, machine);
+  for (std::size_t id = 0; id < tiled.instances.size(); ++id)
+    tiled.graph.tasks[id].tile = tiled.instances[id].first_sample / tile;
   return tiled;
 }
 

@@ -55,9 +55,10 @@ Word key_of(const scheduler::TaskGraph& graph, const scheduler::Request& request
   append_list(words, barriers);
   for (const auto& [bytes, role, host_offset] : values)
     words.insert(words.end(), {bytes, static_cast<Word>(role), host_offset});
-  for (const auto& [reads, writes, updates, workspace, seconds, recomputable, yield] : tasks) {
+  for (const auto& [reads, writes, updates, workspace, seconds, recomputable, yield, tile] :
+       tasks) {
     words.insert(words.end(), {workspace, bits(seconds), static_cast<Word>(recomputable),
-                               static_cast<Word>(yield.has_value())});
+                               static_cast<Word>(yield.has_value()), tile});
     for (const auto* list : {&reads, &writes, &updates}) append_list(words, *list);
     if (!yield) continue;
     for (const auto* list : {&yield->handed, &yield->returned}) append_list(words, *list);

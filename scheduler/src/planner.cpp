@@ -1,5 +1,6 @@
 #include "scheduler/planner.hpp"
 
+#include "miniature.hpp"
 #include "scheduler/verifier.hpp"
 #include "search.hpp"
 
@@ -21,6 +22,20 @@ std::pair<Schedule, std::size_t> in_core_schedule(const TaskGraph& graph, const 
   return {sweep(graph, uses, link, policy).value(), peak};
 }
 
+/// The most bytes of transients that are live at once in core. It takes no sweep to find.
+std::size_t peak_transient_bytes(const TaskGraph& graph) {
+  std::vector<Lifetime> blocks(graph.values.size());
+  for (TaskId id = 0; id < graph.tasks.size(); ++id) {
+    const Task& task = graph.tasks[id];
+    for (const ValueId value : task.writes) {
+      if (graph.values[value].role == Role::transient)
+        blocks[value] = {id, id + 1, graph.values[value].bytes};
+    }
+    for (const ValueId value : task.reads) blocks[value].end = id + 1;
+  }
+  return peak_live_bytes(blocks);
+}
+
 Plan packed_plan(Schedule schedule, const TaskGraph& graph) {
   pack_stays(schedule);
   return finished_plan(schedule, graph);
@@ -38,6 +53,7 @@ Plan plan_in_core(const TaskGraph& graph, const Link& link) {
 }
 
 bool fits_in_core(const TaskGraph& graph, const Request& request) {
+  if (peak_transient_bytes(graph) > request.device_bytes) return false;
   auto [schedule, peak] = in_core_schedule(graph, Uses(graph), request.link);
   return peak <= request.device_bytes &&
          packed_plan(std::move(schedule), graph).device_bytes <= request.device_bytes;
@@ -49,13 +65,18 @@ Plan make_plan(const TaskGraph& graph, const Request& request) {
   const auto search = [&](std::size_t host_bytes, Effort effort) {
     Request changed = request;
     changed.host_bytes = host_bytes;
-    return Search(graph, uses, changed, effort).best_plan();
+    const std::optional<Miniature> small = miniature_of(graph, changed);
+    if (!small) return Search(graph, uses, changed, effort).best_plan();
+    effort = std::min(effort, Effort::full);  // The sweeps of a large graph take long enough.
+    const Uses small_uses(small->graph);
+    const Search rehearsal(small->graph, small_uses, small->request, effort);
+    return Search(graph, uses, changed, effort, &rehearsal).best_plan();
   };
   // The last search is the same whatever the host budget, so its size surely works as one.
   if (request.host_bytes >= graph.slot_bytes) {
     for (const std::size_t host_bytes :
          {request.host_bytes, std::numeric_limits<std::size_t>::max()}) {
-      Plan plan = search(host_bytes, Effort::full);
+      Plan plan = search(host_bytes, Effort::persistent);
       if (plan.host_bytes <= request.host_bytes) return verified(graph, std::move(plan));
     }
   }
@@ -63,7 +84,13 @@ Plan make_plan(const TaskGraph& graph, const Request& request) {
 }
 
 double estimate_seconds(const TaskGraph& graph, const Request& request) {
-  return Search(graph, Uses(graph), request, Effort::quick).best_cost();
+  const auto estimate = [](const TaskGraph& tasks, const Request& budgets) {
+    return Search(tasks, Uses(tasks), budgets, Effort::quick).best_cost();
+  };
+  const std::optional<Miniature> small = miniature_of(graph, request);
+  if (!small) return estimate(graph, request);
+  return estimate(small->graph, small->request) * total_seconds(graph) /
+         total_seconds(small->graph);
 }
 
 }  // namespace overspill::scheduler

@@ -2,12 +2,42 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace overspill::scheduler {
 
 Prices::Prices(double copy) {
   const double scale = std::max(copy, 1.0);
   table_.fill({1 / scale, copy / scale, copy / scale});
+  for (std::size_t period = 0; period <= Uses::kPeriods; ++period)
+    host_before_[period] = static_cast<double>(period) / Uses::kPeriods;
+}
+
+void Prices::learn_host(const TaskGraph& graph, const Uses& uses, const Schedule& schedule,
+                        double rate) {
+  std::vector<std::uint8_t> periods;  // By step.
+  periods.reserve(schedule.steps.size());
+  TaskId latest = 0;  // A recomputation falls in the period that the step has reached.
+  for (const Step& step : schedule.steps) {
+    latest = std::max(latest, step.task);
+    periods.push_back(uses.period[latest]);
+  }
+  std::array<double, Uses::kPeriods + 1> held{};
+  for (const HostCopy& copy : schedule.host_copies) {
+    const Value& value = graph.values[copy.value];
+    if (value.role != Role::transient) continue;
+    held[periods[copy.written]] += static_cast<double>(value.bytes);
+    held[periods[copy.last_read] + 1] -= static_cast<double>(value.bytes);
+  }
+  std::partial_sum(held.begin(), held.end(), held.begin());
+  constexpr double kCrowded = 0.9;  // Of the most that it holds.
+  const double crowded = kCrowded * *std::max_element(held.begin(), held.end());
+  if (crowded == 0) return;
+  std::array<double, Uses::kPeriods + 1> before{};
+  for (std::size_t period = 0; period < Uses::kPeriods; ++period)
+    before[period + 1] = before[period] + std::max(held[period] - crowded, 0.0);
+  for (std::size_t period = 0; period <= Uses::kPeriods; ++period)
+    host_before_[period] = std::lerp(host_before_[period], before[period] / before.back(), rate);
 }
 
 void Prices::learn(const TaskGraph& graph, const Uses& uses, const Link& link, const Plan& plan,

@@ -20,6 +20,11 @@ class Prices {
     return table_[period][static_cast<std::size_t>(queue)];
   }
 
+  /// The share of the host's price that falls on the periods from `first` to `last`.
+  [[nodiscard]] double host_share(std::size_t first, std::size_t last) const {
+    return host_before_[last + 1] - host_before_[first];
+  }
+
   /// For the periods [first, end).
   void scale(Queue queue, std::size_t first, std::size_t end, double factor) {
     for (; first < end; ++first) table_[first][static_cast<std::size_t>(queue)] *= factor;
@@ -29,10 +34,13 @@ class Prices {
   /// which lay on the critical path. Averaged over rounds, that is the work's marginal cost.
   void learn(const TaskGraph& graph, const Uses& uses, const Link& link, const Plan& plan,
              const Prediction& prediction, double rate);
+  /// Moves the host's price, by the share `rate`, onto the periods in which the host is fullest.
+  void learn_host(const TaskGraph& graph, const Uses& uses, const Schedule& schedule, double rate);
 
  private:
   using Table = std::array<std::array<double, kQueueCount>, Uses::kPeriods>;
   Table table_{};
+  std::array<double, Uses::kPeriods + 1> host_before_{};  ///< Running sums of shares, from 0 to 1.
 };
 
 }  // namespace overspill::scheduler

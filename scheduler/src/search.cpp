@@ -7,6 +7,7 @@
 
 #include <numbers>
 #include <random>
+#include <span>
 #include <stdexcept>
 
 namespace overspill::scheduler {
@@ -18,8 +19,8 @@ constexpr double kTrafficWeight = 0.01;
 /// Good plans saturate the link, so they are judged on a slower one than is expected.
 constexpr double kLinkDerating = 0.9;
 
-/// In steps of a sweep. It keeps a search within seconds, and its time linear in the tasks.
-std::size_t full_work(const TaskGraph& graph) { return 450'000 + 30 * graph.tasks.size(); }
+/// It keeps a search within seconds, and its time linear in the tasks.
+std::size_t full_work(std::size_t tasks) { return 450'000 + 30 * tasks; }
 
 std::size_t share(std::size_t bytes, double fraction) {
   return static_cast<std::size_t>(static_cast<double>(bytes) * fraction);
@@ -27,27 +28,35 @@ std::size_t share(std::size_t bytes, double fraction) {
 
 }  // namespace
 
-Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request, Effort effort)
+Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request, Effort effort,
+               const Search* rehearsal)
     : graph_(graph),
       uses_(uses),
       request_(request),
       largest_task_(*std::max_element(uses.footprints.begin(), uses.footprints.end())),
-      work_left_(full_work(graph) / (effort == Effort::quick ? 5 : 1)) {
+      full_work_(full_work(graph.tasks.size())),
+      work_left_(full_work_ / (effort == Effort::quick ? 5 : 1)) {
   if (request.device_bytes < largest_task_) {
     throw std::logic_error("the device budget is below the largest task's footprint");
   }
   const bool shun_copies = request.strategy == Strategy::recompute || request.host_bytes == 0;
-  if (request.strategy == Strategy::offload) {
-    try_prices({0});
-  } else if (shun_copies) {
-    try_prices({0, 1, 3, 10, 100, 10000});
-  } else {
-    try_prices({0, 0.1, 0.4, 2});
+  if (!follow(rehearsal)) {
+    if (request.strategy == Strategy::offload) {
+      try_prices({0});
+    } else if (shun_copies) {
+      try_prices({0, 1, 3, 10, 100, 10000});
+    } else {
+      try_prices({0, 0.1, 0.4, 2});
+    }
   }
-  if (!shun_copies) refine(4);
+  if (!shun_copies) {
+    refine(4);
+    price_host();
+  }
   try_values(&Tuning::transfer_room, {0.0, 1.5});
   if (effort == Effort::quick) return;
-  try_values(&Tuning::resident_share, {0.05, 0.9});
+  // Where activations dwarf the state, only a very small share sends any of it to the host.
+  try_values(&Tuning::resident_share, {0.003, 0.05, 0.3, 0.9});
   try_values(&Tuning::lookahead, {0.7, 8.0});
   if (!shun_copies) {
     try_values(&Tuning::return_chance, {0.05, 1.0});
@@ -57,6 +66,7 @@ Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request,
     try_values(&Tuning::least_clearing_share, {0.02, 0.4});
     const double room = trials_.front().tuning.transfer_room;
     try_values(&Tuning::transfer_room, {room * 0.5 + 0.15, room * 1.5 + 0.5});
+    if (effort == Effort::persistent) persist_if_slow();
     refine(8);
     explore([&] { return trials_.begin(); });
   }
@@ -67,6 +77,17 @@ Search::Search(const TaskGraph& graph, const Uses& uses, const Request& request,
                                     [](const Trial& trial) { return !trial.is_loose(); });
     return tight != trials_.end() && tight->host_excess == 0 ? tight : trials_.begin();
   });
+}
+
+bool Search::follow(const Search* rehearsal) {
+  if (rehearsal == nullptr) return false;
+  Tuning start = rehearsal->trials_.front().tuning;
+  start.returned_bytes = 0;
+  start.compact = false;
+  full_work_ = rehearsal->full_work_;
+  work_left_ = std::min(work_left_, full_work_);
+  run({start}, 1);
+  return trials_.front().spill_bytes.has_value();
 }
 
 template <class Start>
@@ -94,19 +115,19 @@ void Search::explore(const Start& from) {
       }
       start.resident_share = std::min(start.resident_share, 0.95);
     }
-    if (run(starts, 1).empty()) return;
+    if (!run(starts, 1)) return;
   }
 }
 
 void Search::tighten() {
-  if (trials_.front().host_excess > 0) return;
+  if (trials_.front().host_excess > 0 || trials_.front().work > full_work_ / 4) return;
   constexpr std::size_t kMostRounds = 12;
   const double good_enough = 1.005 * trials_.front().cost;
   for (Trial& trial : trials_) trial.cost *= trial.loose_factor();
   const std::vector<Trial> fastest = trials_;
   std::stable_sort(trials_.begin(), trials_.end());
   tightening_ = true;
-  work_left_ = full_work(graph_) / 2;
+  work_left_ = full_work_ / 2;
   for (std::size_t round = 0; round < kMostRounds; ++round) {
     if (!trials_.front().is_loose() && trials_.front().cost <= good_enough) return;
     // Each try hands some of the gap back. Which blocks then fit is a matter of chance, so the
@@ -121,7 +142,7 @@ void Search::tighten() {
       starts[i].compact = true;
     }
     if (round % 2 == 1) starts[1].transfer_room = 0;  // This fills the gap as well.
-    if (run(starts, 1).empty()) return;
+    if (!run(starts, 1)) return;
   }
 }
 
@@ -147,16 +168,37 @@ void Search::try_values(Coordinate Tuning::*coordinate, const std::vector<Coordi
   run(starts, 1);
 }
 
+void Search::persist_if_slow() {
+  constexpr double kSlowShare = 0.15;
+  constexpr double kSlowSeconds = 0.2;
+  const double busy = uses_.start_seconds.back();
+  if (best_cost() - busy < std::max(kSlowShare * busy, kSlowSeconds)) return;
+  work_left_ += 2 * full_work_;
+  full_work_ *= 3;
+}
+
+void Search::price_host() {
+  const Trial* fastest = &trials_.front();
+  for (const Trial& trial : trials_) {
+    if (trial.spill_bytes && trial.cost < fastest->cost) fastest = &trial;
+  }
+  if (fastest->host_excess == 0) return;
+  std::vector<Tuning> starts(2, fastest->tuning);
+  starts[0].host_price = 0.2;
+  starts[1].host_price = 0.6;
+  run(starts, 4);
+}
+
 void Search::refine(int rounds) {
   std::vector<Tuning> starts(2, trials_.front().tuning);
   for (Tuning& start : starts) start.recompute = request_.strategy != Strategy::offload;
   run(starts, rounds);
 }
 
-std::vector<Search::Trial> Search::run(const std::vector<Tuning>& starts, int rounds) {
+bool Search::run(const std::vector<Tuning>& starts, int rounds) {
   // The host budget is a constraint, so work does not stop while it is exceeded.
   if (!trials_.empty() && (trials_.front().host_excess == 0 || request_.host_bytes == 0)) {
-    if (work_left_ == 0) return {};
+    if (work_left_ == 0) return false;
     rounds = static_cast<int>(
         std::min<std::size_t>(rounds, work_left_ / (4 * trials_.front().work + 1) + 1));
   }
@@ -167,17 +209,19 @@ std::vector<Search::Trial> Search::run(const std::vector<Tuning>& starts, int ro
       // One chain takes bold steps and the other careful ones.
       const double rate = (chain == 0 ? 0.4 : 0.12) / std::sqrt(round + 1);
       fresh[chain * rounds + round] = assess(tuning, rate);
+      if (rounds > 1) fresh[chain * rounds + round].schedule.reset();  // Too many to hold.
     }
   });
   for (const Trial& trial : fresh) work_left_ -= std::min(work_left_, trial.work);
   trials_.insert(trials_.end(), fresh.begin(), fresh.end());
   std::stable_sort(trials_.begin(), trials_.end());
-  return fresh;
+  for (Trial& trial : std::span(trials_).subspan(1)) trial.schedule.reset();
+  return true;
 }
 
 Search::Trial Search::assess(Tuning& tuning, double learning_rate) const {
   Trial trial{.tuning = tuning};
-  const std::optional<Schedule> drafted = schedule(tuning);
+  std::optional<Schedule> drafted = schedule(tuning);
   if (!drafted) return trial;
   const Plan plan = draft_plan(*drafted, graph_);
   Link link = request_.link;
@@ -195,8 +239,11 @@ Search::Trial Search::assess(Tuning& tuning, double learning_rate) const {
   trial.work = drafted->work;
 
   tuning.prices.learn(graph_, uses_, link, plan, prediction, learning_rate);
+  if (trial.host_excess > 0 || tuning.host_price > 0)
+    tuning.prices.learn_host(graph_, uses_, *drafted, 2 * learning_rate);
   tuning.host_price = trial.host_excess > 0 ? (tuning.host_price + 0.05) * (1 + 6 * learning_rate)
                                             : tuning.host_price * (1 - learning_rate);
+  trial.schedule = std::make_shared<Schedule>(std::move(*drafted));
   return trial;
 }
 
@@ -224,7 +271,8 @@ Plan Search::best_plan() {
   constexpr int kMostAttempts = 4;
   for (int attempt = 1;; ++attempt) {
     const Trial best = trials_.front();
-    Plan plan = finished_plan(schedule(best.tuning).value(), graph_);
+    Plan plan = best.schedule ? finished_plan(*best.schedule, graph_)
+                              : finished_plan(schedule(best.tuning).value(), graph_);
     if (plan.host_bytes <= request_.host_bytes || best.host_excess > 0 || attempt == kMostAttempts)
       return plan;
     // Packing wasted more of the host than was allowed for.

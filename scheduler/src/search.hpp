@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <tuple>
 #include <vector>
@@ -12,13 +13,20 @@ namespace overspill::scheduler {
 /// The share of the device's memory that may go to carrying the first input between steps.
 inline constexpr double kCarriedShare = 0.03;
 
-enum class Effort : std::uint8_t { quick, full };
+enum class Effort : std::uint8_t {
+  quick,
+  full,
+  persistent,  ///< Three times the full effort, where there is much to gain.
+};
 
 /// Tries sweeps against the simulator, on drafts that are not packed. It stops by a count of its
 /// work, not by the clock, so its result depends on its arguments alone.
 class Search {
  public:
-  Search(const TaskGraph& graph, const Uses& uses, const Request& request, Effort effort);
+  /// With a `rehearsal`, which is a search on the graph's miniature, it starts where that one ended
+  /// and does no more work than that one did.
+  Search(const TaskGraph& graph, const Uses& uses, const Request& request, Effort effort,
+         const Search* rehearsal = nullptr);
 
   [[nodiscard]] double best_cost() const { return trials_.front().cost; }
   /// Finishes the best draft that fits the host budget, or else the one that comes nearest.
@@ -48,7 +56,8 @@ class Search {
     std::size_t device_bytes = 0;
     std::size_t peak_live_bytes = 0;
     std::size_t work = 0;
-    std::optional<std::size_t> spill_bytes;  ///< Empty if the sweep gave up.
+    std::optional<std::size_t> spill_bytes;    ///< Empty if the sweep gave up.
+    std::shared_ptr<const Schedule> schedule;  ///< At most the best trial keeps it.
 
     [[nodiscard]] bool is_loose() const {
       return device_bytes > peak_live_bytes + peak_live_bytes / 34;
@@ -60,18 +69,25 @@ class Search {
     }
   };
 
+  /// Tries the rehearsal's best tuning. False if there is none, or its sweep gives up.
+  bool follow(const Search* rehearsal);
   void try_prices(const std::vector<double>& copy_prices);
   /// Tries the best tuning so far with each of these values for one coordinate.
   template <class Coordinate>
   void try_values(Coordinate Tuning::*coordinate, const std::vector<Coordinate>& values);
   void refine(int rounds);
+  /// If the fastest trial takes too much of the host, tries it again with a price on that.
+  void price_host();
+  /// Allows more work if the best plan so far loses enough time in each step to repay it soon.
+  void persist_if_slow();
   /// Spends the work that is left on random changes to the trial that `from()` points to.
   template <class Start>
   void explore(const Start& from);
   /// Closes the gap between the arena and the most that is ever live in it.
   void tighten();
-  /// Runs each tuning for some rounds, learning prices from one round for the next.
-  std::vector<Trial> run(const std::vector<Tuning>& starts, int rounds);
+  /// Runs each tuning for some rounds, learning prices from one round for the next. False if
+  /// no work is left.
+  bool run(const std::vector<Tuning>& starts, int rounds);
   Trial assess(Tuning& tuning, double learning_rate) const;
   [[nodiscard]] std::optional<Schedule> schedule(const Tuning& tuning) const;
   [[nodiscard]] std::size_t host_excess(std::size_t spill_bytes) const;
@@ -80,6 +96,7 @@ class Search {
   const Uses& uses_;
   const Request& request_;
   std::size_t largest_task_;
+  std::size_t full_work_;  ///< In steps of a sweep.
   std::size_t work_left_;
 
   bool tightening_ = false;    ///< From then on, costs include the loose factor.

@@ -248,6 +248,7 @@ class Sweep {
     } else if (!spent && victims_.cheapest(value).recompute) {
       for (const ValueId anchor : victims_.anchors())
         places_.add_need(anchor, places_.horizon(value));
+      places_[value].host_copy = kNone;
       release(value);
     } else {
       offload(value);

@@ -18,7 +18,7 @@ struct SweepPolicy {
   double lookahead_seconds = 0;    ///< How early an upload is worth starting.
   bool recompute = false;
   Prices prices{1.0};
-  /// Added to a download's price for each whole step that it would then occupy the host.
+  /// What the host's memory costs for a whole step, for each second of copying that fills it.
   double host_price = 0;
   double idling_weight =
       0;  ///< The share of its price that the link costs while it waits for room.

@@ -11,6 +11,8 @@ constexpr std::size_t kLongestChain = 24;
 /// Two uses this few tasks apart are taken to share one upload or recomputation.
 constexpr TaskId kNearby = 8;
 constexpr double kMostReturns = 4;
+/// The later needs that are looked at. A weight has one for each tile.
+constexpr std::ptrdiff_t kMostNeeds = 32;
 
 }  // namespace
 
@@ -76,16 +78,19 @@ Victims::Eviction Victims::cheapest(ValueId value) {
   const TaskId next = places_.next_need(value);
   // A value that is needed in several places may have to come back for each of them.
   double returns = 1;
-  for (auto need = std::upper_bound(place.needs.begin(), place.needs.end(), next);
-       need != place.needs.end() && returns < kMostReturns; ++need) {
+  auto need = std::upper_bound(place.needs.begin(), place.needs.end(), next);
+  const auto last = need + std::min(place.needs.end() - need, kMostNeeds);
+  for (; need != last && returns < kMostReturns; ++need) {
     if (need != place.needs.begin() && *need > need[-1] + kNearby) returns += policy_.return_chance;
   }
   Eviction by_copy{copy_cost(value, price(Queue::upload, next)), false};
-  if (place.host_copy != kNone) return by_copy;
-  const bool spills = graph_.values[value].role == Role::transient;
-  const double host_rent =
-      spills ? policy_.host_price * idle_seconds(next) / (uses_.start_seconds.back() + 1e-12) : 0;
-  by_copy.cost += copy_cost(value, price(Queue::download, place.written_at) + host_rent);
+  const bool on_host = place.host_copy != kNone;
+  if (!on_host) by_copy.cost += copy_cost(value, price(Queue::download, place.written_at));
+  if (graph_.values[value].role == Role::transient && policy_.host_price > 0) {
+    // A copy stays on the host until its last upload, so keeping one for longer has a price too.
+    by_copy.cost += policy_.host_price * link_.seconds(places_.bytes(value)) *
+                    policy_.prices.host_share(uses_.period[places_.now()], uses_.period[next]);
+  }
   if (!policy_.recompute || place.holds > 0 || uses_.remaker[value] == kNone) return by_copy;
   visited_.clear();
   anchors_.clear();

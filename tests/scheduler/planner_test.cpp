@@ -108,3 +108,33 @@ TEST_CASE("a tight host budget turns offloading into recomputation") {
   CHECK(plan.host_bytes <= request.host_bytes);
   CHECK(simulate(graph, plan, kLink).recomputed_tasks > 0);
 }
+
+TEST_CASE("many tiles are planned from a few, as well as they would be on their own") {
+  // Each layer is a pass over all tiles, forward and then backward.
+  constexpr std::uint32_t kTiles = 3000;
+  const TaskGraph one = layered_graph(4, kLayerBytes, 4e-4);
+  TaskGraph graph{.slot_bytes = kTiles * one.slot_bytes};
+  for (std::uint32_t tile = 0; tile < kTiles; ++tile) {
+    for (const Value& value : one.values)
+      graph.values.push_back({value.bytes, value.role, value.host_offset + tile * one.slot_bytes});
+  }
+  for (const Task& task : one.tasks) {
+    for (std::uint32_t tile = 0; tile < kTiles; ++tile) {
+      Task& own = graph.tasks.emplace_back(task);
+      own.tile = tile;
+      for (ValueId& value : own.reads) value += tile * one.values.size();
+      for (ValueId& value : own.writes) value += tile * one.values.size();
+    }
+  }
+  const Request request{.device_bytes = 60 * kLayerBytes, .link = kLink};
+  const Plan plan = make_plan(graph, request);
+  CHECK(plan.device_bytes <= request.device_bytes);
+  const double estimate = estimate_seconds(graph, request);
+  CHECK(simulate(graph, plan, kLink).seconds < 1.05 * estimate);
+
+  const Request tight{request.device_bytes, graph.slot_bytes + kTiles * kLayerBytes, kLink};
+  CHECK(make_plan(graph, tight).host_bytes <= tight.host_bytes);
+
+  for (Task& task : graph.tasks) task.tile = 0;
+  CHECK(estimate < 1.05 * estimate_seconds(graph, request));
+}

@@ -48,6 +48,9 @@ struct Task {
   /// Whether a second run on the same operands gives the same bits. Void if it updates anything.
   bool recomputable = false;
   std::optional<Yield> yield;  ///< With one, the task has no operands and is not recomputable.
+  /// Optional. Tiles are alike, and the tasks of the first few make a valid graph on their own. So
+  /// a task that serves several tiles belongs to the first of them.
+  std::uint32_t tile = 0;
 
   /// Reads, then writes, then updates: the order of an instruction's addresses.
   [[nodiscard]] std::vector<ValueId> operands() const;
