@@ -168,12 +168,12 @@ def test_the_general_operators_agree_on_the_stand_in_for_cuda(command, tmp_path,
         write_data(tmp_path / "train.h5", x.permute(0, 2, 3, 1), y),
         *ONE_PLAIN_STEP,
     ]
-    least = json.loads(command("plan", *flags, "--json"))["minimum_device_bytes"]
+    flags += ["--device", "cuda"]
+    plan = json.loads(command("plan", *flags, "--json", program="overspill-cuda-sim"))
+    least = plan["minimum_device_bytes"]
     command(
         "train",
         *flags,
-        "--device",
-        "cuda",
         "--device-memory",
         least,
         "--out",
