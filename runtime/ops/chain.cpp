@@ -118,8 +118,8 @@ void launch_chain(const Launch& own, const ir::Node& node) {
                  own.first_sample,  own.samples};
   Chain chain{k.copies(k.result()), k.result().elements()};
   const Shape& sizes = k.sizes("sizes");
-  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size)
-    chain.axes[chain.axis_count++] = {*size, kernels::Divisor(*size)};
+  for (std::size_t i = sizes.size(); i-- > 0;)
+    chain.axes[chain.axis_count++] = {sizes[i], kernels::Divisor(sizes[i])};
   for (std::size_t i = 0; i < node.inputs.size(); ++i) add_input(chain, k, i);
   const Shape& operands = k.sizes("operands", 0);
   const std::vector<std::uint8_t> slots = assign_slots(node.inputs.size(), operands);

@@ -109,7 +109,7 @@ class Repeater {
     return updated_.contains(value.index);
   }
 
-  void repeat_inputs(ir::Node& reader, int depth) {
+  void repeat_inputs(ir::Node& reader, int depth) {  // NOLINT(misc-no-recursion): kDeepest deep
     for (ValueId& id : reader.inputs) {
       if (!repeats_.contains(id) && depth > 0 && makers_.contains(id)) {
         ir::Node again = makers_.at(id);

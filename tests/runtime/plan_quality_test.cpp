@@ -52,7 +52,8 @@ TEST_CASE("ResNet-50 is predicted within 15% of each card's published speed") {
                                                                  {"rtx4090", 721},
                                                                  {"h100", 1753},
                                                                  {"h100", 1898}}) {
-    INFO(std::string(machine));
+    const std::string name = machine;
+    INFO(name);
     CHECK(std::abs(speed(machine, Precision::tf32) / published - 1) < 0.15);
   }
   CHECK(speed("h100", Precision::fp32) < 0.7 * speed("h100", Precision::tf32));
