@@ -13,6 +13,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    torch.set_num_threads(1)  # Its idle threads would spin on the cores that the runtime needs.
     # Many tests compare a trainer with its untrained model. test_sync.py makes this an error.
     config.addinivalue_line("filterwarnings", "ignore:the model .* its weights are stale")
 
