@@ -188,6 +188,19 @@ def check_step(model, inputs, target, tolerance=1e-4, loss=None, **options):
     return trainer
 
 
+class Square(torch.autograd.Function):
+    """A custom function whose backward is the true derivative."""
+
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(context, slope):
+        return 2 * context.saved_tensors[0] * slope
+
+
 class Computes(nn.Module):
     """`function(self, *inputs)`, with the given layers and tensors as members."""
 

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from agreement import Computes, check_step, trainer_for
+from agreement import Computes, Square, check_step, trainer_for
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -221,16 +221,6 @@ def test_a_batch_size_that_is_written_into_the_model_is_named():
 
 
 def test_a_custom_function_whose_backward_is_the_true_one_is_taken():
-    class Square(torch.autograd.Function):
-        @staticmethod
-        def forward(context, x):
-            context.save_for_backward(x)
-            return x * x
-
-        @staticmethod
-        def backward(context, slope):
-            return 2 * context.saved_tensors[0] * slope
-
     with pytest.warns(UserWarning, match="replaces the backward of Square in 1"):
         check_step(around(lambda _, x: Square.apply(x)), torch.randn(5, 4), torch.randint(3, (5,)))
 

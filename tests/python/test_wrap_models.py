@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from agreement import Computes
+from agreement import Computes, Square
 from loops import check_loop, check_model, encoder, gradients, images, tiled
 from torch import nn
 from torch.nn.utils import parametrizations
@@ -44,17 +44,6 @@ def assigning(_, x):
     x = x.clone()
     x[:, 1] *= x[:, 0].detach().clone().cos()
     return x.mul_(2).unsqueeze_(1).squeeze_(1)
-
-
-class Square(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        context.save_for_backward(x)
-        return x * x
-
-    @staticmethod
-    def backward(context, slope):
-        return 2 * context.saved_tensors[0] * slope
 
 
 INSIDE = {
