@@ -23,17 +23,19 @@ std::string card_text(const Json& card) {
   if (card["link_bytes_per_second"].is_null()) return text + "          cannot be used\n";
   return text + fmt::format(
                     "          {} of {} free; {} of host memory could be pinned\n          link "
-                    "{:.1f} GB/s; self-test {}\n",
+                    "{:.1f} GB/s; self-test {}; use --precision {}\n",
                     format_bytes(card["free_bytes"]), format_bytes(card["total_bytes"]),
                     format_bytes(card["pinnable_bytes"]),
-                    card["link_bytes_per_second"].get<double>() / 1e9, self_test_text(card));
+                    card["link_bytes_per_second"].get<double>() / 1e9, self_test_text(card),
+                    known(card["recommended_precision"]));
 }
 
 std::string diagnosis_text(const Json& facts) {
   const Json& cpu = facts["cpu"];
-  std::string text = fmt::format("overspill {}\ncpu       {} threads, {} free; self-test {}\n",
-                                 known(facts["version"]), cpu["threads"].dump(),
-                                 format_bytes(cpu["free_bytes"]), self_test_text(cpu));
+  std::string text =
+      fmt::format("overspill {}\ncpu       {} threads, {} free; self-test {}; use --precision {}\n",
+                  known(facts["version"]), cpu["threads"].dump(), format_bytes(cpu["free_bytes"]),
+                  self_test_text(cpu), known(cpu["recommended_precision"]));
   if (!facts["cuda"].is_null()) {
     text += fmt::format("driver    {}, for CUDA up to {}\nlibraries CUDA {}, cuDNN {}\n",
                         known(facts["driver"]), known(facts["driver_cuda"]), known(facts["cuda"]),

@@ -52,7 +52,8 @@ void add_hyperparameter_flags(const Group& group) {
                 "A weight for each class, or 'balanced' for inverse frequencies");
   group.setting("--label-smoothing", "X", "As in PyTorch");
   group.setting("--seed", "N", "For weights, order, augmentation and dropout (default 0)");
-  group.choice_setting("--precision", usual.trainer.precision, "Products on a card");
+  group.choice_setting("--precision", usual.trainer.precision,
+                       "fp16 and bf16 are mixed precision; tf32 is for products on a card");
   group.switch_setting("--no-deterministic", "Allow faster kernels on a card, whose bits vary");
 }
 
@@ -145,9 +146,10 @@ void add_training_flags(const Group& flags) {
     what_if.value("--machine", "NAME", a.config.trainer.machine, some_text,
                   "Plan for gtx1050ti, rtx2080, rtx2080ti, rtx3060, rtx3070, rtx4090, h100, or a "
                   "card in a JSON file");
-    what_if.value("--print-graph", "PASS", a.printed_pass, some_text,
-                  "Print only the graph, after model, layout, decompose, slicing, attention, "
-                  "fusion, loss, autodiff, chaining, optimiser, guard, bundling or tiling");
+    what_if.value(
+        "--print-graph", "PASS", a.printed_pass, some_text,
+        "Print only the graph, after model, layout, decompose, slicing, attention, "
+        "fusion, loss, scaling, autodiff, cast, chaining, optimiser, guard, bundling or tiling");
     what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
     what_if
         .value(
@@ -166,7 +168,8 @@ void add_evaluation_flags(const Group& flags) {
   model.flag("--best", a.config.best, "Take the run's best weights, not its latest");
   add_model_flags(model);
   flags.command.get_option("--best")->needs("--run")->excludes("--init");
-  model.choice_setting("--precision", a.config.trainer.precision, "Products on a card");
+  model.choice_setting("--precision", a.config.trainer.precision,
+                       "fp16 and bf16 are mixed precision; tf32 is for products on a card");
   model.switch_setting("--no-deterministic", "Allow faster kernels on a card, whose bits vary");
 
   const Group data = flags.under("Data");

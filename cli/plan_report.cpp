@@ -36,6 +36,15 @@ std::string limit_text(const Job& job, const PlanSummary& plan) {
                      100 * recompute, 100 * copies, 100 * tiles);
 }
 
+std::string precision_text(const PlanSummary& plan) {
+  const std::string own = name_of(plan.precision);
+  const std::string best = name_of(plan.recommended_precision);
+  if (own == best) return own + ", as recommended for this device";
+  return fmt::format(
+      "{}; --precision {} is {}", own, best,
+      best == "fp32" ? "faster here, in about twice the memory" : "recommended for this device");
+}
+
 /// Joins neighbouring layers whose names agree in their first `depth` dotted parts.
 std::vector<LayerPlan> grouped(const std::vector<LayerPlan>& layers, int depth) {
   std::vector<LayerPlan> groups;
@@ -79,6 +88,7 @@ std::string overview_text(const Job& job, const PlanSummary& plan) {
       "  kernels    {} launches on CUDA, which read and write {}\n"
       "  predicted  {} a step, {:.2f} times in core; no schedule of these tasks beats {:.2f}\n"
       "  limited by {}\n"
+      "  precision  {}\n"
       "  costs      {}\n",
       job_title(job), in_core ? " in core" : "", format_bytes(plan.device_bytes),
       100 * share(plan.device_bytes, plan.in_core_bytes), format_bytes(plan.in_core_bytes),
@@ -87,7 +97,7 @@ std::string overview_text(const Job& job, const PlanSummary& plan) {
       format_bytes(plan.upload_bytes), format_bytes(plan.download_bytes), plan.launches,
       format_bytes(plan.kernel_bytes), format_duration(plan.predicted_seconds),
       plan.predicted_seconds / plan.in_core_seconds,
-      plan.lower_bound_seconds / plan.in_core_seconds, limit_text(job, plan),
+      plan.lower_bound_seconds / plan.in_core_seconds, limit_text(job, plan), precision_text(plan),
       printable(plan.costs));
 }
 

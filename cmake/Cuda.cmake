@@ -21,8 +21,9 @@ elseif(missing)
 endif()
 
 # Machine code for every generation that the toolkit has, and PTX for any other from Hopper on.
+# Ada (8.9) runs the code for 8.6.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(architectures 75-real 80-real 86-real 89-real 90)
+  set(architectures 75-real 80-real 86-real 90)
   if(CUDAToolkit_VERSION VERSION_LESS 13)
     list(PREPEND architectures 60-real 61-real 70-real)
   endif()

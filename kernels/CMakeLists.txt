@@ -11,7 +11,7 @@ add_library(overspill_kernels_cpu STATIC
   cpu/conv_pieces.cpp
   cpu/convolution.cpp
   cpu/launcher.cpp
-  cpu/matmul.cpp
+  cpu/matmul.cpp cpu/narrow_products.cpp
   cpu/neighbours.cpp
   cpu/reverse_neighbours.cpp
   cpu/winograd.cpp)

@@ -60,6 +60,7 @@ add_library(overspill_runtime STATIC
   passes/attention.cpp
   passes/autodiff.cpp
   passes/bundling.cpp
+  passes/cast.cpp
   passes/chaining.cpp
   passes/decompose.cpp
   passes/fusion.cpp

@@ -29,8 +29,10 @@ add_library(overspill_test_cases OBJECT
   kernels/depthwise_cases.cpp
   kernels/edge_conv_cases.cpp
   kernels/general_cases.cpp
+  kernels/narrow_test.cpp
   kernels/norm_cases.cpp
   kernels/point_cases.cpp
+  kernels/rig.cpp
   kernels/sequence_cases.cpp
   kernels/simple_cases.cpp
   kernels/window_cases.cpp
@@ -47,6 +49,7 @@ add_library(overspill_test_cases OBJECT
   runtime/passes_test.cpp
   runtime/plan_cache_test.cpp
   runtime/plan_quality_test.cpp
+  runtime/precision_test.cpp
   runtime/profile_test.cpp
   runtime/runner_test.cpp
   runtime/trainer_test.cpp

@@ -4,6 +4,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "kernels/widened.hpp"
 #include "libraries.hpp"
 #include "row_team.hpp"
 #include "threads.hpp"
@@ -52,8 +53,9 @@ struct Block {
   }
 
   template <class Number>
-  Matrix<Number> rows(Number* x, const HeadLayout& layout, Index first) const {
-    return {x + layout.start(sample, head) + first * layout.row_stride(), layout.row_stride()};
+  Matrix<Number> rows(BasicReals<Number> x, const HeadLayout& layout, Index first) const {
+    return {x.floats() + layout.start(sample, head) + first * layout.row_stride(),
+            layout.row_stride()};
   }
   [[nodiscard]] auto q() const { return rows(call.queries, call.query_layout, first_query); }
   [[nodiscard]] auto k() const { return rows(call.keys, call.key_layout, first_key); }
@@ -165,7 +167,57 @@ void go_back(const AttentionGradient& call, const Block& block) {
            {block.queries(), width, block.keys()}, block.first_key > 0, forward.scale);
 }
 
+/// Hands out room for a call's tensors as floats, and copies them there and back.
+struct Widener {
+  Launcher& launcher;
+  Index samples;
+  float* unused;
+
+  MutableReals room(const HeadLayout& layout) {
+    return std::exchange(unused, unused + samples * layout.sample_elements());
+  }
+  MutableReals widen(Reals x, const HeadLayout& layout) {
+    const MutableReals floats = room(layout);
+    copy(x, floats, layout);
+    return floats;
+  }
+  void copy(Reals from, MutableReals to, const HeadLayout& layout) const {
+    launcher.launch(dense_copy(from, to, samples * layout.sample_elements()));
+  }
+  void widen_inputs(Attention& call) {
+    call.queries = widen(call.queries, call.query_layout);
+    call.keys = widen(call.keys, call.key_layout);
+    call.values = widen(call.values, call.value_layout);
+  }
+};
+
 }  // namespace
+
+void run_widened(Launcher& launcher, const Attention& call) {
+  Widener widener{launcher, call.samples, call.widened};
+  Attention wide = call;
+  widener.widen_inputs(wide);
+  wide.y = widener.room(call.y_layout);
+  run(wide);
+  widener.copy(wide.y, call.y, call.y_layout);
+}
+
+void run_widened(Launcher& launcher, const AttentionGradient& call) {
+  Attention forward = call.forward;
+  Widener widener{launcher, forward.samples, forward.widened};
+  widener.widen_inputs(forward);
+  forward.y = widener.widen(forward.y, forward.y_layout);
+  const AttentionGradient wide{forward,
+                               widener.widen(call.dy, forward.y_layout),
+                               widener.room(forward.query_layout),
+                               widener.room(forward.key_layout),
+                               widener.room(forward.value_layout),
+                               call.scratch};
+  run(wide);
+  widener.copy(wide.d_queries, call.d_queries, forward.query_layout);
+  widener.copy(wide.d_keys, call.d_keys, forward.key_layout);
+  widener.copy(wide.d_values, call.d_values, forward.value_layout);
+}
 
 void run(const Attention& call) {
   const Index heads = call.query_layout.heads;

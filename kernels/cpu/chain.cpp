@@ -54,16 +54,29 @@ void run_step(const Chain::Step& step, const Block& block, const float* a, const
   });
 }
 
-/// Where the block's elements of an input lie side by side. `room` is used if they do not.
+void convert(Reals from, MutableReals to, Index count) {
+  run_vectorised([&] {
+    using L = Mixed<CacheLine>;
+    Index i = 0;
+    for (; i + L::kWidth <= count; i += L::kWidth) L::store(to + i, L::load(from + i));
+    for (; i < count; ++i) AnyNumber::store(to + i, AnyNumber::load(from + i));
+  });
+}
+
+/// Where the block's elements of an input lie side by side as floats. `room` is used if they do
+/// not.
 const float* read(const Chain& chain, const Chain::Input& input, const Block& block, float* room) {
-  if (input.is_dense) return chain.address(input, block.sample, block.begin);
-  const Index run = chain.axes[0].size;
+  const bool is_adjacent = input.is_dense || input.strides[0] == 1;
+  const Index run = input.is_dense ? chain.elements : chain.axes[0].size;
   for (Index done = 0, left = run - block.begin % run; done < block.team.columns; left = run) {
-    const float* from = chain.address(input, block.sample, block.begin + done);
+    const Reals from = chain.address(input, block.sample, block.begin + done);
     const Index count = lesser(left, block.team.columns - done);
-    if (input.strides[0] == 1 && count == block.team.columns) return from;
-    input.strides[0] == 0 ? std::fill_n(room + done, count, *from)
-                          : std::copy_n(from, count, room + done);
+    if (is_adjacent && count == block.team.columns && !from.is_narrow()) return from.floats();
+    if (is_adjacent) {
+      convert(from, room + done, count);
+    } else {
+      std::fill_n(room + done, count, AnyNumber::load(from));
+    }
     done += count;
   }
   return room;
@@ -76,9 +89,10 @@ void run_block(const Chain& chain, const Block& block) {
     slots[i] = read(chain, chain.inputs[i], block, room[i].data());
   for (int i = 0; i < chain.step_count; ++i) {
     const Chain::Step& step = chain.steps[i];
-    float* y = step.y != nullptr ? step.y + block.sample * chain.elements + block.begin
-                                 : room[step.result].data();
+    const MutableReals stored = step.y + block.sample * chain.elements + block.begin;
+    float* y = stored && !stored.is_narrow() ? stored.floats() : room[step.result].data();
     run_step(step, block, slots[step.first], slots[step.second], y);
+    if (stored.is_narrow()) convert(y, stored, block.team.columns);
     slots[step.result] = y;
   }
 }

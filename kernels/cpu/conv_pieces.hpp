@@ -9,7 +9,7 @@ namespace overspill::kernels::cpu {
 /// A part of a convolution that is itself a dense convolution: whole images, or a band of one.
 struct ConvPiece {
   ConvShape shape;
-  Index input_offset;  ///< In floats.
+  Index input_offset;  ///< In elements.
   Index output_offset;
 };
 

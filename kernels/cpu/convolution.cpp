@@ -10,16 +10,16 @@
 #include "conv_pieces.hpp"
 #include "grid.hpp"
 #include "libraries.hpp"
+#include "onednn.hpp"
 #include "threads.hpp"
 
 namespace overspill::kernels::cpu {
 namespace {
 
-using dnnl::memory;
 using Tag = memory::format_tag;
 
-memory::desc describe(const memory::dims& dims, Tag tag) {
-  return {dims, memory::data_type::f32, tag};
+memory::desc describe(const memory::dims& dims, Format format, Tag tag) {
+  return {dims, data_type(format), tag};
 }
 
 memory::dims weight_dims(const ConvShape& s) {
@@ -36,26 +36,6 @@ bool is_empty(const memory::desc& desc) {
 #endif
 }
 
-Index padded_bytes(const memory::desc& desc) {
-  constexpr Index kAlignment = 256;
-  return ceil_div(static_cast<Index>(desc.get_size()), kAlignment) * kAlignment;
-}
-
-/// oneDNN 3 takes an operation's arguments directly, where oneDNN 2 wants them in a descriptor.
-template <class Primitive, class... Hint>
-auto primitive_maker(const dnnl::engine& engine, const Hint&... hint) {
-  return [&](const auto&... arguments) {
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-#if DNNL_VERSION_MAJOR >= 3
-    return typename Primitive::primitive_desc(engine, arguments..., hint..., attributes);
-#else
-    return typename Primitive::primitive_desc(typename Primitive::desc(arguments...), attributes,
-                                              engine, hint...);
-#endif
-  };
-}
-
 struct Primitive {
   ConvPiece piece;
   memory::desc input;
@@ -66,13 +46,15 @@ struct Primitive {
   Index scratchpad_offset = 0;
 };
 
-/// Nothing if oneDNN would run its reference code, which is some 200 times slower.
-std::optional<Primitive> make_primitive(const dnnl::engine& engine, ConvPass pass,
+/// Nothing unless oneDNN has fast code for it.
+std::optional<Primitive> make_primitive(const dnnl::engine& engine, const Convolve& call,
                                         const ConvPiece& piece) {
+  const ConvPass pass = call.pass;
+  const Format format = call.first.format();
   const ConvShape& s = piece.shape;
-  const auto x = describe({s.images, s.inputs, s.down.input, s.across.input}, Tag::nhwc);
-  const auto y = describe({s.images, s.outputs, s.down.output, s.across.output}, Tag::nhwc);
-  const auto w = describe(weight_dims(s), Tag::any);
+  const auto x = describe({s.images, s.inputs, s.down.input, s.across.input}, format, Tag::nhwc);
+  const auto y = describe({s.images, s.outputs, s.down.output, s.across.output}, format, Tag::nhwc);
+  const auto w = describe(weight_dims(s), format, Tag::any);
   const auto overhang = [](const Slide& slide) {
     return greater(slide.origin(slide.output - 1) + slide.size - slide.input, 0);
   };
@@ -80,22 +62,23 @@ std::optional<Primitive> make_primitive(const dnnl::engine& engine, ConvPass pas
   const memory::dims before{s.down.padding, s.across.padding};
   const memory::dims after{overhang(s.down), overhang(s.across)};
   const auto direct = dnnl::algorithm::convolution_direct;
-  const auto finish = [&](const auto& chosen,
-                          const memory::desc& weights) -> std::optional<Primitive> {
-    if (std::string_view(chosen.impl_info_str()).starts_with("ref")) return std::nullopt;
-    return Primitive{piece, x, y, weights, chosen.scratchpad_desc(), dnnl::primitive(chosen)};
+  const auto finish = [&](const auto& chosen, dnnl::query weights) -> std::optional<Primitive> {
+    if (!is_worth_running(chosen)) return std::nullopt;
+    return Primitive{
+        piece, x, y, chosen.query_md(weights), chosen.scratchpad_desc(), dnnl::primitive(chosen)};
   };
-  const auto forward = primitive_maker<dnnl::convolution_forward>(engine)(
+  const auto forward = primitive_maker<dnnl::convolution_forward>(engine, false)(
       dnnl::prop_kind::forward_training, direct, x, w, y, strides, before, after);
-  if (pass == ConvPass::forward) return finish(forward, forward.weights_desc());
+  if (pass == ConvPass::forward) return finish(forward, dnnl::query::weights_md);
+  if (forward.get(true) == nullptr) return std::nullopt;
   if (pass == ConvPass::input_gradient) {
-    const auto chosen = primitive_maker<dnnl::convolution_backward_data>(engine, forward)(
+    const auto chosen = primitive_maker<dnnl::convolution_backward_data>(engine, false, forward)(
         direct, x, w, y, strides, before, after);
-    return finish(chosen, chosen.weights_desc());
+    return finish(chosen, dnnl::query::weights_md);
   }
-  const auto chosen = primitive_maker<dnnl::convolution_backward_weights>(engine, forward)(
-      direct, x, w, y, strides, before, after);
-  return finish(chosen, chosen.diff_weights_desc());
+  const auto chosen = primitive_maker<dnnl::convolution_backward_weights>(engine, false, forward)(
+      direct, x, describe(weight_dims(s), Format::f32, Tag::any), y, strides, before, after);
+  return finish(chosen, dnnl::query::diff_weights_md);
 }
 
 /// Moves some of the filters between our layout and oneDNN's.
@@ -123,9 +106,11 @@ std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& c
     add_to_target.append_sum();
     attributes.set_post_ops(add_to_target);
   }
+  const Format format = call.pass == ConvPass::weight_gradient ? Format::f32 : call.second.format();
   std::vector<Reorder> reorders;
   for (Index i = 0; i < parts; ++i) {
-    memory::desc from = describe(weight_dims(shape), shape.groups > 1 ? Tag::gohwi : Tag::ohwi);
+    memory::desc from =
+        describe(weight_dims(shape), format, shape.groups > 1 ? Tag::gohwi : Tag::ohwi);
     memory::desc to = theirs;
     if (parts > 1) {
       const Index first = blocks * i / parts * kFilterBlock;
@@ -151,7 +136,7 @@ struct ConvPlan {
 std::optional<ConvPlan> make_plan(const dnnl::engine& engine, const Convolve& call, Index pieces) {
   ConvPlan plan;
   for (const ConvPiece& piece : cut_convolution(call.pass, call.shape, pieces)) {
-    std::optional<Primitive> primitive = make_primitive(engine, call.pass, piece);
+    std::optional<Primitive> primitive = make_primitive(engine, call, piece);
     if (!primitive) return std::nullopt;
     plan.primitives.push_back(std::move(*primitive));
   }
@@ -171,8 +156,7 @@ std::optional<ConvPlan> make_plan(const dnnl::engine& engine, const Convolve& ca
 
 }  // namespace
 
-struct Convolutions::Cache {
-  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+struct Convolutions::Cache : OneDnn {
   std::map<ConvKey, std::optional<ConvPlan>> plans;
 
   const std::optional<ConvPlan>& plan_for(const Convolve& call) {
@@ -189,17 +173,6 @@ struct Convolutions::Cache {
     return entry->second;
   }
 
-  [[nodiscard]] memory wrap(const memory::desc& desc, const void* data) const {
-    return {desc, engine, const_cast<void*>(data)};  // oneDNN has no read-only memory type.
-  }
-
-  void execute(const dnnl::primitive& primitive,
-               const std::unordered_map<int, memory>& arguments) const {
-    dnnl::stream stream(engine);
-    primitive.execute(stream, arguments);
-    stream.wait();
-  }
-
   void reorder(const ConvPlan& plan, const void* from, void* to) const {
     for_each_piece(static_cast<Index>(plan.reorders.size()), [&](Index i) {
       const Reorder& part = plan.reorders[i];
@@ -209,11 +182,11 @@ struct Convolutions::Cache {
   }
 
   void convolve(const Primitive& part, const Convolve& call, void* weights) const {
-    const auto x = [&](const float* all) {
-      return wrap(part.input, all + part.piece.input_offset);
+    const auto x = [&](Reals all) {
+      return wrap(part.input, (all + part.piece.input_offset).address());
     };
-    const auto y = [&](const float* all) {
-      return wrap(part.output, all + part.piece.output_offset);
+    const auto y = [&](Reals all) {
+      return wrap(part.output, (all + part.piece.output_offset).address());
     };
     const memory w = wrap(part.weights, weights);
     std::unordered_map<int, memory> arguments;
@@ -244,7 +217,7 @@ bool Convolutions::try_run(const Convolve& call) {
   auto* weights = static_cast<float*>(call.workspace.data);
   const auto pieces = static_cast<Index>(plan->primitives.size());
   if (call.pass != ConvPass::weight_gradient) {
-    cache_->reorder(*plan, call.second, weights);
+    cache_->reorder(*plan, call.second.address(), weights);
     for_each_piece(pieces, [&](Index i) { cache_->convolve(plan->primitives[i], call, weights); });
     return true;
   }
@@ -254,7 +227,7 @@ bool Convolutions::try_run(const Convolve& call) {
   if (pieces > 1) {
     run_grid(SumRows{weights + floats, weights, pieces - 1, pieces - 1, floats, 1.0F, true});
   }
-  cache_->reorder(*plan, weights, call.result);
+  cache_->reorder(*plan, weights, call.result.address());
   return true;
 }
 

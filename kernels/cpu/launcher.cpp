@@ -1,6 +1,7 @@
 #include "grid.hpp"
 #include "kernels/cpu.hpp"
 #include "kernels/unfolded.hpp"
+#include "kernels/widened.hpp"
 #include "libraries.hpp"
 #include "row_team.hpp"
 #include "tree.hpp"
@@ -15,11 +16,11 @@ class CpuLauncher final : public Launcher {
   template <class Kernel>
   void operator()(const Kernel& kernel) {
     if constexpr (GridKernel<Kernel>) {
-      cpu::run_grid(kernel);
+      is_narrow(kernel) ? cpu::run_grid<MixedKernel<Kernel>>(kernel) : cpu::run_grid(kernel);
     } else if constexpr (RowKernel<Kernel>) {
       cpu::run_rows(kernel);
     } else if constexpr (ColumnKernel<Kernel>) {
-      cpu::run_tree(kernel);
+      is_narrow(kernel) ? cpu::run_tree<MixedKernel<Kernel>>(kernel) : cpu::run_tree<false>(kernel);
     } else {
       cpu::run(kernel);
     }
@@ -28,7 +29,22 @@ class CpuLauncher final : public Launcher {
   void operator()(const Many<Kernel>& many) {
     for (Index i = 0; i < many.count; ++i) cpu::run_grid(many.items[i]);
   }
+  void operator()(const MatMul& call) {
+    if (!call.a.is_narrow()) return cpu::run(call);
+    if (!is_fast(call.a.format()) || !products_.try_run(call)) multiply_widened(*this, call);
+  }
+  void operator()(const Attention& call) {
+    call.y.is_narrow() ? cpu::run_widened(*this, call) : cpu::run(call);
+  }
+  void operator()(const AttentionGradient& call) {
+    call.dy.is_narrow() ? cpu::run_widened(*this, call) : cpu::run(call);
+  }
   void operator()(const Convolve& call) {
+    if (call.first.is_narrow()) {
+      if (!is_fast(call.first.format()) || !convolutions_.try_run(call))
+        convolve_widened(*this, call);
+      return;
+    }
     if (cpu::try_winograd(call)) return;
     // On few pixels, reordering and summing oneDNN's weight gradient costs as much as computing it.
     const bool few_pixels =
@@ -37,6 +53,9 @@ class CpuLauncher final : public Launcher {
   }
 
  private:
+  static bool is_fast(Format format) { return format == Format::bf16 && cpu_multiplies_bf16(); }
+
+  cpu::Products products_;
   cpu::Convolutions convolutions_;
 };
 

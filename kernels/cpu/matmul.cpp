@@ -14,10 +14,10 @@ void multiply_block(const MatMul& call, Range rows, Range columns, Range depth, 
                     bool accumulate) {
   const Index lda = call.transpose_a ? call.m : call.k;
   const Index ldb = call.transpose_b ? call.k : call.n;
-  const float* a =
-      call.a + (call.transpose_a ? depth.begin * lda + rows.begin : rows.begin * lda + depth.begin);
-  const float* b = call.b + (call.transpose_b ? columns.begin * ldb + depth.begin
-                                              : depth.begin * ldb + columns.begin);
+  const float* a = call.a.floats() + (call.transpose_a ? depth.begin * lda + rows.begin
+                                                       : rows.begin * lda + depth.begin);
+  const float* b = call.b.floats() + (call.transpose_b ? columns.begin * ldb + depth.begin
+                                                       : depth.begin * ldb + columns.begin);
   const dnnl_status_t status =
       dnnl_sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', rows.end - rows.begin,
                  columns.end - columns.begin, depth.end - depth.begin, 1.0F, a, lda, b, ldb,
@@ -31,10 +31,10 @@ void run(const MatMul& call) {
   if (call.batch > 1) {
     return for_each_piece(call.batch, [&](Index i) {
       MatMul one = call;
-      one.a += i * call.m * call.k;
-      one.b += i * call.k * call.n;
-      multiply_block(one, {0, call.m}, {0, call.n}, {0, call.k}, call.c + i * call.m * call.n,
-                     call.accumulate);
+      one.a = call.a + i * call.m * call.k;
+      one.b = call.b + i * call.k * call.n;
+      multiply_block(one, {0, call.m}, {0, call.n}, {0, call.k},
+                     call.c.floats() + i * call.m * call.n, call.accumulate);
     });
   }
   constexpr Index kLeastPieceWork = Index{1} << 18U;
@@ -66,7 +66,7 @@ void run(const MatMul& call) {
   for_each_piece(pieces, [&](Index piece) {
     const Range part = share(longest, pieces, piece);
     const bool by_rows = call.m == longest;
-    multiply_block(call, by_rows ? part : rows, by_rows ? columns : part, depth, call.c,
+    multiply_block(call, by_rows ? part : rows, by_rows ? columns : part, depth, call.c.floats(),
                    call.accumulate);
   });
 }

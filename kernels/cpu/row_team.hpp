@@ -55,9 +55,11 @@ void run_rows(const Kernel& kernel) {
   const Grid shape = kernel.shape();
   const tbb::blocked_range<Index> all(0, shape.rows, ceil_div(kElementsPerUnit, shape.columns));
   tbb::parallel_for(all, [&](const tbb::blocked_range<Index>& rows) {
-    run_vectorised([&] {
-      for (Index row = rows.begin(); row < rows.end(); ++row)
-        kernel.on_row(RowTeam{shape.columns}, row);
+    with_format(kernel, [&](auto format) {
+      run_vectorised([&] {
+        for (Index row = rows.begin(); row < rows.end(); ++row)
+          kernel.template on_row<format()>(RowTeam{shape.columns}, row);
+      });
     });
   });
 }

@@ -34,6 +34,28 @@ struct EightLanes {
     for (int lane = 0; lane < kWidth; ++lane) value[lane] = from[lane * stride];
     return value;
   }
+  OVERSPILL_SHARED static Bits load(const std::uint16_t* from) {
+    return Bits{from[0], from[1], from[2], from[3], from[4], from[5], from[6], from[7]};
+  }
+  OVERSPILL_SHARED static void store(std::uint16_t* to, Bits bits) {
+    using Halves = std::uint16_t __attribute__((vector_size(32)));
+    const auto all = read<Halves>(&bits);
+    const auto low = __builtin_shufflevector(all, all, 0, 2, 4, 6, 8, 10, 12, 14);
+    std::memcpy(to, &low, sizeof low);
+  }
+  OVERSPILL_SHARED static Bits gather(const std::uint16_t* from, Index stride) {
+    Bits bits{};
+    for (int lane = 0; lane < kWidth; ++lane) bits[lane] = from[lane * stride];
+    return bits;
+  }
+  template <Format kFormat>
+  OVERSPILL_SHARED static Float widen(Bits bits) {
+    return kFormat == Format::f16 ? from_f16<Float>(bits) : from_bf16<Float>(bits);
+  }
+  template <Format kFormat>
+  OVERSPILL_SHARED static Bits narrow(Float value) {
+    return kFormat == Format::f16 ? to_f16<Bits>(value) : to_bf16<Bits>(value);
+  }
   OVERSPILL_SHARED static Float sqrt(Float value) {
     for (int lane = 0; lane < kWidth; ++lane) value[lane] = sqrtf(value[lane]);
     return value;

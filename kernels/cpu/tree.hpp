@@ -43,13 +43,13 @@ struct Branches {
   }
 };
 
-template <ColumnKernel Kernel>
+template <bool kIsMixed, ColumnKernel Kernel>
 void run_tree(const Kernel& kernel) {
   TreeLevel<Kernel> level{kernel, kernel.tree, nullptr, kernel.tree.scratch};
   for (Index fan_in = 1;; level = level.above(std::exchange(fan_in, kFanIn))) {
     const bool is_root = level.inputs.parts() <= fan_in;
     if (is_root) level.to = nullptr;
-    fan_in == 1 ? run_grid(Leaves<Kernel>{level}) : run_grid(Branches<Kernel>{level});
+    fan_in == 1 ? run_grid<kIsMixed>(Leaves<Kernel>{level}) : run_grid(Branches<Kernel>{level});
     if (is_root) return;
   }
 }

@@ -216,24 +216,24 @@ bool try_winograd(const Convolve& call) {
   const Planes from{weights.end(), at_once, goes_back ? s.outputs : s.inputs};
   const Planes to{from.end(), at_once, goes_back ? s.inputs : s.outputs};
   if (call.pass != ConvPass::weight_gradient)
-    run_grid(SpreadWeights{call.second, weights, goes_back});
+    run_grid(SpreadWeights{call.second.floats(), weights, goes_back});
   for (Index first = 0; first < patches; first += at_once) {
     const Range own{first, lesser(first + at_once, patches)};
-    run_grid(SpreadInputs{{call.first, down.input, across.input, -down.padding, -across.padding,
-                           rows, columns, from, own}});
+    run_grid(SpreadInputs{{call.first.floats(), down.input, across.input, -down.padding,
+                           -across.padding, rows, columns, from, own}});
     if (call.pass == ConvPass::weight_gradient) {
-      run_grid(
-          SpreadOutputs{{call.second, down.output, across.output, 0, 0, rows, columns, to, own}});
+      run_grid(SpreadOutputs{
+          {call.second.floats(), down.output, across.output, 0, 0, rows, columns, to, own}});
       multiply_planes("TN", to, from, weights, s.outputs, own.end - first, first > 0);
     } else {
       multiply_planes(goes_back ? "NN" : "NT", from, weights, to, own.end - first, from.columns,
                       false);
-      run_grid(
-          GatherOutputs{{call.result, down.output, across.output, 0, 0, rows, columns, to, own}});
+      run_grid(GatherOutputs{
+          {call.result.floats(), down.output, across.output, 0, 0, rows, columns, to, own}});
     }
   }
   if (call.pass == ConvPass::weight_gradient)
-    run_grid(GatherWeights{call.result, weights, call.accumulate});
+    run_grid(GatherWeights{call.result.floats(), weights, call.accumulate});
   return true;
 }
 

@@ -32,13 +32,13 @@ struct Patch {
 /// A head's matrix from one row on.
 template <class Number>
 struct Rows {
-  Number* first;
+  BasicReals<Number> first;
   Index stride;
   int count;  ///< At most kSide.
   Index width;
 
   [[nodiscard]] __device__ __forceinline__ float or_zero(int row, Index column) const {
-    return row < count && column < width ? first[row * stride + column] : 0.0F;
+    return row < count && column < width ? AnyNumber::load(first + row * stride + column) : 0.0F;
   }
 };
 
@@ -121,7 +121,8 @@ __device__ __forceinline__ void write_tile(const Patch& patch, Rows<float> to, I
   const int column = threadIdx.x % kSide;
   if (first_column + column >= to.width) return;
   for (int row = threadIdx.x / kSide; row < to.count; row += kBlockThreads / kSide)
-    to.first[row * to.stride + first_column + column] = staging.weights[row][column];
+    AnyNumber::store(to.first + row * to.stride + first_column + column,
+                     staging.weights[row][column]);
 }
 
 /// How a result of `rows` x `width` for each head is dealt out to blocks.
@@ -157,7 +158,8 @@ struct Share {
   }
 
   template <class Number>
-  [[nodiscard]] __device__ __forceinline__ Rows<Number> rows(Number* x, const HeadLayout& layout,
+  [[nodiscard]] __device__ __forceinline__ Rows<Number> rows(BasicReals<Number> x,
+                                                             const HeadLayout& layout,
                                                              Index first) const {
     return {x + layout.start(sample, head) + first * layout.row_stride(), layout.row_stride(),
             static_cast<int>(lesser(kSide, layout.rows - first)), layout.width};

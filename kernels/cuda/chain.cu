@@ -1,4 +1,4 @@
-#include "four_lanes.cuh"
+#include "lanes.cuh"
 #include "launch.cuh"
 #include "libraries.hpp"
 
@@ -66,7 +66,7 @@ __global__ void run_chain(Chain chain) {
       const auto result = evaluate<L>(step, L::load(&slots[step.first][own]),
                                       L::load(&slots[step.second][own]), sample, element);
       L::store_shared(&slots[step.result][own], result);
-      if (step.y != nullptr) L::store(step.y + i, result);
+      if (step.y) L::store(step.y + i, result);
     }
   }
 }
@@ -77,11 +77,9 @@ __global__ void run_chain(Chain chain) {
 
 void run(const Chain& call, cudaStream_t stream) {
   const Index count = call.samples * call.elements;
-  if (call.axes[0].size % FourLanes::kWidth == 0) {
-    return launch(run_chain<FourLanes>, ceil_div(count / FourLanes::kWidth, kChainThreads),
-                  kChainThreads, stream, call);
-  }
-  launch(run_chain<OneLane>, ceil_div(count, kChainThreads), kChainThreads, stream, call);
+  with_lanes(call, call.axes[0].size, true, [&]<class L>(L /*unused*/) {
+    launch(run_chain<L>, ceil_div(count / L::kWidth, kChainThreads), kChainThreads, stream, call);
+  });
 }
 
 }  // namespace overspill::kernels::cuda

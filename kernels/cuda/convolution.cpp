@@ -83,11 +83,14 @@ constexpr std::int64_t kW = 'w';
 constexpr std::int64_t kY = 'y';
 
 /// Channels-last. Sizes are given in N, C, H, W order whatever the layout.
-Descriptor describe_tensor(std::int64_t id, Index count, Index channels, Index height,
-                           Index width) {
+Descriptor describe_tensor(std::int64_t id, Format format, Index count, Index channels,
+                           Index height, Index width) {
   Descriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id});
-  tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, {CUDNN_DATA_FLOAT});
+  tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
+             {format == Format::f32   ? CUDNN_DATA_FLOAT
+              : format == Format::f16 ? CUDNN_DATA_HALF
+                                      : CUDNN_DATA_BFLOAT16});
   tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {count, channels, height, width});
   tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {height * width * channels, 1, width * channels, channels});
   tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16});
@@ -171,10 +174,10 @@ bool allows(const Numerics& numerics, const Descriptor& configuration) {
 /// the ratio of the input's channels to the weight's.
 class Operation {
  public:
-  Operation(ConvPass pass, const ConvShape& s, Index images, bool accumulate)
-      : x_(describe_tensor(kX, images, s.inputs, s.down.input, s.across.input)),
-        w_(describe_tensor(kW, s.outputs, s.group_inputs(), s.down.size, s.across.size)),
-        y_(describe_tensor(kY, images, s.outputs, s.down.output, s.across.output)),
+  Operation(ConvPass pass, const ConvShape& s, Format format, Index images, bool accumulate)
+      : x_(describe_tensor(kX, format, images, s.inputs, s.down.input, s.across.input)),
+        w_(describe_tensor(kW, format, s.outputs, s.group_inputs(), s.down.size, s.across.size)),
+        y_(describe_tensor(kY, format, images, s.outputs, s.down.output, s.across.output)),
         window_(describe_window(s)),
         operation_(kPassNames.at(static_cast<int>(pass)).operation) {
     const PassNames& names = kPassNames.at(static_cast<int>(pass));
@@ -214,16 +217,17 @@ class Operation {
 
   [[nodiscard]] cudnnStatus_t run(cudnnHandle_t handle, const Convolve& call,
                                   Index first_image) const {
-    const float* x = call.pass == ConvPass::input_gradient ? call.result : call.first;
-    const float* w = call.pass == ConvPass::weight_gradient ? call.result : call.second;
-    const float* y = call.pass == ConvPass::forward          ? call.result
-                     : call.pass == ConvPass::input_gradient ? call.first
-                                                             : call.second;
+    const Reals result = call.result;
+    const Reals x = call.pass == ConvPass::input_gradient ? result : call.first;
+    const Reals w = call.pass == ConvPass::weight_gradient ? result : call.second;
+    const Reals y = call.pass == ConvPass::forward          ? result
+                    : call.pass == ConvPass::input_gradient ? call.first
+                                                            : call.second;
     Descriptor pointers(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     pointers.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {kX, kW, kY});
     pointers.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
-                 {x + first_image * call.shape.input_image(), w,
-                  y + first_image * call.shape.output_image()});
+                 {(x + first_image * call.shape.input_image()).address(), w.address(),
+                  (y + first_image * call.shape.output_image()).address()});
     pointers.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, {call.workspace.data});
     pointers.finalize();
     return cudnnBackendExecute(handle, plan_.value().raw(), pointers.raw());
@@ -237,6 +241,20 @@ class Operation {
   std::optional<Descriptor> plan_;
 };
 
+/// cuDNN gives the weights' gradient in the operands' format. So with 16 bits, each run of images
+/// writes it into the workspace, and our own kernel adds that to the floats.
+bool stages_gradient(const Convolve& call) {
+  return call.pass == ConvPass::weight_gradient && call.first.is_narrow();
+}
+
+/// The call as cuDNN gets it.
+Convolve staged(Convolve call) {
+  if (stages_gradient(call))
+    call.result =
+        call.workspace.take(call.shape.outputs * call.shape.filter(), call.first.format());
+  return call;
+}
+
 /// A call as equal runs of images and perhaps a shorter one, since fewer images need less
 /// workspace.
 struct ConvPlan {
@@ -247,22 +265,24 @@ struct ConvPlan {
 
   [[nodiscard]] std::pair<Index, bool> run_at(const Convolve& call, Index first_image) const {
     return {lesser(run_images, call.shape.images - first_image),
-            call.pass == ConvPass::weight_gradient && (call.accumulate || first_image > 0)};
+            call.pass == ConvPass::weight_gradient && !stages_gradient(call) &&
+                (call.accumulate || first_image > 0)};
   }
 };
 
-std::optional<ConvPlan> make_plan(cudnnHandle_t handle, const Numerics& numerics,
-                                  const Convolve& call) {
+std::optional<ConvPlan> make_plan(cudnnHandle_t handle, Numerics numerics, const Convolve& call) {
   const ConvShape& shape = call.shape;
   // Every run must start on a 16-byte boundary.
-  const Index unit = 4 / std::gcd(std::gcd(shape.input_image(), shape.output_image()), Index{4});
+  const Index lanes = card_lanes(call.first.is_narrow());
+  const Index unit = lanes / std::gcd(std::gcd(shape.input_image(), shape.output_image()), lanes);
+  numerics.allow_tf32 |= call.first.is_narrow();  // Tensor cores round nothing then.
   for (Index images = shape.images;; images = ceil_div(images, 2 * unit) * unit) {
     ConvPlan plan{.run_images = images};
     bool fits = true;
     for (Index first = 0; fits && first < shape.images; first += images) {
       const auto run = plan.run_at(call, first);
-      const auto [entry, is_new] =
-          plan.operations.try_emplace(run, call.pass, shape, run.first, run.second);
+      const auto [entry, is_new] = plan.operations.try_emplace(
+          run, call.pass, shape, call.first.format(), run.first, run.second);
       fits = !is_new || entry->second.choose(handle, numerics, call.workspace.bytes);
     }
     if (fits) return plan;
@@ -280,7 +300,7 @@ struct Convolutions::State {
   std::optional<ConvPlan>& plan_for(const Convolve& call) {
     const auto known = plans.find(call.key());
     if (known != plans.end()) return known->second;
-    return plans.emplace(call.key(), make_plan(handle.get(), numerics, call)).first->second;
+    return plans.emplace(call.key(), make_plan(handle.get(), numerics, staged(call))).first->second;
   }
 };
 
@@ -295,14 +315,15 @@ Convolutions::Convolutions(cudaStream_t stream, Numerics numerics)
 
 Convolutions::~Convolutions() = default;
 
-void Convolutions::prepare(const Convolve& call) { state_->plan_for(call); }
+bool Convolutions::prepare(const Convolve& call) { return state_->plan_for(call).has_value(); }
 
-bool Convolutions::try_run(const Convolve& call) {
+bool Convolutions::try_run(const Convolve& call, Launcher& launcher) {
   std::optional<ConvPlan>& plan = state_->plan_for(call);
   if (!plan) return false;
+  const Convolve given = staged(call);
   for (Index first = 0; first < call.shape.images; first += plan->run_images) {
     const cudnnStatus_t status =
-        plan->operations.at(plan->run_at(call, first)).run(state_->handle.get(), call, first);
+        plan->operations.at(plan->run_at(call, first)).run(state_->handle.get(), given, first);
     // A plan that cuDNN has accepted should run. If it never does, ours can still take over.
     if (!plan->has_run && CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
       plan.reset();
@@ -310,6 +331,11 @@ bool Convolutions::try_run(const Convolve& call) {
     }
     check(status, "convolving");
     plan->has_run = true;
+    if (stages_gradient(call)) {
+      launcher.launch(SumRows{given.result, call.result, 1, 1,
+                              call.shape.outputs * call.shape.filter(), 1.0F,
+                              call.accumulate || first > 0});
+    }
   }
   return true;
 }

@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include "four_lanes.cuh"
+#include "lanes.cuh"
 #include "launch.cuh"
 #include "libraries.hpp"
 
@@ -58,7 +58,7 @@ __global__ void visit_tensors(Tensors<Kernel> all) {
     }
     const Index end = lesser(first + kBlockThreads * kWidth, columns);
     for (Index column = first + threadIdx.x; column < end; column += kBlockThreads)
-      kernel.template at<OneLane>(0, column);
+      kernel.template at<Plain<OneLane>>(0, column);
   }
 }
 
@@ -84,11 +84,8 @@ struct GridVisitor {
   void operator()(const Kernel& kernel) const {
     if constexpr (GridKernel<Kernel>) {
       const Grid grid = kernel.grid();
-      if constexpr (!OneLaneKernel<Kernel>) {
-        if (grid.aligned && grid.columns % FourLanes::kWidth == 0)
-          return launch_cells<FourLanes>(kernel, grid, stream);
-      }
-      launch_cells<OneLane>(kernel, grid, stream);
+      with_lanes(kernel, grid.columns, grid.aligned,
+                 [&]<class L>(L /*unused*/) { launch_cells<L>(kernel, grid, stream); });
     } else {
       throw std::logic_error("not a grid kernel");
     }

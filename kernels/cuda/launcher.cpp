@@ -2,6 +2,7 @@
 #include <string>
 
 #include "kernels/unfolded.hpp"
+#include "kernels/widened.hpp"
 #include "libraries.hpp"
 
 namespace overspill::kernels {
@@ -9,10 +10,17 @@ namespace {
 
 class CudaLauncher final : public CardLauncher {
  public:
-  CudaLauncher(cudaStream_t stream, Numerics numerics)
-      : stream_(stream), products_(stream, numerics.allow_tf32), convolutions_(stream, numerics) {}
+  CudaLauncher(cudaStream_t stream, int capability, Numerics numerics)
+      : stream_(stream),
+        capability_(capability),
+        products_(stream, numerics.allow_tf32),
+        convolutions_(stream, numerics) {}
 
-  void prepare(const Convolve& call) override { convolutions_.prepare(call); }
+  void prepare(const Convolve& call) override {
+    if (suits_libraries(call.first) && convolutions_.prepare(call)) return;
+    Rehearsal floats([this](const Convolve& part) { convolutions_.prepare(part); });
+    if (call.first.is_narrow()) convolve_widened(floats, call);
+  }
   void launch(const Call& call) override { std::visit(*this, call); }
 
   template <class Kernel>
@@ -32,13 +40,21 @@ class CudaLauncher final : public CardLauncher {
     cuda::run_grid(many, stream_);
   }
   void operator()(const Rearrange& call) { cuda::run(call, stream_); }
-  void operator()(const MatMul& call) { products_.run(call); }
+  void operator()(const MatMul& call) {
+    suits_libraries(call.a) ? products_.run(call) : multiply_widened(*this, call);
+  }
   void operator()(const Convolve& call) {
-    if (!convolutions_.try_run(call)) convolve_by_products(*this, call);
+    if (suits_libraries(call.first) && convolutions_.try_run(call, *this)) return;
+    call.first.is_narrow() ? convolve_widened(*this, call) : convolve_by_products(*this, call);
   }
 
  private:
+  [[nodiscard]] bool suits_libraries(Reals operand) const {
+    return !operand.is_narrow() || has_tensor_cores(capability_, operand.format());
+  }
+
   cudaStream_t stream_;
+  int capability_;
   cuda::Products products_;
   cuda::Convolutions convolutions_;
 };
@@ -55,8 +71,9 @@ void check_cuda(cudaError_t status, const char* action) {
                            cudaGetErrorString(status) + remedy);
 }
 
-std::unique_ptr<CardLauncher> make_cuda_launcher(cudaStream_t stream, Numerics numerics) {
-  return std::make_unique<CudaLauncher>(stream, numerics);
+std::unique_ptr<CardLauncher> make_cuda_launcher(cudaStream_t stream, int capability,
+                                                 Numerics numerics) {
+  return std::make_unique<CudaLauncher>(stream, capability, numerics);
 }
 
 }  // namespace overspill::kernels

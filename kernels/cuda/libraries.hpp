@@ -43,9 +43,10 @@ class Convolutions {
   Convolutions(const Convolutions&) = delete;
   Convolutions& operator=(const Convolutions&) = delete;
 
-  void prepare(const Convolve& call);
-  /// False, with nothing queued, if no engine that the numerics allow fits the workspace.
-  bool try_run(const Convolve& call);
+  /// False if no engine that the numerics allow fits the workspace.
+  bool prepare(const Convolve& call);
+  /// False, with nothing queued, where `prepare` is. `launcher` adds up a 16-bit weight gradient.
+  bool try_run(const Convolve& call, Launcher& launcher);
 
  private:
   struct State;

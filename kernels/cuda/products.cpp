@@ -17,10 +17,15 @@ void check(cublasStatus_t status, const char* action) {
 
 cublasOperation_t operation(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
+cudaDataType data_type(Format format) {
+  return format == Format::f32 ? CUDA_R_32F : format == Format::f16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
 }  // namespace
 
 struct Products::State {
   Owned<cublasHandle_t, cublasDestroy> handle;
+  bool allow_tf32;
 };
 
 Products::Products(cudaStream_t stream, bool allow_tf32) : state_(std::make_unique<State>()) {
@@ -28,7 +33,9 @@ Products::Products(cudaStream_t stream, bool allow_tf32) : state_(std::make_uniq
   check(cublasCreate(&handle), "starting");
   state_->handle.reset(handle);
   check(cublasSetStream(handle, stream), "taking its stream");
-  check(cublasSetMathMode(handle, allow_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+  state_->allow_tf32 = allow_tf32;
+  // Otherwise the partial sums of a long product may be rounded to its result's 16 bits.
+  check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
         "setting its precision");
 }
 
@@ -45,17 +52,23 @@ void Products::run(const MatMul& call) {
   const auto k = static_cast<int>(call.k);
   const float alpha = 1;
   const float beta = call.accumulate ? 1 : 0;
+  const cudaDataType operands = data_type(call.a.format());
+  const cudaDataType result = data_type(call.c.format());
+  const cublasComputeType_t sums =
+      state_->allow_tf32 && !call.a.is_narrow() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   if (call.batch > 1) {
-    return check(cublasSgemmStridedBatched(handle, operation(call.transpose_b),
-                                           operation(call.transpose_a), n, m, k, &alpha, call.b,
-                                           call.transpose_b ? k : n, call.k * call.n, call.a,
-                                           call.transpose_a ? m : k, call.m * call.k, &beta, call.c,
-                                           n, call.m * call.n, static_cast<int>(call.batch)),
-                 "multiplying a batch of matrices");
+    return check(
+        cublasGemmStridedBatchedEx(
+            handle, operation(call.transpose_b), operation(call.transpose_a), n, m, k, &alpha,
+            call.b.address(), operands, call.transpose_b ? k : n, call.k * call.n, call.a.address(),
+            operands, call.transpose_a ? m : k, call.m * call.k, &beta, call.c.address(), result, n,
+            call.m * call.n, static_cast<int>(call.batch), sums, CUBLAS_GEMM_DEFAULT),
+        "multiplying a batch of matrices");
   }
-  check(cublasSgemm(handle, operation(call.transpose_b), operation(call.transpose_a), n, m, k,
-                    &alpha, call.b, call.transpose_b ? k : n, call.a, call.transpose_a ? m : k,
-                    &beta, call.c, n),
+  check(cublasGemmEx(handle, operation(call.transpose_b), operation(call.transpose_a), n, m, k,
+                     &alpha, call.b.address(), operands, call.transpose_b ? k : n, call.a.address(),
+                     operands, call.transpose_a ? m : k, &beta, call.c.address(), result, n, sums,
+                     CUBLAS_GEMM_DEFAULT),
         "multiplying two matrices");
 }
 

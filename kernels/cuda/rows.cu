@@ -58,7 +58,7 @@ struct Teams {
   unsigned size;
 };
 
-template <class Kernel>
+template <class Kernel, Format kFormat>
 __global__ void visit_rows(Teams<Kernel> teams) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array's members are not device functions.
   __shared__ float by_warp[kMostTeam / kWarp];
@@ -66,7 +66,7 @@ __global__ void visit_rows(Teams<Kernel> teams) {
   const Team team{shape.columns, teams.size, by_warp};
   const Index stride = quotient(item_stride(), teams.size);
   for (Index row = quotient(first_item(), teams.size); row < shape.rows; row += stride)
-    teams.kernel.on_row(team, row);
+    teams.kernel.template on_row<kFormat>(team, row);
 }
 
 /// A warp, unless a row is shorter than that, or too long for the first cache to hold many.
@@ -86,8 +86,10 @@ struct RowVisitor {
       const Grid shape = kernel.shape();
       const unsigned size = team_size(shape.columns);
       const int threads = size > kWarp ? static_cast<int>(size) : kBlockThreads;
-      launch(visit_rows<Kernel>, ceil_div(shape.rows * size, threads), threads, stream,
-             Teams<Kernel>{kernel, size});
+      with_format(kernel, [&](auto format) {
+        launch(visit_rows<Kernel, decltype(format)::value>, ceil_div(shape.rows * size, threads),
+               threads, stream, Teams<Kernel>{kernel, size});
+      });
     } else {
       throw std::logic_error("not a row kernel");
     }

@@ -12,8 +12,8 @@ constexpr int kTileElements = 1024;
 constexpr int kTileSide = 32;
 
 struct Transposition {
-  const float* from;
-  float* to;
+  Reals from;
+  MutableReals to;
   Walk tiles;  ///< Over the other axes.
   Index matrices;
   Stride down;    ///< Adjacent in the source.
@@ -37,13 +37,13 @@ __global__ void transpose_tiles(Transposition t) {
     const auto width = static_cast<int>(lesser(t.width, t.across.size - left));
     const Walk::Place start = t.tiles.place(matrix, 0);
     for (auto i = static_cast<int>(threadIdx.x); i < height * width; i += kBlockThreads) {
-      tile[i / height * pitch + i % height] =
-          t.from[start.first + top + i % height + (left + i / height) * t.across.first];
+      tile[i / height * pitch + i % height] = AnyNumber::load(
+          t.from + start.first + top + i % height + (left + i / height) * t.across.first);
     }
     __syncthreads();
     for (auto i = static_cast<int>(threadIdx.x); i < height * width; i += kBlockThreads) {
-      t.to[start.second + (top + i / width) * t.down.second + left + i % width] =
-          tile[i % width * pitch + i / width];
+      AnyNumber::store(t.to + start.second + (top + i / width) * t.down.second + left + i % width,
+                       tile[i % width * pitch + i / width]);
     }
     __syncthreads();
   }

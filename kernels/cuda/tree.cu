@@ -1,7 +1,7 @@
 // A tree has at most two levels here, since a block merges many parts.
 #include <stdexcept>
 
-#include "four_lanes.cuh"
+#include "lanes.cuh"
 #include "launch.cuh"
 #include "libraries.hpp"
 
@@ -61,7 +61,7 @@ __global__ void reduce_bands(Bands<Kernel> bands) {
 template <class L, class Kernel>
 void launch_levels(const Kernel& kernel, cudaStream_t stream) {
   TreeLevel<Kernel> level{kernel, kernel.tree, nullptr, kernel.tree.scratch};
-  TreeBlocks blocks = TreeBlocks::of(kernel.tree, true);
+  TreeBlocks blocks = TreeBlocks::of(kernel.tree, is_narrow(kernel), true);
   const auto run_level = [&] {
     int threads = kBlockThreads;
     while (threads / 2 >= blocks.across * blocks.parts) threads /= 2;
@@ -71,7 +71,7 @@ void launch_levels(const Kernel& kernel, cudaStream_t stream) {
   if (blocks.bands > 1) {
     run_level();
     level = level.above(blocks.band_parts);
-    blocks = TreeBlocks::of(level.inputs, false);
+    blocks = TreeBlocks::of(level.inputs, is_narrow(kernel), false);
   }
   level.to = nullptr;
   run_level();
@@ -84,8 +84,8 @@ struct TreeVisitor {
   void operator()(const Kernel& kernel) const {
     if constexpr (ColumnKernel<Kernel>) {
       static_assert(TreeBlocks::kThreads == kBlockThreads);
-      kernel.tree.columns % FourLanes::kWidth == 0 ? launch_levels<FourLanes>(kernel, stream)
-                                                   : launch_levels<OneLane>(kernel, stream);
+      with_lanes(kernel, kernel.tree.columns, true,
+                 [&]<class L>(L /*unused*/) { launch_levels<L>(kernel, stream); });
     } else {
       throw std::logic_error("not a column kernel");
     }

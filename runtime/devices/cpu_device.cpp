@@ -123,7 +123,8 @@ class CpuDevice final : public Device {
     for (WorkQueue& stream : queues_) stream.wait_for(stream.pushed());
   }
 
-  Description description_{"cpu", "CPU", 2, processor(), {}, processor()};
+  Description description_{"cpu", "CPU",       2,  processor(),
+                           {},    processor(), {}, kernels::cpu_multiplies_bf16()};
   std::optional<double> link_bandwidth_;
   std::unique_ptr<kernels::Launcher> kernels_ = kernels::make_cpu_launcher();
   std::optional<Pages> device_;

@@ -44,6 +44,7 @@ struct Description {
   std::vector<std::string> notes;      ///< What a user should be told. `allocate` may add to them.
   std::string rounding_key;            ///< Whatever else the bits of its results depend on.
   std::optional<CardAttributes> card;  ///< Empty for the CPU.
+  bool multiplies_bf16 = false;        ///< Of the CPU: whether it has instructions for that.
 };
 
 /// What the first plan leaves free on a card, for the kernels that load at their first launch.

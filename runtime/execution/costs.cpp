@@ -12,6 +12,17 @@ ops::Cost cost_of(const ops::NodeView& n) {
   return cost != nullptr ? cost(n) : ops::Cost();
 }
 
+double roofline(const Machine& machine, double flops, double bytes, bool is_narrow_product) {
+  const auto at = [&](double rate, double moved) {
+    return machine.launch_seconds + std::max(flops / rate, moved / machine.bytes_per_second);
+  };
+  if (!is_narrow_product) return at(machine.flops_per_second, bytes);
+  if (machine.narrow_flops_per_second > 0) return at(machine.narrow_flops_per_second, bytes);
+  // Each of its three operands is copied to floats or from them.
+  return at(machine.flops_per_second, 2 * bytes) +
+         3 * (machine.launch_seconds + bytes / machine.bytes_per_second);
+}
+
 }  // namespace
 
 double task_flops(const passes::Program& program, const passes::Instance& instance) {
@@ -27,6 +38,7 @@ std::string signature(const passes::Program& program, const passes::Instance& in
   for (const ir::ValueId id : node.operands()) {
     const ir::Type& type = program.graph->type(id);
     text += fmt::format(" {}x{}", type.is_per_sample() ? instance.samples : 1, type.bytes());
+    if (type.is_narrow()) text += ir::kStorageNames.at(static_cast<int>(type.storage));
   }
   return text;
 }
@@ -53,10 +65,9 @@ bool assign_costs(passes::TiledProgram& tiled, const passes::Program& program,
     std::size_t bytes = cost.gathered_bytes * instance.samples / kCacheSpeedUp;
     for (const auto value : task.operands()) bytes += tiled.graph.values[value].bytes;
     for (const auto value : task.updates) bytes += tiled.graph.values[value].bytes;
-    task.seconds =
-        machine.launch_seconds +
-        std::max(cost.flops * static_cast<double>(instance.samples) / machine.flops_per_second,
-                 static_cast<double>(bytes) / machine.bytes_per_second);
+    const bool is_narrow_product = cost.is_product && instance.in(program).type(0).is_narrow();
+    task.seconds = roofline(machine, cost.flops * static_cast<double>(instance.samples),
+                            static_cast<double>(bytes), is_narrow_product);
   }
   return all_measured;
 }

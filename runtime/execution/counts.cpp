@@ -14,10 +14,14 @@ using kernels::kFloatBytes;
 template <class Kernel>
 Index launches_of(const Kernel& kernel) {
   if constexpr (kernels::ColumnKernel<Kernel>) {
-    return kernels::TreeBlocks::of(kernel.tree, true).bands > 1 ? 2 : 1;
+    return kernels::TreeBlocks::of(kernel.tree, kernels::is_narrow(kernel), true).bands > 1 ? 2 : 1;
   } else {
     return 1;
   }
+}
+/// With 16 bits, a kernel of ours adds the weights' gradient to its floats.
+Index launches_of(const kernels::Convolve& call) {
+  return call.pass == kernels::ConvPass::weight_gradient && call.first.is_narrow() ? 2 : 1;
 }
 Index launches_of(const kernels::AttentionGradient& /*unused*/) { return 2; }
 Index launches_of(const kernels::ReverseNeighbours& /*unused*/) { return 5; }
@@ -28,8 +32,11 @@ struct BytesOf {
   Index task_bytes;
 
   static Index floats(Index count) { return count * kFloatBytes; }
-  static Index result(Index count, bool accumulate) {
-    return floats(accumulate ? 2 * count : count);
+  static Index bytes(kernels::Reals x, Index count) {
+    return count * kernels::bytes_of(x.format());
+  }
+  static Index result(kernels::Reals y, Index count, bool accumulate) {
+    return bytes(y, accumulate ? 2 * count : count);
   }
   /// Either way, a cell has two sets of gates, what it saves, and four states or outputs.
   static Index cell(const kernels::CellShape& s) {
@@ -41,17 +48,21 @@ struct BytesOf {
     return task_bytes;
   }
   Index operator()(const kernels::MatMul& k) const {
-    return k.batch * (floats((k.m + k.n) * k.k) + result(k.m * k.n, k.accumulate));
+    return k.batch * (bytes(k.a, (k.m + k.n) * k.k) + result(k.c, k.m * k.n, k.accumulate));
   }
   Index operator()(const kernels::AddBias& k) const {
-    return floats((2 * k.rows + kernels::ceil_div(k.rows, k.group)) * k.columns);
+    return (bytes(k.y, 2 * k.rows) + floats(kernels::ceil_div(k.rows, k.group))) * k.columns;
   }
   Index operator()(const kernels::Rectify& k) const {
     const Index mask_rows = k.mask != nullptr ? kernels::ceil_div(k.rows, kernels::kMaskRows) : 0;
-    return (floats(2 * k.rows + (k.bias != nullptr ? 1 : 0)) + mask_rows) * k.columns;
+    return (bytes(k.x, k.rows) + bytes(k.y, k.rows) + floats(k.bias != nullptr ? 1 : 0) +
+            mask_rows) *
+           k.columns;
   }
-  Index operator()(const kernels::Fill& k) const { return floats(k.count); }
-  Index operator()(const kernels::CopyColumns& k) const { return floats(2 * k.rows * k.columns); }
+  Index operator()(const kernels::Fill& k) const { return bytes(k.y, k.count); }
+  Index operator()(const kernels::CopyColumns& k) const {
+    return (bytes(k.from, k.rows) + bytes(k.to, k.rows)) * k.columns;
+  }
   Index operator()(const kernels::Rearrange& k) const {
     Index read = 1;
     Index written = 1;
@@ -59,31 +70,35 @@ struct BytesOf {
       read *= axis.first != 0 ? axis.size : 1;
       written *= axis.size;
     }
-    return floats(read + written);
+    return bytes(k.from, read) + bytes(k.to, written);
   }
   Index operator()(const kernels::SumRows& k) const {
-    return (floats(k.rows) + result(kernels::ceil_div(k.rows, k.group), k.accumulate)) * k.columns;
+    return (bytes(k.x, k.rows) + result(k.y, kernels::ceil_div(k.rows, k.group), k.accumulate)) *
+           k.columns;
   }
-  Index operator()(const kernels::RowTotals& k) const { return floats(k.rows * (k.columns + 1)); }
+  Index operator()(const kernels::RowTotals& k) const {
+    return bytes(k.x, k.rows * k.columns) + bytes(k.y, k.rows);
+  }
   Index operator()(const kernels::SumColumns& k) const {
-    return (floats(k.tree.rows) + result(1, k.accumulate)) * k.tree.columns;
+    return (bytes(k.x, k.tree.rows) + result(k.y, 1, k.accumulate)) * k.tree.columns;
   }
   Index operator()(const kernels::MaxRows<kernels::DenseRows>& k) const {
-    return floats(k.groups * (k.group + 1) * k.columns) + k.groups * k.columns;
+    return k.groups * k.columns * (bytes(k.x.x, k.group) + bytes(k.y, 1) + 1);
   }
   Index operator()(const kernels::ReverseNeighbours& k) const {
     return floats(k.clouds * (2 * k.cloud_edges + k.points + 1));
   }
   Index operator()(const kernels::GatherWinningEdges& k) const {
     const kernels::EdgeShape& s = k.shape;
-    return s.clouds * s.points * (floats(3 * s.channels + s.k + 1) + s.channels);
+    return s.clouds * s.points *
+           (bytes(k.dy, s.channels) + floats(2 * s.channels + s.k + 1) + s.channels);
   }
   Index operator()(const kernels::RecurrentCell& k) const { return cell(k.shape); }
   Index operator()(const kernels::RecurrentCellGradient& k) const { return cell(k.shape); }
   /// Its first launch writes the queries' gradient and its second the others, from the same inputs.
   Index operator()(const kernels::AttentionGradient& k) const {
     const auto size = [&](const kernels::HeadLayout& x) {
-      return floats(k.forward.samples * x.heads * x.rows * x.width);
+      return bytes(k.dy, k.forward.samples * x.sample_elements());
     };
     const kernels::Attention& f = k.forward;
     return task_bytes + size(f.query_layout) + size(f.key_layout) + size(f.value_layout) +

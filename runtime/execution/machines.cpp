@@ -20,6 +20,8 @@ struct Rates {
   double teraflops;
   double memory_gigabytes_per_second;
   double link_gigabytes_per_second;
+  double fp16_teraflops = 0;  ///< Zero without tensor cores for that format.
+  double bf16_teraflops = 0;
 };
 
 /// What one multiprocessor sustains in a clock cycle, and the link that such cards come with.
@@ -27,20 +29,22 @@ struct Generation {
   int first_capability;
   double fp32_flops;
   double tf32_flops;
+  double narrow_flops;  ///< On tensor cores, if it has any.
   double link_gigabytes_per_second;
 };
 
 /// The rates that are marked are fitted to the published speeds in docs/performance.md. The others
 /// are judged from those and from each generation's peak.
 constexpr std::array kGenerations{
-    Generation{0, 180, 180, 9.7},   // Maxwell.
-    Generation{60, 89, 89, 12},     // Tesla P100.
-    Generation{61, 180, 180, 9.7},  // GeForce 10. The link is fitted.
-    Generation{70, 89, 89, 12},     // Volta and Turing. fp32 is fitted.
-    Generation{80, 89, 210, 24},    // A100.
-    Generation{86, 89, 96, 24},     // GeForce 30 and 40, whose two peaks are equal. TF32 is fitted.
-    Generation{90, 128, 260, 50},   // Hopper and Blackwell. TF32 is fitted.
-    Generation{110, 89, 96, 50},    // GeForce 50.
+    Generation{0, 180, 180, 0, 9.7},   // Maxwell.
+    Generation{60, 89, 89, 0, 12},     // Tesla P100.
+    Generation{61, 180, 180, 0, 9.7},  // GeForce 10. The link is fitted.
+    Generation{70, 89, 89, 170, 12},   // Volta and Turing. fp32 and fp16 are fitted.
+    Generation{80, 89, 210, 400, 24},  // A100.
+    Generation{86, 89, 96, 170,
+               24},  // GeForce 30 and 40, whose two peaks are equal. TF32 is fitted.
+    Generation{90, 128, 260, 500, 50},  // Hopper and Blackwell. TF32 is fitted.
+    Generation{110, 89, 96, 170, 50},   // GeForce 50.
 };
 
 struct Card {
@@ -80,23 +84,39 @@ Rates rates_of(const devices::CardAttributes& card, Precision precision) {
                                ? card.memory_gigabytes_per_second
                                : kUsualBandwidthPerMultiprocessor * multiprocessors;
   const double flops = precision == Precision::tf32 ? generation.tf32_flops : generation.fp32_flops;
-  return {to_two_digits(flops * multiprocessors * gigahertz / 1000),
-          to_two_digits(kSustainedBandwidth * bandwidth), generation.link_gigabytes_per_second};
+  const auto teraflops = [&](double each) {
+    return to_two_digits(each * multiprocessors * gigahertz / 1000);
+  };
+  const auto narrow = [&](kernels::Format format) {
+    return kernels::has_tensor_cores(card.capability, format) ? teraflops(generation.narrow_flops)
+                                                              : 0;
+  };
+  return {teraflops(flops), to_two_digits(kSustainedBandwidth * bandwidth),
+          generation.link_gigabytes_per_second, narrow(kernels::Format::f16),
+          narrow(kernels::Format::bf16)};
 }
 
-Machine from_rates(std::string name, const Rates& rates, double gibibytes) {
+Machine from_rates(std::string name, const Rates& rates, double gibibytes, Precision precision) {
   constexpr double kLaunchSeconds = 3.8e-6;
   constexpr double kCopyLatencySeconds = 10e-6;
+  const double narrow = precision == Precision::fp16   ? rates.fp16_teraflops
+                        : precision == Precision::bf16 ? rates.bf16_teraflops
+                                                       : 0;
+  // Either halves the memory, but bf16 needs no loss scale, so its updates need not wait.
+  const bool only_fp16_is_fast = rates.fp16_teraflops > 0 && rates.bf16_teraflops == 0;
   return {std::move(name),
           rates.teraflops * 1e12,
           rates.memory_gigabytes_per_second * 1e9,
           kLaunchSeconds,
           {rates.link_gigabytes_per_second * 1e9, kCopyLatencySeconds},
-          static_cast<std::size_t>(gibibytes * 0x1p30)};
+          static_cast<std::size_t>(gibibytes * 0x1p30),
+          {},
+          narrow * 1e12,
+          only_fp16_is_fast ? Precision::fp16 : Precision::bf16};
 }
 
 Machine from_card(const Card& card, Precision precision) {
-  return from_rates(card.model, rates_of(card.attributes, precision), card.gibibytes);
+  return from_rates(card.model, rates_of(card.attributes, precision), card.gibibytes, precision);
 }
 
 Machine from_file(const std::string& path, Precision precision) {
@@ -119,10 +139,14 @@ Machine from_file(const std::string& path, Precision precision) {
     return json[key].get<double>();
   };
   const double fp32 = figure("tflops");
-  const double tf32 = json.contains("tf32_tflops") ? figure("tf32_tflops") : fp32;
+  const auto figure_or = [&](const char* key, double usual) {
+    return json.contains(key) ? figure(key) : usual;
+  };
+  const double tf32 = figure_or("tf32_tflops", fp32);
   const Rates rates{precision == Precision::tf32 ? tf32 : fp32, figure("memory_gb_per_second"),
-                    figure("link_gb_per_second")};
-  return from_rates(std::filesystem::path(path).stem(), rates, figure("memory_gib"));
+                    figure("link_gb_per_second"), figure_or("fp16_tflops", 0),
+                    figure_or("bf16_tflops", 0)};
+  return from_rates(std::filesystem::path(path).stem(), rates, figure("memory_gib"), precision);
 }
 
 }  // namespace
@@ -140,14 +164,20 @@ Machine named_machine(const std::string& name, Precision precision) {
 }
 
 Machine reference_machine(const devices::Description& device, Precision precision) {
-  if (!device.card) return {"two CPU cores", 135e9, 35e9, 20e-6, {6e9, 20e-6, 2, 1 / 18e9}};
+  if (!device.card) {
+    Machine cores{"two CPU cores", 135e9, 35e9, 20e-6, {6e9, 20e-6, 2, 1 / 18e9}};
+    if (device.multiplies_bf16) cores.recommended = Precision::bf16;
+    if (device.multiplies_bf16 && precision == Precision::bf16)
+      cores.narrow_flops_per_second = 2 * cores.flops_per_second;
+    return cores;
+  }
   for (const Card& card : kCards) {
     // The name alone would also match a "Ti", a "SUPER" or a laptop's card.
     if (device.hardware.find(card.model) != std::string::npos &&
         device.card->multiprocessors == card.attributes.multiprocessors)
       return from_card(card, precision);
   }
-  return from_rates(device.hardware, rates_of(*device.card, precision), 0);
+  return from_rates(device.hardware, rates_of(*device.card, precision), 0, precision);
 }
 
 }  // namespace overspill::execution

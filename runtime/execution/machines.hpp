@@ -20,6 +20,9 @@ struct Machine {
   scheduler::Link link;
   std::size_t memory_bytes = 0;            ///< A named card's, or else zero.
   std::map<std::string, double> measured;  ///< Seconds, by a task's signature.
+  /// Of products in the plan's 16-bit format. Zero if they are computed as floats.
+  double narrow_flops_per_second = 0;
+  Precision recommended = Precision::fp32;
 };
 
 /// A card that `--machine` names, or a JSON file. Throws std::invalid_argument if it is neither.

@@ -36,11 +36,14 @@ double median_of_three(devices::Device& device, const Queue& queue) {
   return median({time_once(device, queue), time_once(device, queue), time_once(device, queue)});
 }
 
-/// Random floats, since kNN's time depends on its data. Indices are staged after them.
+/// Random floats, since kNN's time depends on its data. Each is two bf16, so that no format reads
+/// slow subnormal numbers. Indices are staged after them.
 void write_pattern(std::byte* host) {
-  auto* floats = reinterpret_cast<float*>(host);
-  for (std::size_t i = 0; i < kPatternBytes / sizeof(float); ++i) {
-    floats[i] = static_cast<float>(kernels::derive_key(0, i) >> 40U) * 0x1p-23F - 0.9F;
+  const kernels::MutableReals halves(host, kernels::Format::bf16);
+  for (std::size_t i = 0; i < kPatternBytes / 2; ++i) {
+    kernels::AnyNumber::store(
+        halves + static_cast<Index>(i),
+        static_cast<float>(kernels::derive_key(0, i) >> 40U) * 0x1p-23F - 0.9F);
   }
 }
 

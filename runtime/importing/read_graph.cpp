@@ -11,7 +11,7 @@ namespace overspill {
 namespace importing {
 namespace {
 
-constexpr int kGraphVersion = 2;
+constexpr int kGraphVersion = 3;
 
 void require_sound(bool holds, const char* problem) {
   if (!holds) throw std::invalid_argument(problem);
@@ -100,7 +100,8 @@ void read_nodes(const Json& nodes, ir::Graph& graph, ops::Values& numbered) {
   for (const Json& entry : nodes) {
     ir::Node node{.op = entry.at("op"),
                   .attributes = read_attributes(entry.value("attributes", Json::object())),
-                  .layer = entry.at("layer")};
+                  .layer = entry.at("layer"),
+                  .needs_fp32 = entry.value("fp32", false)};
     const NodeView view(graph, node);
     for (const Json& input : entry.at("inputs")) {
       view.require(input.is_null() || input.get<std::size_t>() < numbered.size(),
@@ -206,7 +207,7 @@ ValueId add_checked(ops::Builder& builder, const ir::Node& node) {
   const ops::Operator* op = ops::find_operator(node.op);
   NodeView(builder.graph, node)
       .require(op != nullptr && op->infer != nullptr, "is unknown to this release");
-  builder.layer = node.layer;
+  builder.act_for(node);
   return builder.add(node.op, node.inputs, node.attributes);
 }
 

@@ -37,6 +37,7 @@ Shape channels_last(std::size_t rank) {
 }
 
 Index Type::element_bytes() const {
+  if (is_narrow()) return 2;
   return element == Element::u8 ? 1 : element == Element::i64 ? 8 : 4;
 }
 

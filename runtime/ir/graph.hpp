@@ -30,6 +30,10 @@ inline constexpr const char* kGraphKey = "overspill_model";
 enum class Element : std::uint8_t { f32, i32, i64, boolean, u8 };
 inline constexpr std::array<std::string_view, 5> kElementNames{"f32", "i32", "i64", "bool", "u8"};
 
+/// How an `f32` lies in memory. Only the `cast` pass gives a value 16 bits.
+enum class Storage : std::uint8_t { f32, f16, bf16 };
+inline constexpr std::array<std::string_view, 3> kStorageNames{"f32", "f16", "bf16"};
+
 /// How many copies of a value a step has. When a node that reads samples writes a value of a wider
 /// scope, the first tile writes it and the others add to it in order. That one rule covers the
 /// loss, weight gradients and BatchNorm's statistics.
@@ -60,6 +64,7 @@ struct Type {
   Scope scope = Scope::sample;
   Shape layout;  ///< The axes in memory, from the outermost. Empty for row-major.
   std::optional<IndexRange> indices;
+  Storage storage = Storage::f32;
 
   static Type of_indices(Shape shape, IndexRange range) {
     return {std::move(shape), Element::i32, Scope::sample, {}, range};
@@ -68,6 +73,12 @@ struct Type {
   [[nodiscard]] Index elements() const { return element_count(shape); }
   [[nodiscard]] Index element_bytes() const;
   [[nodiscard]] Index bytes() const { return elements() * element_bytes(); }
+  /// Its floats, if each i64 is copied as two of them.
+  [[nodiscard]] Index words() const { return elements() * (element == Element::i64 ? 2 : 1); }
+  [[nodiscard]] bool is_narrow() const { return storage != Storage::f32; }
+  [[nodiscard]] Type stored_as(Storage other) const {
+    return {shape, element, scope, layout, indices, other};
+  }
   [[nodiscard]] bool is_per_sample() const { return scope == Scope::sample; }
   /// Row-major, with this element type and scope.
   [[nodiscard]] Type reshaped(Shape other) const { return {std::move(other), element, scope}; }
@@ -93,6 +104,7 @@ enum class Role : std::uint8_t {
   first_moment,
   second_moment,
   loss,
+  verdict,  ///< The loss, or infinity if a scaled gradient has overflowed. Updates need it finite.
   prediction,
   output,           ///< One of `Graph::outputs`.
   output_gradient,  ///< The caller's gradient by one of those, which a `yield` node takes back.
@@ -102,8 +114,9 @@ enum class Role : std::uint8_t {
 struct Value {
   Type type;
   Role role = Role::temporary;
-  std::size_t index = 0;  ///< Which input, output or parameter.
-  Index offset = 0;       ///< For a slice of a parameter or of a moment, its first element.
+  std::size_t index = 0;          ///< Which input, output or parameter.
+  Index offset = 0;               ///< For a slice of a parameter or of a moment, its first element.
+  ValueId gradient_of = kAbsent;  ///< The value whose gradient it was made as a term of.
 };
 
 using Attribute = std::variant<bool, Index, double, std::string, Shape>;
@@ -119,6 +132,7 @@ struct Node {
   std::vector<ValueId> updates;  ///< Changed in place, by a node that reads no samples.
   std::string layer;             ///< The named layer or input that it is, or that it follows.
   bool is_forward = true;        ///< It comes before the loss.
+  bool needs_fp32 = false;       ///< Its results have 32 bits, whatever the precision.
 
   /// The inputs, outputs and updates that are present, in that order.
   [[nodiscard]] std::vector<ValueId> operands() const;

@@ -15,11 +15,14 @@ std::string declaration(const Graph& graph, ValueId id) {
   constexpr std::array kScopes{"", " per group", " per batch"};
   if (id == kAbsent) return name_of(id);
   const Type& type = graph.type(id);
-  return fmt::format(
-      "%{}: {}{}{}{}", id, kElementNames.at(static_cast<int>(type.element)), describe(type.shape),
-      std::is_sorted(type.layout.begin(), type.layout.end()) ? ""
-                                                             : " layout " + describe(type.layout),
-      kScopes.at(static_cast<int>(type.scope)));
+  return fmt::format("%{}: {}{}{}{}", id,
+                     type.is_narrow() ? kStorageNames.at(static_cast<int>(type.storage))
+                                      : kElementNames.at(static_cast<int>(type.element)),
+                     describe(type.shape),
+                     std::is_sorted(type.layout.begin(), type.layout.end())
+                         ? ""
+                         : " layout " + describe(type.layout),
+                     kScopes.at(static_cast<int>(type.scope)));
 }
 
 std::string origin(const Graph& graph, const Value& value) {
@@ -47,6 +50,7 @@ std::string call(const Node& node) {
         key + "=" + std::visit([](const auto& one) { return fmt::format("{}", one); }, attribute));
   }
   std::string text = fmt::format("{}({})", node.op, fmt::join(arguments, ", "));
+  if (node.needs_fp32) text += " in fp32";
   for (const ValueId id : node.updates) text += " updates " + name_of(id);
   return text;
 }

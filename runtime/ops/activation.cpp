@@ -16,8 +16,8 @@ Types infer_relu(const NodeView& n) {
 
 void run_relu(const Launch& k) {
   const Index columns = k.size("columns");
-  k(kernels::Rectify{k.x(0), nullptr, k.y(), k.y<uint8_t>(1), k.count(k.type(0)) / columns, columns,
-                     k.slope()});
+  k(kernels::Rectify{k.from(0), nullptr, k.to(), k.y<uint8_t>(1), k.count(k.type(0)) / columns,
+                     columns, k.slope()});
 }
 
 ValueId through_mask(const NodeView& n, Backward& back, Index columns) {
@@ -33,8 +33,8 @@ void relu_gradient(const NodeView& n, Backward& back) {
 
 void run_relu_gradient(const Launch& k) {
   const Index columns = k.size("columns");
-  k(kernels::RectifyGradient{k.x<uint8_t>(0), k.x(1), k.y(), k.count(k.result()) / columns, columns,
-                             k.slope()});
+  k(kernels::RectifyGradient{k.x<uint8_t>(0), k.from(1), k.to(), k.count(k.result()) / columns,
+                             columns, k.slope()});
 }
 
 /// A bias for each sample has a row for each equal group of the product's rows.
@@ -53,9 +53,10 @@ void run_bias_gradient(const Launch& k) {
   const Index columns = k.size("columns");
   const Index rows = k.count(k.type(0)) / columns;
   if (!k.result().is_per_sample())
-    return k(kernels::SumColumns{k.x(0), k.y(), {rows, columns, k.scratch()}, k.accumulate()});
+    return k(kernels::SumColumns{k.from(0), k.y(), {rows, columns, k.scratch()}, k.accumulate()});
   const Index group = rows_per_bias(k.type(0), k.result(), k.samples);
-  kernels::sum_groups(k.launcher, {k.x(0), k.y(), rows, group, columns, 1.0F, false}, k.scratch());
+  kernels::sum_groups(k.launcher, {k.from(0), k.to(), rows, group, columns, 1.0F, false},
+                      k.scratch());
 }
 
 }  // namespace
@@ -69,9 +70,9 @@ Types with_mask(const NodeView& n, const Type& type, Index columns) {
 void run_epilogue(const Launch& k, Index columns) {
   const Index rows = k.count(k.result()) / columns;
   if (k.slope() != kNoActivation) {
-    k(kernels::Rectify{k.y(), k.x(2), k.y(), k.y<uint8_t>(1), rows, columns, k.slope()});
+    k(kernels::Rectify{k.to(), k.x(2), k.to(), k.y<uint8_t>(1), rows, columns, k.slope()});
   } else if (k.has(2)) {
-    k(kernels::AddBias{k.x(2), k.y(), rows, rows_per_bias(k.result(), k.type(2), k.samples),
+    k(kernels::AddBias{k.x(2), k.to(), rows, rows_per_bias(k.result(), k.type(2), k.samples),
                        columns});
   }
 }
@@ -83,9 +84,9 @@ ValueId epilogue_gradient(const NodeView& n, Backward& back, Index columns) {
 }
 
 Operators activation_ops() {
-  return {{"relu", infer_relu, relu_gradient, run_relu, OptionalMask()},
-          {"relu_gradient", run_relu_gradient},
-          {"bias_gradient", run_bias_gradient, bias_gradient_workspace}};
+  return {{"relu", infer_relu, relu_gradient, run_relu, OptionalMask(), any_format},
+          {"relu_gradient", run_relu_gradient, any_format},
+          {"bias_gradient", run_bias_gradient, bias_gradient_workspace, any_format}};
 }
 
 }  // namespace overspill::ops

@@ -16,10 +16,12 @@ void add_gradients(const NodeView& n, Backward& back) {
   for (const ValueId input : n.node.inputs) back.add_gradient(input, dy);
 }
 
-void run_add(const Launch& k) { k(kernels::Add{k.x(0), k.x(1), k.y(), k.count(k.result())}); }
+void run_add(const Launch& k) {
+  k(kernels::Add{k.from(0), k.from(1), k.to(), k.count(k.result())});
+}
 
 }  // namespace
 
-Operators add_ops() { return {{"add", infer_add, add_gradients, run_add}}; }
+Operators add_ops() { return {{"add", infer_add, add_gradients, run_add, any_format}}; }
 
 }  // namespace overspill::ops

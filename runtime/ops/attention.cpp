@@ -12,14 +12,14 @@ constexpr std::size_t kFirstMask = 3;
 
 std::size_t mask_count(const NodeView& n) { return n.sizes("masks", 0).size() / 4; }
 
-kernels::Attention forward_of(const Launch& k, float* y, float* statistics) {
+kernels::Attention forward_of(const Launch& k, kernels::MutableReals y, float* statistics) {
   const auto layout = [&](std::size_t place, const char* rows, const char* width) {
     return kernels::HeadLayout{k.size("heads"), k.size(rows), k.size(width),
                                k.sizes("interleaved", 0)[place] != 0};
   };
-  kernels::Attention call{k.x(0),
-                          k.x(1),
-                          k.x(2),
+  kernels::Attention call{k.from(0),
+                          k.from(1),
+                          k.from(2),
                           y,
                           statistics,
                           k.samples,
@@ -39,7 +39,18 @@ kernels::Attention forward_of(const Launch& k, float* y, float* statistics) {
   return call;
 }
 
-void run_attention(const Launch& k) { k(forward_of(k, k.y(0), k.y(1))); }
+void run_attention(const Launch& k) {
+  kernels::Attention call = forward_of(k, k.to(0), k.y(1));
+  call.widened = k.scratch();
+  k(call);
+}
+
+/// For kernels::Attention::widened, without the gradients.
+Index attention_workspace(const NodeView& n, Index samples) {
+  if (!n.type(0).is_narrow() || n.graph.hardware != ir::Hardware::cpu) return 0;
+  return samples * n.size("heads") * (n.size("queries") + n.size("keys")) *
+         (n.size("width") + n.size("value_width")) * kFloatBytes;
+}
 
 /// Its node has three more inputs: the two outputs, and the gradient by the first.
 void attention_gradient(const NodeView& n, Backward& back) {
@@ -55,12 +66,14 @@ void attention_gradient(const NodeView& n, Backward& back) {
 
 void run_attention_gradient(const Launch& k) {
   const std::size_t y = kFirstMask + mask_count(k);
-  k(kernels::AttentionGradient{forward_of(k, k.x(y), k.x(y + 1)), k.x(y + 2), k.y(0), k.y(1),
-                               k.y(2), k.scratch()});
+  kernels::Attention forward = forward_of(k, k.reals(k.in(y)), k.x(y + 1));
+  forward.widened = k.scratch() + k.samples * k.size("heads") * k.size("queries");
+  k(kernels::AttentionGradient{forward, k.from(y + 2), k.to(0), k.to(1), k.to(2), k.scratch()});
 }
 
 Index attention_gradient_workspace(const NodeView& n, Index samples) {
-  return samples * n.size("heads") * n.size("queries") * kFloatBytes;
+  return samples * n.size("heads") * n.size("queries") * kFloatBytes +
+         2 * attention_workspace(n, samples);
 }
 
 /// With so many products along the keys' width, and along the values'.
@@ -70,12 +83,21 @@ Cost attention_cost(const NodeView& n) {
           static_cast<double>(kByKeys * n.size("width") + kByValues * n.size("value_width"))};
 }
 
+/// The masks and the statistics stay floats.
+Casting attention_casting(const NodeView& n) {
+  const std::size_t y = kFirstMask + mask_count(n);
+  Values floats{n.has(y) ? n.in(y + 1) : n.out(1)};
+  for (std::size_t i = kFirstMask; i < y; ++i) floats.push_back(n.in(i));
+  return {Casting::Results::narrow, floats, true};
+}
+
 }  // namespace
 
 Operators attention_ops() {
-  return {{"attention", attention_gradient, run_attention, attention_cost<1, 1>},
+  return {{"attention", attention_gradient, run_attention, attention_workspace,
+           attention_cost<1, 1>, attention_casting},
           {"attention_gradient", run_attention_gradient, attention_gradient_workspace,
-           attention_cost<3, 2>}};
+           attention_cost<3, 2>, attention_casting}};
 }
 
 }  // namespace overspill::ops

@@ -54,7 +54,7 @@ Index leaves_workspace(const NodeView& n, Index samples) {
 }
 
 void run_norm_moments(const Launch& k) {
-  k(kernels::Moments<kernels::DenseRows>{{k.x(0)},
+  k(kernels::Moments<kernels::DenseRows>{{k.from(0)},
                                          k.y(),
                                          {tile_rows(k), k.size("channels"), k.scratch()},
                                          k.earlier_in_group() * k.size("rows"),
@@ -99,8 +99,8 @@ void run_norm_running_update(const Launch& k) {
 /// From x and its coefficients, and perhaps a residual and its own. Only with a residual does the
 /// activation need a mask, since it is otherwise derived from x again.
 void run_normalize(const Launch& k) {
-  k(kernels::Normalize{k.x(0), k.x(1), k.y(), tile_rows(k), k.size("channels"), k.slope(), k.x(2),
-                       k.x(3), k.y<uint8_t>(1)});
+  k(kernels::Normalize{k.from(0), k.x(1), k.to(), tile_rows(k), k.size("channels"), k.slope(),
+                       k.from(2), k.x(3), k.y<uint8_t>(1)});
 }
 
 /// The gradient of one norm's input. `measured` and the slope are that norm's.
@@ -175,20 +175,20 @@ void normalize_gradient(const NodeView& n, Backward& back) {
 
 void run_norm_gradient_sums(const Launch& k) {
   const bool gates = k.out(1) != kAbsent;
-  k(kernels::NormGradientSums{k.x(0),
-                              k.x(1),
+  k(kernels::NormGradientSums{k.from(0),
+                              k.from(1),
                               k.x(2),
                               k.y(gates ? 1 : 0),
                               {tile_rows(k), k.size("channels"), k.scratch()},
                               k.earlier_in_group() > 0,
                               k.slope(),
-                              gates ? k.y() : nullptr,
+                              gates ? k.to() : nullptr,
                               k.x<uint8_t>(3),
-                              k.x(4)});
+                              k.from(4)});
 }
 
 void run_norm_gradient(const Launch& k) {
-  k(kernels::NormGradient{k.x(0), k.x(1), norm_totals(k, 2, 3), k.y(), tile_rows(k),
+  k(kernels::NormGradient{k.from(0), k.from(1), norm_totals(k, 2, 3), k.to(), tile_rows(k),
                           k.size("channels"), k.slope()});
 }
 
@@ -229,13 +229,13 @@ kernels::NormTotals norm_totals(const Launch& k, std::size_t coefficients, std::
 
 Operators batch_norm_ops() {
   return {{"batch_norm", infer_batch_norm, decompose_batch_norm},
-          {"norm_moments", run_norm_moments, leaves_workspace},
+          {"norm_moments", run_norm_moments, leaves_workspace, any_format},
           {"norm_coefficients", norm_coefficients_gradient, run_norm_coefficients},
           {"norm_running_update", run_norm_running_update},
-          {"normalize", normalize_gradient, run_normalize, OptionalMask()},
-          {"norm_gradient_sums", run_norm_gradient_sums, leaves_workspace},
+          {"normalize", normalize_gradient, run_normalize, OptionalMask(), any_format},
+          {"norm_gradient_sums", run_norm_gradient_sums, leaves_workspace, any_format},
           {"norm_parameter_gradients", run_norm_parameter_gradients},
-          {"norm_gradient", run_norm_gradient}};
+          {"norm_gradient", run_norm_gradient, any_format}};
 }
 
 }  // namespace overspill::ops

@@ -79,7 +79,7 @@ Index marks_of(const ChainOperand& input, const Shape& sizes) {
 void add_input(Chain& chain, const Launch& k, std::size_t place) {
   const Index marks = k.sizes("marks", 0)[place];
   Chain::Input& input = chain.inputs[chain.input_count++];
-  input.x = k.x(place);
+  input.x = k.from(place);
   input.is_dense = marks + 1 == Index{1} << chain.axis_count;
   Index stride = 1;
   for (int axis = 0; axis < chain.axis_count; ++axis) {
@@ -132,7 +132,7 @@ void launch_chain(const Launch& own, const ir::Node& node) {
     step.result = slots[node.inputs.size() + number];
   }
   const Shape& stored = k.sizes("stored", 0);
-  for (std::size_t i = 0; i < stored.size(); ++i) chain.steps[stored[i]].y = k.y(i);
+  for (std::size_t i = 0; i < stored.size(); ++i) chain.steps[stored[i]].y = k.to(i);
   k(chain);
 }
 
@@ -155,6 +155,7 @@ std::optional<ChainStep> as_step(const NodeView& n) {
   if (op == "function_gradient")
     return {
         {function().append(kGradient), {{n.in(0)}, {n.in(1)}}, n.real("a"), n.real("b"), n.out()}};
+  if (op == "cast") return {{"affine", {{n.in(0)}}, 1, 0, n.out()}};
   if (op == "add") return {{"add", {{n.in(0)}, {n.in(1)}}, 0, 0, n.out()}};
   if (op == "dropout" && n.size("positions") == 1)
     return {{"dropout",

@@ -82,7 +82,7 @@ void combine_gradient(const NodeView& n, Backward& back) {
 }  // namespace
 
 Operators combine_ops() {
-  return {{"combine", infer_combine, decompose_combine, combine_gradient, run_combine}};
+  return {{"combine", infer_combine, decompose_combine, combine_gradient, run_combine, any_format}};
 }
 
 }  // namespace overspill::ops

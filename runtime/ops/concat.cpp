@@ -15,18 +15,15 @@ Types infer_concat(const NodeView& n) {
   return {joined};
 }
 
-/// In words of four bytes, which the kernel copies whatever they hold.
-Index row_words(const NodeView& n, const Type& type) {
-  return type.bytes() / kFloatBytes / n.size("rows");
-}
+Index row_words(const NodeView& n, const Type& type) { return type.words() / n.size("rows"); }
 
 void run_concat(const Launch& k) {
-  float* to = k.y();
+  kernels::MutableReals to = k.to();
   for (std::size_t i = 0; i < k.node.inputs.size(); ++i) {
     const Index columns = row_words(k, k.type(i));
-    k(kernels::CopyColumns{k.x(i), columns, to, row_words(k, k.result()),
+    k(kernels::CopyColumns{k.from(i), columns, to, row_words(k, k.result()),
                            k.samples * k.size("rows"), columns});
-    to += columns;
+    to = to + columns;
   }
 }
 
@@ -41,15 +38,15 @@ void concat_gradient(const NodeView& n, Backward& back) {
 
 void run_concat_gradient(const Launch& k) {
   const Index columns = row_words(k, k.result());
-  k(kernels::CopyColumns{k.x(0) + k.size("first", 0), row_words(k, k.type(0)), k.y(), columns,
+  k(kernels::CopyColumns{k.from(0) + k.size("first", 0), row_words(k, k.type(0)), k.to(), columns,
                          k.samples * k.size("rows"), columns});
 }
 
 }  // namespace
 
 Operators concat_ops() {
-  return {{"concat", infer_concat, concat_gradient, run_concat},
-          {"concat_gradient", run_concat_gradient}};
+  return {{"concat", infer_concat, concat_gradient, run_concat, any_format},
+          {"concat_gradient", run_concat_gradient, any_format}};
 }
 
 }  // namespace overspill::ops

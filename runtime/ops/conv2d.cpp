@@ -41,13 +41,14 @@ Types infer_conv2d(const NodeView& n) {
   return with_mask(n, {{n.product(to) / to.back(), to.back()}}, to.back());
 }
 
-void convolve(const Launch& k, ConvPass pass, const float* first, const float* second) {
-  k(kernels::Convolve{pass, conv_tile(k, k.samples), first, second, k.y(),
+void convolve(const Launch& k, ConvPass pass, kernels::Reals first, kernels::Reals second) {
+  k(kernels::Convolve{pass, conv_tile(k, k.samples), first, second, k.to(),
                       pass == ConvPass::weight_gradient && k.accumulate(), k.workspace});
 }
 
 void run_conv2d(const Launch& k) {
-  convolve(k, k.flag("transposed") ? ConvPass::input_gradient : ConvPass::forward, k.x(0), k.x(1));
+  convolve(k, k.flag("transposed") ? ConvPass::input_gradient : ConvPass::forward, k.from(0),
+           k.from(1));
   run_epilogue(k, conv_channels(k));
 }
 
@@ -59,15 +60,20 @@ void conv2d_gradient(const NodeView& n, Backward& back) {
 
 void run_conv2d_weight_gradient(const Launch& k) {
   const std::size_t wide = k.flag("transposed") ? 1 : 0;
-  convolve(k, ConvPass::weight_gradient, k.x(wide), k.x(1 - wide));
+  convolve(k, ConvPass::weight_gradient, k.from(wide), k.from(1 - wide));
 }
 
 void run_conv2d_input_gradient(const Launch& k) {
-  convolve(k, k.flag("transposed") ? ConvPass::forward : ConvPass::input_gradient, k.x(0), k.x(1));
+  convolve(k, k.flag("transposed") ? ConvPass::forward : ConvPass::input_gradient, k.from(0),
+           k.from(1));
 }
 
 Index conv_workspace(const NodeView& n, Index samples) {
   const kernels::ConvShape s = conv_tile(n, samples);
+  if (n.type(0).is_narrow()) {
+    return n.graph.hardware == ir::Hardware::cpu ? s.widening_bytes()
+                                                 : s.narrow_card_workspace_bytes();
+  }
   // Only on tensor cores do cuDNN's best engines for a weight gradient change the images' layout.
   const bool wants_little = n.node.op == "conv2d_weight_gradient" && !n.flag("tf32");
   return n.graph.hardware == ir::Hardware::cpu || wants_little ? s.workspace_bytes()
@@ -76,7 +82,8 @@ Index conv_workspace(const NodeView& n, Index samples) {
 
 Cost conv_cost(const NodeView& n) {
   const kernels::ConvShape s = conv_tile(n, 1);
-  return {2.0 * static_cast<double>(s.images * s.output_image()) * static_cast<double>(s.filter())};
+  return {2.0 * static_cast<double>(s.images * s.output_image()) * static_cast<double>(s.filter()),
+          0, true};
 }
 
 }  // namespace
@@ -99,9 +106,11 @@ kernels::DepthwiseShape read_windows(const NodeView& n, bool pools) {
 
 Operators conv2d_ops() {
   return {{"conv2d", infer_conv2d, conv2d_gradient, run_conv2d, conv_workspace, conv_cost,
-           OptionalMask()},
-          {"conv2d_weight_gradient", run_conv2d_weight_gradient, conv_workspace, conv_cost},
-          {"conv2d_input_gradient", run_conv2d_input_gradient, conv_workspace, conv_cost}};
+           OptionalMask(), product_format},
+          {"conv2d_weight_gradient", run_conv2d_weight_gradient, conv_workspace, conv_cost,
+           product_format},
+          {"conv2d_input_gradient", run_conv2d_input_gradient, conv_workspace, conv_cost,
+           product_format}};
 }
 
 }  // namespace overspill::ops

@@ -24,7 +24,7 @@ Cost depthwise_cost(const NodeView& n) {
 }
 
 void run_depthwise(const Launch& k) {
-  k(kernels::Depthwise{k.x(0), k.x(1), k.y(), depthwise_tile(k, k.samples)});
+  k(kernels::Depthwise{k.from(0), k.x(1), k.to(), depthwise_tile(k, k.samples)});
 }
 
 void depthwise_gradient(const NodeView& n, Backward& back) {
@@ -43,22 +43,25 @@ void run_depthwise_weight_gradient(const Launch& k) {
   const kernels::DepthwiseShape s = depthwise_tile(k, k.samples);
   const Index parts = s.images * s.down.output;
   const Index weights = k.result().elements();
-  k(kernels::DepthwiseWeightParts{k.x(0), k.x(1), k.scratch(), s});
+  k(kernels::DepthwiseWeightParts{k.from(0), k.from(1), k.scratch(), s});
   k(kernels::SumColumns{
       k.scratch(), k.y(), {parts, weights, k.scratch() + parts * weights}, k.accumulate()});
 }
 
 void run_depthwise_input_gradient(const Launch& k) {
-  k(kernels::DepthwiseInputGradient{k.x(0), k.x(1), k.y(), depthwise_tile(k, k.samples)});
+  k(kernels::DepthwiseInputGradient{k.from(0), k.x(1), k.to(), depthwise_tile(k, k.samples)});
 }
+
+Casting depthwise_casting(const NodeView& /*unused*/) { return {Casting::Results::narrow}; }
 
 }  // namespace
 
 Operators depthwise_ops() {
-  return {{"depthwise", infer_depthwise, depthwise_gradient, run_depthwise, depthwise_cost},
+  return {{"depthwise", infer_depthwise, depthwise_gradient, run_depthwise, depthwise_cost,
+           depthwise_casting},
           {"depthwise_weight_gradient", run_depthwise_weight_gradient, depthwise_workspace,
-           depthwise_cost},
-          {"depthwise_input_gradient", run_depthwise_input_gradient, depthwise_cost}};
+           depthwise_cost, any_format},
+          {"depthwise_input_gradient", run_depthwise_input_gradient, depthwise_cost, any_format}};
 }
 
 }  // namespace overspill::ops

@@ -17,7 +17,7 @@ Types infer_dropout(const NodeView& n) {
 void run_dropout(const Launch& k) {
   const Index columns = k.size("channels");
   const Index rows = k.result().elements() / columns;
-  k(kernels::Dropout{k.x(0), k.y(), k.samples * rows, columns, rows, k.size("positions"),
+  k(kernels::Dropout{k.from(0), k.to(), k.samples * rows, columns, rows, k.size("positions"),
                      dropout_mask(k, k.size("key", 0), k.real("probability"))});
 }
 
@@ -32,6 +32,8 @@ kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability)
           probability};
 }
 
-Operators dropout_ops() { return {{"dropout", infer_dropout, dropout_gradient, run_dropout}}; }
+Operators dropout_ops() {
+  return {{"dropout", infer_dropout, dropout_gradient, run_dropout, any_format}};
+}
 
 }  // namespace overspill::ops

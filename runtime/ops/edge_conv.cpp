@@ -1,6 +1,8 @@
 // What fusion makes of a linear layer on edge features. The layer is U[j] + V[i], from two terms
 // for each point, which takes k times fewer products; see kernels::EdgeRows. A norm and a maximum
 // over the edges then read the terms too, so that no edge is stored.
+//
+// The terms and their gradients always have 32 bits, since neighbours differ by little of them.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -55,7 +57,7 @@ void run_backwards(const NodeView& n, Backward& back) {
 
 /// From the terms, the neighbours, and perhaps a norm's coefficients.
 void run_edge_conv(const Launch& k) {
-  k(kernels::EdgeValues{edge_rows(k, 1), k.x(2), k.y(), edge_shape(k, k.samples), k.slope()});
+  k(kernels::EdgeValues{edge_rows(k, 1), k.x(2), k.to(), edge_shape(k, k.samples), k.slope()});
 }
 
 void edge_conv_gradient(const NodeView& n, Backward& back) {
@@ -76,7 +78,7 @@ void edge_conv_gradient(const NodeView& n, Backward& back) {
 }
 
 void run_edge_conv_gradient(const Launch& k) {
-  k(kernels::GatherEdges{k.x(0), incoming_at(k, 1), k.y(), edge_shape(k, k.samples)});
+  k(kernels::GatherEdges{k.from(0), incoming_at(k, 1), k.y(), edge_shape(k, k.samples)});
 }
 
 void run_edge_moments(const Launch& k) {
@@ -93,7 +95,7 @@ void run_edge_gradient_sums(const Launch& k) {
 }
 
 void run_edge_gather(const Launch& k) {
-  k(kernels::GatherEdges{k.x(3), incoming_at(k, 4), k.y(), edge_shape(k, k.samples),
+  k(kernels::GatherEdges{k.from(3), incoming_at(k, 4), k.y(), edge_shape(k, k.samples),
                          edge_rows(k, 1), k.x(2), k.slope()});
 }
 
@@ -106,7 +108,7 @@ void run_edge_norm_gradient(const Launch& k) {
 /// neighbours.
 void run_edge_max(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
-  k(kernels::MaxRows<kernels::EdgeRows>{edge_rows(k, 2), k.x(1), k.y(), winners_at(k, k.out(1)),
+  k(kernels::MaxRows<kernels::EdgeRows>{edge_rows(k, 2), k.x(1), k.to(), winners_at(k, k.out(1)),
                                         s.clouds * s.points, s.k, s.channels});
 }
 
@@ -115,24 +117,28 @@ void edge_max_gradient(const NodeView& /*unused*/, Backward& /*unused*/) {}
 
 void run_edge_max_norm_gradient(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
-  k(kernels::GatherWinningEdges{k.x(1), winners_at(k, k.in(2)), incoming_at(k, 6), k.y(), s});
+  k(kernels::GatherWinningEdges{k.from(1), winners_at(k, k.in(2)), incoming_at(k, 6), k.y(), s});
   k(kernels::EdgeNormGradient{edge_rows(k, 5), k.y(), incoming_at(k, 6), norm_totals(k, 3, 4),
                               k.y(), s});
 }
+
+Casting from_terms(const NodeView& n) { return {Casting::Results::narrow, {n.in(0)}}; }
+Casting to_terms(const NodeView& n) { return {Casting::Results::wide, {n.out()}}; }
+Casting between_terms(const NodeView& n) { return {Casting::Results::wide, {n.in(0), n.out()}}; }
 
 }  // namespace
 
 Operators edge_conv_ops() {
   return {{"edge_weight", run_backwards, run_edge_weight},
           {"edge_bias", run_backwards, run_edge_bias},
-          {"edge_conv", edge_conv_gradient, run_edge_conv, gathers<1>},
-          {"edge_conv_gradient", run_edge_conv_gradient, gathers<1>},
+          {"edge_conv", edge_conv_gradient, run_edge_conv, gathers<1>, from_terms},
+          {"edge_conv_gradient", run_edge_conv_gradient, gathers<1>, to_terms},
           {"edge_moments", run_edge_moments, edge_moments_workspace, gathers<2>},
           {"edge_gradient_sums", run_edge_gradient_sums, edge_sums_workspace},
-          {"edge_gather", run_edge_gather, gathers<3>},
+          {"edge_gather", run_edge_gather, gathers<3>, between_terms},
           {"edge_norm_gradient", run_edge_norm_gradient, gathers<2>},
-          {"edge_max", edge_max_gradient, run_edge_max, gathers<1>},
-          {"edge_max_norm_gradient", run_edge_max_norm_gradient, gathers<3>}};
+          {"edge_max", edge_max_gradient, run_edge_max, gathers<1>, from_terms},
+          {"edge_max_norm_gradient", run_edge_max_norm_gradient, gathers<3>, between_terms}};
 }
 
 }  // namespace overspill::ops

@@ -26,7 +26,7 @@ ValueId decompose_edge_features(const NodeView& n, Builder& b) {
 
 void run_edge_features(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
-  k(kernels::EdgeFeatures{k.x(0), k.x<int32_t>(1), k.y(), s.clouds, s.points, s.k, s.channels,
+  k(kernels::EdgeFeatures{k.from(0), k.x<int32_t>(1), k.to(), s.clouds, s.points, s.k, s.channels,
                           k.flag("centre_first")});
 }
 
@@ -38,7 +38,7 @@ void edge_features_gradient(const NodeView& n, Backward& back) {
 
 void run_edge_features_gradient(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
-  k(kernels::EdgeFeaturesGradient{k.x(0), k.x<int32_t>(1), k.x<int32_t>(2), k.y(), s.clouds,
+  k(kernels::EdgeFeaturesGradient{k.from(0), k.x<int32_t>(1), k.x<int32_t>(2), k.to(), s.clouds,
                                   s.points, s.k, s.channels, k.flag("centre_first")});
 }
 
@@ -68,8 +68,8 @@ Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours) {
 
 Operators edge_features_ops() {
   return {{"edge_features", infer_edge_features, decompose_edge_features, edge_features_gradient,
-           run_edge_features},
-          {"edge_features_gradient", run_edge_features_gradient},
+           run_edge_features, any_format},
+          {"edge_features_gradient", run_edge_features_gradient, any_format},
           {"reverse_neighbours", run_reverse_neighbours, reverse_workspace}};
 }
 

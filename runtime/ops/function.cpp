@@ -23,11 +23,18 @@ void function_gradient(const NodeView& n, Backward& back) {
   back.emit(n.in(0), "function", {dy}, with(n.node.attributes, {{"b", 0}}));
 }
 
+/// As under autocast, results that can leave the range of 16 bits have 32.
+Casting function_casting(const NodeView& n) {
+  const UnaryOp op = unary_op(n);
+  const bool is_wide = op == UnaryOp::power || op == UnaryOp::exp || op == UnaryOp::log;
+  return {is_wide ? Casting::Results::wide : Casting::Results::follow};
+}
+
 }  // namespace
 
 Operators function_ops() {
-  return {{"function", infer_function, function_gradient, run_step},
-          {"function_gradient", run_step}};
+  return {{"function", infer_function, function_gradient, run_step, function_casting},
+          {"function_gradient", run_step, any_format}};
 }
 
 }  // namespace overspill::ops

@@ -34,18 +34,17 @@ MatMul product_of(const NodeView& n, Index samples) {
 
 Index linear_workspace(const NodeView& n, Index samples) {
   const MatMul p = product_of(n, samples);
-  return n.graph.hardware == ir::Hardware::hopper ? MatMul::hopper_workspace_bytes(p.m, p.n, p.k, 1)
-                                                  : MatMul::workspace_bytes(p.m, p.n, p.k);
+  return product_workspace(n, p);
 }
 
 Cost linear_cost(const NodeView& n) {
   const MatMul p = product_of(n, 1);
-  return {2.0 * static_cast<double>(p.m * p.n) * static_cast<double>(p.k)};
+  return {2.0 * static_cast<double>(p.m * p.n) * static_cast<double>(p.k), 0, true};
 }
 
 void run_product(const Launch& k) {
   const MatMul p = product_of(k, k.samples);
-  k(MatMul{k.x(0), p.transpose_a, k.x(1), p.transpose_b, k.y(), p.m, p.n, p.k,
+  k(MatMul{k.from(0), p.transpose_a, k.from(1), p.transpose_b, k.to(), p.m, p.n, p.k,
            p.transpose_a && k.accumulate(), k.workspace});
 }
 
@@ -89,9 +88,9 @@ void split_weight_gradient(const NodeView& n, Backward& back) {
 
 Operators linear_ops() {
   return {{"linear", infer_linear, linear_gradient, run_linear, linear_workspace, linear_cost,
-           OptionalMask()},
-          {"linear_weight_gradient", run_product, linear_workspace, linear_cost},
-          {"linear_input_gradient", run_product, linear_workspace, linear_cost},
+           OptionalMask(), product_format},
+          {"linear_weight_gradient", run_product, linear_workspace, linear_cost, product_format},
+          {"linear_input_gradient", run_product, linear_workspace, linear_cost, product_format},
           {"split_weight", split_weight_gradient, run_split_weight},
           {"join_weight", run_join_weight}};
 }

@@ -21,16 +21,16 @@ ValueId decompose_lookup(const NodeView& n, Builder& b) {
                n.node.attributes, {n.result()});
 }
 
-/// The second input holds the indices. Columns count words of four bytes.
+/// The second input holds the indices. Columns count words.
 kernels::LookupShape lookup_shape(const NodeView& n, const Type& table, Index samples) {
   const Index columns = n.size("columns");
   const Index tables = table.is_per_sample() ? samples : 1;
   return {tables, table.elements() / columns, samples / tables * n.type(1).elements(),
-          columns * table.element_bytes() / kFloatBytes};
+          columns * (table.words() / table.elements())};
 }
 
 void run_take_rows(const Launch& k) {
-  k(kernels::Lookup{k.x(0), k.x<int32_t>(1), k.y(), lookup_shape(k, k.type(0), k.samples)});
+  k(kernels::Lookup{k.from(0), k.x<int32_t>(1), k.to(), lookup_shape(k, k.type(0), k.samples)});
 }
 
 void take_rows_gradient(const NodeView& n, Backward& back) {
@@ -57,7 +57,7 @@ void run_take_rows_gradient(const Launch& k) {
       s.picks,
       {picks + s.tables * s.picks,
        kernels::ReverseNeighbours::workspace_bytes(s.tables, s.rows + 1, s.picks)}});
-  k(kernels::LookupGradient{k.x(0), starts, picks, k.y(), s,
+  k(kernels::LookupGradient{k.from(0), starts, picks, k.to(), s,
                             k.size("skipped", -1) - k.size("first", 0),
                             !k.result().is_per_sample() && k.accumulate()});
 }
@@ -66,8 +66,8 @@ void run_take_rows_gradient(const Launch& k) {
 
 Operators lookup_ops() {
   return {{"lookup", infer_lookup, decompose_lookup},
-          {"take_rows", take_rows_gradient, run_take_rows},
-          {"take_rows_gradient", run_take_rows_gradient, lookup_workspace}};
+          {"take_rows", take_rows_gradient, run_take_rows, any_format},
+          {"take_rows_gradient", run_take_rows_gradient, lookup_workspace, any_format}};
 }
 
 }  // namespace overspill::ops

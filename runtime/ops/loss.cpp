@@ -32,11 +32,18 @@ void run_total_loss(const Launch& k) {
   sum_losses(k, k.x(0), k.count(k.type(0)), k.scratch());
 }
 
+/// Multiplies a loss's gradient, so that small ones do not vanish in fp16.
+void run_scale_loss(const Launch& k) {
+  k(kernels::RepeatRows{k.from(0), k.to(), 1, 1, k.count(k.result()),
+                        static_cast<float>(k.step.loss_scale)});
+}
+
 }  // namespace
 
 Operators loss_ops() {
   return {{"cross_entropy", run_cross_entropy, cross_entropy_workspace},
-          {"total_loss", run_total_loss, total_loss_workspace}};
+          {"total_loss", run_total_loss, total_loss_workspace},
+          {"scale_loss", run_scale_loss, any_format}};
 }
 
 }  // namespace overspill::ops

@@ -12,20 +12,19 @@ Types infer_matmul(const NodeView& n) {
 }
 
 Index matmul_workspace(const NodeView& n, Index samples) {
-  if (n.graph.hardware == ir::Hardware::hopper) {
-    return kernels::MatMul::hopper_workspace_bytes(n.size("m"), n.size("n"), n.size("k"),
-                                                   samples * n.size("batch"));
-  }
-  return kernels::MatMul::workspace_bytes(n.size("m"), n.size("n"), n.size("k"));
+  return product_workspace(
+      n,
+      {.m = n.size("m"), .n = n.size("n"), .k = n.size("k"), .batch = samples * n.size("batch")});
 }
 
 Cost matmul_cost(const NodeView& n) {
-  return {2.0 * static_cast<double>(n.result().elements()) * static_cast<double>(n.size("k"))};
+  return {2.0 * static_cast<double>(n.result().elements()) * static_cast<double>(n.size("k")), 0,
+          true};
 }
 
 void run_matmul(const Launch& k) {
-  k(kernels::MatMul{k.x(0), k.flag("transpose_first"), k.x(1), k.flag("transpose_second"), k.y(),
-                    k.size("m"), k.size("n"), k.size("k"), false, k.workspace,
+  k(kernels::MatMul{k.from(0), k.flag("transpose_first"), k.from(1), k.flag("transpose_second"),
+                    k.to(), k.size("m"), k.size("n"), k.size("k"), false, k.workspace,
                     k.samples * k.size("batch")});
 }
 
@@ -54,8 +53,17 @@ void matmul_gradient(const NodeView& node, Backward& back) {
 
 }  // namespace
 
+Index product_workspace(const NodeView& n, const kernels::MatMul& p) {
+  using kernels::MatMul;
+  return (n.graph.hardware == ir::Hardware::hopper
+              ? MatMul::hopper_workspace_bytes(p.m, p.n, p.k, p.batch)
+              : MatMul::workspace_bytes(p.m, p.n, p.k)) +
+         (n.type(0).is_narrow() ? MatMul::widening_bytes(p.m, p.n, p.k, p.batch) : 0);
+}
+
 Operators matmul_ops() {
-  return {{"matmul", infer_matmul, matmul_gradient, run_matmul, matmul_workspace, matmul_cost}};
+  return {{"matmul", infer_matmul, matmul_gradient, run_matmul, matmul_workspace, matmul_cost,
+           product_format}};
 }
 
 }  // namespace overspill::ops

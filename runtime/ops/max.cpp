@@ -24,7 +24,7 @@ void run_max(const Launch& k) {
   if (k.result().element == Element::i64)
     return k(kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), groups, group, columns, true});
   const kernels::Winners winners = winners_at(k, k.out(1));
-  kernels::max_groups(k.launcher, {{k.x(0)}, k.x(1), k.y(), winners, groups, group, columns},
+  kernels::max_groups(k.launcher, {{k.from(0)}, k.x(1), k.to(), winners, groups, group, columns},
                       k.scratch());
 }
 
@@ -34,15 +34,15 @@ void max_gradient(const NodeView& n, Backward& back) {
 
 /// The winners are the input after `dy`.
 kernels::MaxRowsGradient to_winners(const Launch& k, std::size_t dy) {
-  return {k.x(dy),         winners_at(k, k.in(dy + 1)),
-          k.y(),           k.count(k.type(dy)) / k.size("columns"),
+  return {k.from(dy),      winners_at(k, k.in(dy + 1)),
+          k.to(),          k.count(k.type(dy)) / k.size("columns"),
           k.size("group"), k.size("columns")};
 }
 
 void run_max_gradient(const Launch& k) { k(to_winners(k, 0)); }
 
 void run_max_norm_gradient(const Launch& k) {
-  k(kernels::PooledNormGradient<kernels::MaxRowsGradient>{to_winners(k, 1), k.x(0),
+  k(kernels::PooledNormGradient<kernels::MaxRowsGradient>{to_winners(k, 1), k.from(0),
                                                           norm_totals(k, 3, 4)});
 }
 
@@ -58,9 +58,9 @@ kernels::Winners winners_at(const Launch& k, ValueId id) {
 }
 
 Operators max_ops() {
-  return {{"max", infer_max, max_gradient, run_max, max_workspace},
-          {"max_gradient", run_max_gradient},
-          {"max_norm_gradient", run_max_norm_gradient}};
+  return {{"max", infer_max, max_gradient, run_max, max_workspace, any_format},
+          {"max_gradient", run_max_gradient, any_format},
+          {"max_norm_gradient", run_max_norm_gradient, any_format}};
 }
 
 }  // namespace overspill::ops

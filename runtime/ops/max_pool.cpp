@@ -14,7 +14,7 @@ Types infer_max_pool(const NodeView& n) {
 
 void run_max_pool(const Launch& k) {
   const kernels::DepthwiseShape s = read_windows(k, true);
-  k(kernels::MaxPool{k.x(0), k.x(1), k.y(), k.y<std::uint8_t>(1), k.samples * s.images, s.down,
+  k(kernels::MaxPool{k.from(0), k.x(1), k.to(), k.y<std::uint8_t>(1), k.samples * s.images, s.down,
                      s.across, s.channels});
 }
 
@@ -25,23 +25,23 @@ void max_pool_gradient(const NodeView& n, Backward& back) {
 /// The winners are the input after `dy`.
 kernels::MaxPoolGradient to_winning_taps(const Launch& k, std::size_t dy) {
   const kernels::DepthwiseShape s = read_windows(k, true);
-  return {k.x(dy),   k.x<std::uint8_t>(dy + 1), k.y(), k.samples * s.images, s.down, s.across,
+  return {k.from(dy), k.x<std::uint8_t>(dy + 1), k.to(), k.samples * s.images, s.down, s.across,
           s.channels};
 }
 
 void run_max_pool_gradient(const Launch& k) { k(to_winning_taps(k, 0)); }
 
 void run_max_pool_norm_gradient(const Launch& k) {
-  k(kernels::PooledNormGradient<kernels::MaxPoolGradient>{to_winning_taps(k, 1), k.x(0),
+  k(kernels::PooledNormGradient<kernels::MaxPoolGradient>{to_winning_taps(k, 1), k.from(0),
                                                           norm_totals(k, 3, 4)});
 }
 
 }  // namespace
 
 Operators max_pool_ops() {
-  return {{"max_pool", infer_max_pool, max_pool_gradient, run_max_pool},
-          {"max_pool_gradient", run_max_pool_gradient},
-          {"max_pool_norm_gradient", run_max_pool_norm_gradient}};
+  return {{"max_pool", infer_max_pool, max_pool_gradient, run_max_pool, any_format},
+          {"max_pool_gradient", run_max_pool_gradient, any_format},
+          {"max_pool_norm_gradient", run_max_pool_norm_gradient, any_format}};
 }
 
 }  // namespace overspill::ops

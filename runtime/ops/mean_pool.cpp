@@ -17,7 +17,7 @@ template <class Kernel>
 void run_bins(const Launch& k) {
   const Shape& from = k.sizes("from");
   const Shape& to = k.sizes("to");
-  k(Kernel{k.x(0), k.y(), k.samples * from[0], {from[1], to[1]}, {from[2], to[2]}, from[3]});
+  k(Kernel{k.from(0), k.to(), k.samples * from[0], {from[1], to[1]}, {from[2], to[2]}, from[3]});
 }
 
 void mean_pool_gradient(const NodeView& n, Backward& back) {
@@ -27,8 +27,9 @@ void mean_pool_gradient(const NodeView& n, Backward& back) {
 }  // namespace
 
 Operators mean_pool_ops() {
-  return {{"mean_pool", infer_mean_pool, mean_pool_gradient, run_bins<kernels::AdaptiveMeanPool>},
-          {"mean_pool_gradient", run_bins<kernels::AdaptiveMeanPoolGradient>}};
+  return {{"mean_pool", infer_mean_pool, mean_pool_gradient, run_bins<kernels::AdaptiveMeanPool>,
+           any_format},
+          {"mean_pool_gradient", run_bins<kernels::AdaptiveMeanPoolGradient>, any_format}};
 }
 
 }  // namespace overspill::ops

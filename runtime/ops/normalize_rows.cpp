@@ -19,7 +19,7 @@ Types infer_normalize_rows(const NodeView& n) {
 }
 
 void run_normalize_rows(const Launch& k) {
-  k(kernels::NormalizeRows{row_norm(k), k.x(0), k.y(), k.y(1),
+  k(kernels::NormalizeRows{row_norm(k), k.from(0), k.to(), k.y(1),
                            k.count(k.result()) / k.size("columns"), k.size("columns"),
                            k.real("epsilon")});
 }
@@ -30,15 +30,22 @@ void normalize_rows_gradient(const NodeView& n, Backward& back) {
 }
 
 void run_normalize_rows_gradient(const Launch& k) {
-  k(kernels::NormalizeRowsGradient{row_norm(k), k.x(1), k.x(2), k.x(0), k.y(),
+  k(kernels::NormalizeRowsGradient{row_norm(k), k.from(1), k.x(2), k.from(0), k.to(),
                                    k.count(k.result()) / k.size("columns"), k.size("columns")});
+}
+
+/// The scales stay floats, and as under autocast so does a softmax.
+Casting rows_casting(const NodeView& n) {
+  const bool follows = row_norm(n) == kernels::RowNorm::standardize && n.result().is_per_sample();
+  return {follows ? Casting::Results::follow : Casting::Results::wide, {n.out(1), n.in(2)}, true};
 }
 
 }  // namespace
 
 Operators normalize_rows_ops() {
-  return {{"normalize_rows", infer_normalize_rows, normalize_rows_gradient, run_normalize_rows},
-          {"normalize_rows_gradient", run_normalize_rows_gradient}};
+  return {{"normalize_rows", infer_normalize_rows, normalize_rows_gradient, run_normalize_rows,
+           rows_casting},
+          {"normalize_rows_gradient", run_normalize_rows_gradient, rows_casting}};
 }
 
 }  // namespace overspill::ops

@@ -103,9 +103,24 @@ std::byte* Launch::address(ValueId id) const {
   return nullptr;
 }
 
+kernels::MutableReals Launch::reals(ValueId id) const {
+  return id == kAbsent ? kernels::MutableReals()
+                       : kernels::MutableReals(address(id), format_of(graph.type(id)));
+}
+
+std::byte* Launch::plain_address(ValueId id) const {
+  if (id != kAbsent && graph.type(id).is_narrow())
+    throw std::logic_error(node.op + " cannot take 16 bits");
+  return address(id);
+}
+
+Casting any_format(const NodeView& /*n*/) { return {}; }
+Casting product_format(const NodeView& n) { return {Casting::Results::narrow, {n.in(2)}, true}; }
+
 Values Builder::add_all(std::string op, Values inputs, Attributes attributes, Types types) {
   while (!inputs.empty() && inputs.back() == kAbsent) inputs.pop_back();
-  ir::Node node{std::move(op), std::move(attributes), std::move(inputs), {}, {}, layer, is_forward};
+  ir::Node node{std::move(op), std::move(attributes), std::move(inputs), {}, {}, layer, is_forward,
+                needs_fp32};
   if (types.empty()) types = operator_of(node).infer({graph, node});
   for (Type& type : types) node.outputs.push_back(graph.add({std::move(type)}, layer));
   return graph.nodes.emplace_back(std::move(node)).outputs;

@@ -101,6 +101,8 @@ struct StepInputs {
   std::vector<ParameterGroup> groups{{}};  ///< The last also serves all later ones.
   double label_smoothing = 0;
   double inverse_label_weight = 1;  ///< One over the summed weights of the batch's labels.
+  double loss_scale = 1;
+  std::int64_t skipped = 0;  ///< Earlier steps that made no update, which Adam does not count.
 };
 
 /// One run of a node, on a tile of samples.
@@ -115,13 +117,21 @@ struct Launch : NodeView {
 
   /// Null for kAbsent.
   [[nodiscard]] std::byte* address(ValueId id) const;
+  /// An input or an output that may have 16 bits. Only an operator with a `casting` rule gets one.
+  [[nodiscard]] kernels::Reals from(std::size_t input) const { return reals(in(input)); }
+  [[nodiscard]] kernels::MutableReals to(std::size_t output = 0) const {
+    return reals(out(output));
+  }
+  [[nodiscard]] kernels::MutableReals reals(ValueId id) const;
+  /// The same for any other. Throws std::logic_error if it has 16 bits after all.
+  [[nodiscard]] std::byte* plain_address(ValueId id) const;
   template <class Number = float>
   [[nodiscard]] Number* x(std::size_t input) const {
-    return reinterpret_cast<Number*>(address(in(input)));
+    return reinterpret_cast<Number*>(plain_address(in(input)));
   }
   template <class Number = float>
   [[nodiscard]] Number* y(std::size_t output = 0) const {
-    return reinterpret_cast<Number*>(address(out(output)));
+    return reinterpret_cast<Number*>(plain_address(out(output)));
   }
   [[nodiscard]] float* updated(std::size_t i) const {
     return reinterpret_cast<float*>(address(node.updates[i]));
@@ -136,6 +146,10 @@ struct Launch : NodeView {
   [[nodiscard]] Index earlier_in_group() const { return first_sample - group.begin; }
   void operator()(const kernels::Call& call) const { launcher.launch(call); }
 };
+
+inline kernels::Format format_of(const Type& type) {
+  return static_cast<kernels::Format>(type.storage);
+}
 
 /// Appends nodes to a graph.
 class Builder {
@@ -153,9 +167,16 @@ class Builder {
   void add_update(std::string op, Values inputs, Attributes attributes, Values updates);
   [[nodiscard]] const Type& type(ValueId id) const { return graph.type(id); }
 
+  /// Later nodes stand in for this one, or for its gradient.
+  void act_for(const ir::Node& node) {
+    layer = node.layer;
+    needs_fp32 = node.needs_fp32;
+  }
+
   ir::Graph& graph;
   std::string layer;
   bool is_forward = true;
+  bool needs_fp32 = false;
 };
 
 /// Where an operator's gradient rule writes its nodes, and hands back its inputs' gradients.
@@ -184,7 +205,25 @@ class Backward : public Builder {
 struct Cost {
   double flops = 0;
   Index gathered_bytes = 0;  ///< Read again and again from its inputs, by index.
+  bool is_product = false;   ///< A library runs it, on tensor cores if its operands have 16 bits.
 };
+
+/// What the `cast` pass may do with a node's operands for each sample. Without such a rule, all
+/// have 32 bits.
+struct Casting {
+  enum class Results : std::uint8_t {
+    follow,  ///< They have 16 bits if the inputs all have.
+    narrow,
+    wide,
+  };
+  Results results = Results::follow;
+  Values floats;            ///< The operands that keep 32 bits in any case.
+  bool is_uniform = false;  ///< The others must have one format, as must any weights that it reads.
+};
+/// For a kernel that takes each operand in any format.
+Casting any_format(const NodeView& n);
+/// For a product of the first two inputs.
+Casting product_format(const NodeView& n);
 
 /// Marks an operator whose second output is left out if nothing reads it.
 struct OptionalMask {};
@@ -193,7 +232,7 @@ struct Operator {
   /// Takes any of the rules below, in any order. Each is known by its type.
   template <class... Rules>
   Operator(const char* own_name, Rules... rules) : name(own_name) {
-    auto all = std::tie(infer, decompose, gradient, run, workspace, cost);
+    auto all = std::tie(infer, decompose, gradient, run, workspace, cost, casting);
     const auto set = [&]<class Rule>(Rule rule) {
       if constexpr (!std::is_same_v<Rule, OptionalMask>) std::get<Rule&>(all) = rule;
     };
@@ -211,6 +250,7 @@ struct Operator {
   /// Bytes, for a tile. More samples must never need less.
   Index (*workspace)(const NodeView&, Index samples) = nullptr;
   Cost (*cost)(const NodeView&) = nullptr;
+  Casting (*casting)(const NodeView&) = nullptr;
   bool has_optional_mask = false;
 };
 using Operators = std::vector<Operator>;

@@ -19,7 +19,7 @@ Cost resample_cost(const NodeView& n) { return {0, n.result().bytes() * resample
 void run_resample(const Launch& k) {
   const Index group = k.size("group");
   const Index columns = k.size("columns");
-  k(kernels::MixRows{k.x(0), k.x(1), k.y(), k.count(k.type(0)) / group / columns, group,
+  k(kernels::MixRows{k.from(0), k.x(1), k.to(), k.count(k.type(0)) / group / columns, group,
                      k.size("outputs"), resample_taps(k), columns});
 }
 
@@ -31,7 +31,7 @@ void resample_gradient(const NodeView& n, Backward& back) {
 }  // namespace
 
 Operators resample_ops() {
-  return {{"resample", infer_resample, resample_gradient, run_resample, resample_cost}};
+  return {{"resample", infer_resample, resample_gradient, run_resample, resample_cost, any_format}};
 }
 
 }  // namespace overspill::ops

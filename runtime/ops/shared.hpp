@@ -56,6 +56,11 @@ kernels::EdgeShape edge_shape(const NodeView& n, Index samples = 1);
 /// Adds the two lists over which a gradient gathers: each point's start, and the edges.
 Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours);
 
+// matmul.cpp
+
+/// For a product of these sizes, whose first operand is the node's.
+Index product_workspace(const NodeView& n, const kernels::MatMul& p);
+
 // max.cpp
 
 /// The maxima of [groups, group, columns], and where each was found.

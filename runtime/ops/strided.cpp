@@ -36,7 +36,7 @@ bool is_all_of(const View& view, Index elements) {
   return ir::element_count(view.sizes) == elements && view.merged().strides == Shape{1};
 }
 
-/// Each axis as `first`, beside the dense tensor as `second`, in words of four bytes.
+/// Each axis as `first`, beside the dense tensor as `second`, in words.
 std::vector<Stride> beside_dense(const Launch& k, Index words) {
   const Shape& sizes = k.sizes("sizes");
   const Shape& strides = k.sizes("strides", 0);
@@ -48,10 +48,11 @@ std::vector<Stride> beside_dense(const Launch& k, Index words) {
   return axes;
 }
 
-void rearrange(const Launch& k, const float* from, float* to, std::vector<Stride> axes) {
-  axes.insert(axes.begin(), {k.copies(k.result()),
-                             k.type(0).is_per_sample() ? k.type(0).bytes() / kFloatBytes : 0,
-                             k.result().bytes() / kFloatBytes});
+void rearrange(const Launch& k, kernels::Reals from, kernels::MutableReals to,
+               std::vector<Stride> axes) {
+  axes.insert(axes.begin(),
+              {k.copies(k.result()), k.type(0).is_per_sample() ? k.type(0).words() : 0,
+               k.result().words()});
   k(kernels::Rearrange{from, to, kernels::Walk(axes)});
 }
 
@@ -61,8 +62,8 @@ Types infer_gather(const NodeView& n) {
 }
 
 void run_gather(const Launch& k) {
-  const Index words = k.result().element_bytes() / kFloatBytes;
-  rearrange(k, k.x(0) + words * k.size("offset", 0), k.y(), beside_dense(k, words));
+  const Index words = k.result().words() / k.result().elements();
+  rearrange(k, k.from(0) + words * k.size("offset", 0), k.to(), beside_dense(k, words));
 }
 
 void gather_gradient(const NodeView& n, Backward& back) {
@@ -92,15 +93,15 @@ ValueId decompose_scatter(const NodeView& n, Builder& /*unused*/) {
 }
 
 void run_scatter(const Launch& k) {
-  const Index words = k.result().element_bytes() / kFloatBytes;
+  const Index words = k.result().words() / k.result().elements();
   std::vector<Stride> axes = beside_dense(k, words);
   for (Stride& axis : axes) std::swap(axis.first, axis.second);
   std::stable_sort(axes.begin(), axes.end(),
                    [](const Stride& a, const Stride& b) { return a.second > b.second; });
   if (axes.back().second != 1) axes.emplace_back();
   if (k.type(0).elements() < k.result().elements())
-    k(kernels::Fill{k.y(), words * k.count(k.result()), k.real("fill")});
-  rearrange(k, k.x(0), k.y() + words * k.size("offset", 0), axes);
+    k(kernels::Fill{k.to(), words * k.count(k.result()), k.real("fill")});
+  rearrange(k, k.from(0), k.to() + words * k.size("offset", 0), axes);
 }
 
 void scatter_gradient(const NodeView& n, Backward& back) {
@@ -159,8 +160,8 @@ ValueId add_scatter(Builder& b, ValueId x, const View& view, Index elements) {
 }
 
 Operators strided_ops() {
-  return {{"gather", infer_gather, gather_gradient, run_gather},
-          {"scatter", infer_scatter, decompose_scatter, scatter_gradient, run_scatter}};
+  return {{"gather", infer_gather, gather_gradient, run_gather, any_format},
+          {"scatter", infer_scatter, decompose_scatter, scatter_gradient, run_scatter, any_format}};
 }
 
 }  // namespace overspill::ops

@@ -25,7 +25,7 @@ void run_sum(const Launch& k) {
   if (k.result().element == Element::i64)
     return k(
         kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), rows / group, group, columns, false});
-  kernels::sum_groups(k.launcher, {k.x(0), k.y(), rows, group, columns, k.real("scale"), false},
+  kernels::sum_groups(k.launcher, {k.from(0), k.to(), rows, group, columns, k.real("scale"), false},
                       k.scratch());
 }
 
@@ -37,7 +37,7 @@ Types infer_repeat(const NodeView& n) {
 }
 
 void run_repeat(const Launch& k) {
-  k(kernels::RepeatRows{k.x(0), k.y(), k.count(k.result()) / k.size("columns"), k.size("group"),
+  k(kernels::RepeatRows{k.from(0), k.to(), k.count(k.result()) / k.size("columns"), k.size("group"),
                         k.size("columns"), k.real("scale")});
 }
 
@@ -66,7 +66,12 @@ Index sum_samples_workspace(const NodeView& n, Index samples) {
 
 void run_sum_samples(const Launch& k) {
   k(kernels::SumColumns{
-      k.x(0), k.y(), {k.samples, k.result().elements(), k.scratch()}, k.accumulate()});
+      k.from(0), k.y(), {k.samples, k.result().elements(), k.scratch()}, k.accumulate()});
+}
+
+/// As under autocast, a sum has 32 bits, and a mean follows its input.
+Casting sum_casting(const NodeView& n) {
+  return {n.real("scale") == 1 ? Casting::Results::wide : Casting::Results::follow};
 }
 
 }  // namespace
@@ -98,10 +103,10 @@ ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& 
 }
 
 Operators sum_ops() {
-  return {{"sum", infer_sum, sum_or_repeat_gradient, run_sum, sum_workspace},
-          {"repeat", infer_repeat, sum_or_repeat_gradient, run_repeat},
+  return {{"sum", infer_sum, sum_or_repeat_gradient, run_sum, sum_workspace, sum_casting},
+          {"repeat", infer_repeat, sum_or_repeat_gradient, run_repeat, any_format},
           {"sum_samples", infer_sum_samples, sum_samples_gradient, run_sum_samples,
-           sum_samples_workspace}};
+           sum_samples_workspace, any_format}};
 }
 
 }  // namespace overspill::ops

@@ -102,7 +102,7 @@ class Finder {
       scores = operands[0].value;
       if (step->function == "affine" && step->b == 0) {
         middle.scale *= step->a;
-        is_scaled = true;
+        is_scaled = is_scaled || step->a != 1;
         continue;
       }
       const auto strides = strides_of(operands.back(), sizes);
@@ -142,6 +142,7 @@ class Finder {
     if (!middle) return kAbsent;
     const NodeView first = view(middle->product);
     if (first.size("m") != queries || first.size("n") != keys) return kAbsent;
+    b.needs_fp32 |= first.node.needs_fp32;
     const Index width = first.size("k");
     Shape interleaved;
     Values inputs{
@@ -174,7 +175,7 @@ class Finder {
         !swaps_axes(n, a.size("queries"), a.size("heads"), a.size("value_width")))
       return kAbsent;
     is_interleaved = 1;
-    b.layer = attention->layer;
+    b.act_for(*attention);
     return b.add("attention", attention->inputs, attention->attributes,
                  {n.result(), b.type(a.out(1))});
   }

@@ -36,7 +36,7 @@ class Differentiator final : public ops::Backward {
     };
     for (std::size_t i = nodes_.size(); i-- > 0;) {
       const ir::Node& node = nodes_[i];
-      layer = node.layer;
+      act_for(node);
       const auto rule = ops::operator_of(node).gradient;
       if (rule != nullptr && std::any_of(node.outputs.begin(), node.outputs.end(), has_gradient))
         rule({graph, node}, *this);
@@ -54,7 +54,7 @@ class Differentiator final : public ops::Backward {
   void add_gradient(ValueId id, ValueId term) override {
     if (!wants_gradient(id)) return;
     if (terms_.contains(id)) gradient(id);
-    terms_[id].push_back(term);
+    terms_[id].push_back(noted(term, id));
     if (!type(id).is_per_sample()) gradient(id);
   }
 
@@ -62,13 +62,19 @@ class Differentiator final : public ops::Backward {
 
   ValueId gradient(ValueId id) override {
     Values& own = terms_.at(id);
-    if (own.size() == 2) own = {add("add", own, {}, {type(id)})};
+    if (own.size() == 2) own = {noted(add("add", own, {}, {type(id)}), id)};
     return own.front();
   }
 
   [[nodiscard]] const ir::Node& maker(ValueId id) const override { return *makers_.at(id); }
 
  private:
+  /// A term that is passed on stays that of the first value.
+  ValueId noted(ValueId term, ValueId of) {
+    if (graph.values[term].gradient_of == kAbsent) graph.values[term].gradient_of = of;
+    return term;
+  }
+
   const std::vector<ir::Node> nodes_;  ///< A copy, since the graph's move as more are added.
   std::set<ValueId> asked_;            ///< And not yet listed.
   std::set<ValueId> wanted_;           ///< Those too, and all that depend on them.

@@ -1,4 +1,5 @@
 #include <array>
+#include <utility>
 
 #include "passes/passes.hpp"
 
@@ -19,6 +20,7 @@ class Fuser {
     for (; indexed_ < graph_.nodes.size(); ++indexed_) {
       for (const ValueId id : graph_.nodes[indexed_].outputs) makers_[id] = indexed_;
     }
+    needs_fp32_ = n.node.needs_fp32;
     const std::string& op = n.node.op;
     const ValueId fused = op == "linear"                    ? fuse_linear(n, b)
                           : op == "normalize"               ? fuse_edge_norm(n, b)
@@ -37,9 +39,12 @@ class Fuser {
   ir::Node& maker(ValueId id) { return graph_.nodes[makers_.at(id)]; }
 
   /// A copy of the value's maker, if it is of this operator and the value has so many uses.
+  /// Unless it only moves numbers, it must not differ from the node at hand in needing 32 bits.
   std::optional<ir::Node> sole(ValueId id, std::string_view op, int uses = 1) {
     if (!makers_.contains(id) || uses_[id] != uses || maker(id).op != op) return std::nullopt;
-    return maker(id);
+    const bool only_moves = op == "edge_features" || op == "concat";
+    return only_moves || maker(id).needs_fp32 == needs_fp32_ ? std::optional(maker(id))
+                                                             : std::nullopt;
   }
 
   [[nodiscard]] NodeView view(const ir::Node& node) const { return {graph_, node}; }
@@ -70,8 +75,10 @@ class Fuser {
                  : kAbsent;
     const ValueId weight =
         b.add("edge_weight", {n.in(1)}, sizes, {n.type(1).reshaped({2 * outputs, inputs})});
+    const bool needs_fp32 = std::exchange(b.needs_fp32, true);
     const ValueId terms = b.add("linear", {features.in(0), weight, bias},
                                 {{"inputs", inputs}, {"outputs", 2 * outputs}});
+    b.needs_fp32 = needs_fp32;
     return b.add("edge_conv", {terms, features.in(1)},
                  with(features.node.attributes, {{"channels", outputs}}), {n.result()});
   }
@@ -187,6 +194,7 @@ class Fuser {
   std::vector<int> uses_;
   std::map<ValueId, std::size_t> makers_;  ///< Among the first `indexed_` nodes.
   std::size_t indexed_ = 0;
+  bool needs_fp32_ = false;
 };
 
 }  // namespace

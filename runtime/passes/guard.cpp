@@ -47,6 +47,7 @@ Graph guard_state(Graph graph) {
   };
   std::vector<ir::Node> waiting;
   ValueId loss = kAbsent;
+  ValueId verdict = kAbsent;
   for (ir::Node& node : nodes) {
     if (updates_statistics(node)) {
       waiting.push_back(node);
@@ -54,9 +55,14 @@ Graph guard_state(Graph graph) {
       follow(node.updates);
     }
     follow(node.inputs);
-    if (node.op == "update" && loss != kAbsent) {
+    if (node.op == "clip_factor" && node.outputs.size() > 1) {
+      verdict = node.outputs[1];
+      if (loss != kAbsent) node.inputs.push_back(loss);
+    }
+    if (const ValueId guard = verdict != kAbsent ? verdict : loss;
+        node.op == "update" && guard != kAbsent) {
       node.inputs.resize(2, kAbsent);
-      node.inputs.push_back(loss);
+      node.inputs.push_back(guard);
     }
     if (loss == kAbsent) loss = loss_of(graph, node);
     const bool is_past_loss = loss != kAbsent || node.op == "yield";

@@ -20,9 +20,11 @@ HostLayout::HostLayout(const Graph& graph, Index batch, int moments) {
     for (std::size_t& offset : offsets) offset = reserve(graph.type(parameter.value).bytes());
     if (parameter.constant.empty()) state_bytes = bytes;
   }
-  if (!graph.caller_owns_loss()) {
+  if (!graph.caller_owns_loss())
     class_weights = reserve(graph.type(graph.output).channels() * kernels::kFloatBytes);
-    loss = reserve(kernels::kFloatBytes);
+  if (trains) {
+    loss = reserve(2 * kernels::kFloatBytes);
+    verdict = loss + kernels::kFloatBytes;
   }
   logits = reserve_if(trains, graph.evaluation_output);
   for (const ir::Output& output : graph.outputs) {
@@ -52,6 +54,7 @@ std::size_t HostLayout::offset_of(const ir::Value& value) const {
   if (value.role == Role::labels) return labels;
   if (value.role == Role::class_weights) return class_weights;
   if (value.role == Role::loss) return loss;
+  if (value.role == Role::verdict) return verdict;
   if (value.role == Role::prediction) return logits;
   if (value.role == Role::output) return outputs[value.index];
   if (value.role == Role::output_gradient) return output_gradients[value.index];

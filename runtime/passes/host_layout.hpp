@@ -31,6 +31,7 @@ struct HostLayout {
   std::size_t state_bytes = 0;  ///< Where the state ends, and what a graph has to itself begins.
   std::size_t class_weights = 0;
   std::size_t loss = 0;
+  std::size_t verdict = 0;
   std::size_t logits = 0;
   std::vector<std::size_t> outputs;
   std::vector<std::size_t> output_gradients;  ///< By output. It takes no room if there is none.

@@ -24,4 +24,13 @@ Graph add_loss(Graph graph, const ir::Type& logits, bool weighs_classes) {
   return graph;
 }
 
+Graph scale_loss(Graph graph) {
+  Builder b(graph);
+  b.layer = graph.nodes.back().layer;
+  b.is_forward = false;
+  for (ir::Gradient& gradient : graph.gradients)
+    gradient.value = b.add("scale_loss", {gradient.value}, {}, {graph.type(gradient.value)});
+  return graph;
+}
+
 }  // namespace overspill::passes

@@ -25,6 +25,45 @@ void add_update(Builder& b, const ir::Gradient& gradient, ValueId factor,
       updates);
 }
 
+/// Sums the squares of all gradients. Small ones wait for others, to share their launches.
+class SquareSum {
+ public:
+  explicit SquareSum(const Graph& graph) {
+    constexpr Index kMostJoined = Index{1} << 18U;
+    for (const ir::Gradient& gradient : graph.gradients)
+      most_ = std::max(most_, graph.type(gradient.value).elements());
+    most_ = std::min(most_ / 2, kMostJoined);  // So that the largest update stays the larger task.
+  }
+
+  void add(Builder& b, ValueId gradient) {
+    const Index elements = b.type(gradient).elements();
+    if (elements > most_ / 8) return add_node(b, {gradient});
+    if (std::ssize(small_) == kernels::kMostTensors || small_elements_ + elements > most_)
+      add_small(b);
+    small_.push_back(gradient);
+    small_elements_ += elements;
+  }
+  ValueId finish(Builder& b) {
+    add_small(b);
+    return sum_;
+  }
+
+ private:
+  void add_small(Builder& b) {
+    if (!small_.empty()) add_node(b, std::exchange(small_, {}));
+    small_elements_ = 0;
+  }
+  void add_node(Builder& b, const Values& gradients) {
+    if (sum_ != kAbsent) return b.add_update("gradient_norm", gradients, {}, {sum_});
+    sum_ = b.add("gradient_norm", gradients, {}, {{{1}, ir::Element::f32, ir::Scope::batch}});
+  }
+
+  Index most_ = 0;
+  Values small_;
+  Index small_elements_ = 0;
+  ValueId sum_ = kAbsent;
+};
+
 }  // namespace
 
 int moment_count(const TrainerOptions& options) {
@@ -34,28 +73,27 @@ int moment_count(const TrainerOptions& options) {
 }
 
 Graph add_optimiser(Graph graph, const TrainerOptions& options) {
-  const ir::Type number{{1}, ir::Element::f32, ir::Scope::batch};
-  ValueId squares = kAbsent;
+  const bool is_scaled = scales_loss(graph, options.precision);
+  SquareSum squares(graph);
   std::vector<std::pair<ir::Gradient, std::string>> waiting;  // With their layers.
   consume_gradients(graph, [&](Builder& b, const ir::Gradient& gradient) {
-    if (!options.clip_gradient_norm) return add_update(b, gradient, kAbsent, options);
+    if (!options.clip_gradient_norm && !is_scaled) return add_update(b, gradient, kAbsent, options);
     waiting.emplace_back(gradient, b.layer);
-    if (squares == kAbsent) {
-      squares = b.add("gradient_norm", {gradient.value}, {}, {number});
-    } else {
-      b.add_update("gradient_norm", {gradient.value}, {}, {squares});
-    }
+    squares.add(b, gradient.value);
   });
   if (waiting.empty()) return graph;
   Builder b(graph);
   b.is_forward = false;
   b.layer = waiting.back().second;
-  const ValueId factor =
-      b.add("clip_factor", {squares}, {{"limit", options.clip_gradient_norm.value()}}, {number});
+  const ValueId sum = squares.finish(b);
+  const Values made =
+      b.add_all("clip_factor", {sum}, {{"limit", options.clip_gradient_norm.value_or(INFINITY)}},
+                ops::Types(is_scaled ? 2 : 1, b.type(sum)));
+  if (is_scaled) graph.values[made[1]].role = ir::Role::verdict;
   // The latest gradients are the likeliest to be on the device still.
   for (; !waiting.empty(); waiting.pop_back()) {
     b.layer = waiting.back().second;
-    add_update(b, waiting.back().first, factor, options);
+    add_update(b, waiting.back().first, made[0], options);
   }
   return graph;
 }

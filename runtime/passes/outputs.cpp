@@ -3,11 +3,11 @@
 namespace overspill::passes {
 
 ValueId expose(Graph& graph, ValueId id, ir::Role role, std::size_t index) {
-  if (graph.values[id].role != ir::Role::temporary) {
+  if (graph.values[id].role != ir::Role::temporary || graph.type(id).is_narrow()) {
     Builder b(graph);
     b.layer = "output";
     b.is_forward = role != ir::Role::input_gradient;
-    id = b.add("copy", {id}, {}, {graph.type(id)});
+    id = b.add("copy", {id}, {}, {graph.type(id).stored_as(ir::Storage::f32)});
   }
   graph.values[id].role = role;
   graph.values[id].index = index;

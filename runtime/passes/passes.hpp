@@ -30,7 +30,7 @@ Graph fuse_attention(Graph graph);
 Graph fuse(Graph graph);
 /// Gives each of the graph's `outputs` a value of its own, with a slot on the host.
 Graph expose_outputs(Graph graph);
-/// Returns the value with this role, or a copy of it if it has another home already.
+/// Returns the value with this role, or a copy of it if it has another home already, or 16 bits.
 ValueId expose(Graph& graph, ValueId id, ir::Role role, std::size_t index = 0);
 /// Adds the loss, and lists its gradient by the output. `logits` is the output as the model typed
 /// it.
@@ -38,17 +38,25 @@ Graph add_loss(Graph graph, const ir::Type& logits, bool weighs_classes);
 /// In place of a loss: hands the outputs to the caller, and lists the gradients that come back. A
 /// caller that owns the weights gets the updated running statistics too.
 Graph add_yield(Graph graph);
+/// Multiplies the listed gradients by the step's loss scale.
+Graph scale_loss(Graph graph);
+
 /// Goes back from the gradients that the graph lists, and lists those of `wanted` in their place,
 /// in the order in which they become whole. A value that they do not depend on is left out.
 Graph differentiate(Graph graph, const Values& wanted);
+/// Stores activations and their gradients in 16 bits, and adds a `cast` wherever a node needs an
+/// operand in another format.
+Graph cast(Graph graph, ir::Storage narrow);
+
 /// Joins runs of element-wise nodes into chains, each of which makes one trip through memory.
 Graph chain_elementwise(Graph graph);
-/// Updates each listed parameter after its last use or, if gradients are clipped, once all are
-/// whole.
+/// Updates each listed parameter after its last use or, if gradients are clipped or scaled, once
+/// all are whole.
 Graph add_optimiser(Graph graph, const TrainerOptions& options);
 /// How many tensors the optimiser keeps for each trainable one.
 int moment_count(const TrainerOptions& options);
 /// Makes all changes of state wait for the loss, and skips them if the plan's own is not finite.
+/// An overflow skips only the updates.
 Graph guard_state(Graph graph);
 /// In place of the last two: writes each listed gradient over its parameter after that one's last
 /// use, or to its input's own slot. The list then names those places.
@@ -58,6 +66,11 @@ Graph bundle_small_nodes(Graph graph);
 
 // pipeline.cpp
 
+/// How a precision stores activations.
+ir::Storage storage_of(Precision precision);
+/// Whether the plan scales its loss. A caller that owns the weights does that itself.
+bool scales_loss(const Graph& graph, Precision precision);
+
 /// The trainable parameters, and the inputs whose gradients the caller wants.
 Values values_wanting_gradients(const Graph& graph);
 /// Is shown the graph after each pass.
@@ -66,7 +79,7 @@ using Observer = std::function<void(std::string_view pass, const Graph&)>;
 Graph training_graph(const Graph& model, const TrainerOptions& options,
                      const Observer& observer = {});
 /// The forward pass, with running statistics and no dropout. Its output is the prediction.
-Graph evaluation_graph(const Graph& model);
+Graph evaluation_graph(const Graph& model, Precision precision);
 
 // rewriting.cpp
 

@@ -22,6 +22,16 @@ Graph forward_graph(Graph graph, const Observer& observer) {
 
 }  // namespace
 
+ir::Storage storage_of(Precision precision) {
+  return precision == Precision::fp16   ? ir::Storage::f16
+         : precision == Precision::bf16 ? ir::Storage::bf16
+                                        : ir::Storage::f32;
+}
+
+bool scales_loss(const Graph& graph, Precision precision) {
+  return precision == Precision::fp16 && !graph.caller_owns_weights();
+}
+
 Values values_wanting_gradients(const Graph& graph) {
   Values found;
   for (ValueId id = 0; id < graph.values.size(); ++id) {
@@ -42,8 +52,11 @@ Graph training_graph(const Graph& model, const TrainerOptions& options, const Ob
                                              add_loss(std::move(graph), model.type(model.output),
                                                       !options.class_weights.empty()),
                                              observer);
+  if (scales_loss(model, options.precision))
+    graph = checked("scaling", scale_loss(std::move(graph)), observer);
   const Values wanted = values_wanting_gradients(graph);
   graph = checked("autodiff", differentiate(std::move(graph), wanted), observer);
+  graph = checked("cast", cast(std::move(graph), storage_of(options.precision)), observer);
   graph = checked("chaining", chain_elementwise(std::move(graph)), observer);
   if (model.caller_owns_weights()) {
     graph = checked("hand_back", prune(hand_back_gradients(std::move(graph)), true), observer);
@@ -56,7 +69,7 @@ Graph training_graph(const Graph& model, const TrainerOptions& options, const Ob
   return checked("bundling", bundle_small_nodes(std::move(graph)), observer);
 }
 
-Graph evaluation_graph(const Graph& model) {
+Graph evaluation_graph(const Graph& model, Precision precision) {
   Graph graph = model;
   graph.output = model.evaluation_output;
   graph.outputs.clear();
@@ -64,7 +77,8 @@ Graph evaluation_graph(const Graph& model) {
     if (node.op == "batch_norm") node.attributes["measured"] = false;
     if (node.op == "dropout") node.attributes["probability"] = 0;
   }
-  graph = prune(chain_elementwise(forward_graph(std::move(graph), {})), true);
+  graph = prune(chain_elementwise(cast(forward_graph(std::move(graph), {}), storage_of(precision))),
+                true);
   graph.output = expose(graph, graph.output, ir::Role::prediction);
   return checked("prediction", std::move(graph), {});
 }

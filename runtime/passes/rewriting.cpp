@@ -13,7 +13,7 @@ bool rewrite(Graph& graph, const Rule& rule) {
   Builder builder(graph);
   for (ir::Node& node : std::exchange(graph.nodes, {})) {
     for (ValueId& input : node.inputs) follow(input);
-    builder.layer = node.layer;
+    builder.act_for(node);
     const ValueId replacement = rule({graph, node}, builder);
     if (replacement == kAbsent) {
       graph.nodes.push_back(std::move(node));

@@ -240,8 +240,7 @@ Index largest_tile(const Program& program) {
   for (const ir::Node& node : program.graph->nodes) {
     for (const ValueId id : node.operands()) {
       const ir::Type& type = program.graph->type(id);
-      if (type.is_per_sample())
-        most = std::max({most, type.elements(), type.bytes() / kernels::kFloatBytes});
+      if (type.is_per_sample()) most = std::max(most, type.words());
     }
   }
   return std::max<Index>(ir::kMostElements / most, 1);

@@ -9,26 +9,9 @@
 #include "execution/measurement.hpp"
 
 namespace overspill::training {
-namespace {
-
-/// Shows a device the convolutions that a task would launch, and runs nothing.
-class Rehearsal final : public kernels::Launcher {
- public:
-  explicit Rehearsal(devices::Device& device) : device_(device) {}
-
-  void launch(const kernels::Call& call) override {
-    if (const auto* convolution = std::get_if<kernels::Convolve>(&call))
-      device_.prepare(*convolution);
-  }
-
- private:
-  devices::Device& device_;
-};
-
-}  // namespace
 
 void prepare_convolutions(devices::Device& device, const StepPlans& plans) {
-  Rehearsal rehearsal(device);
+  kernels::Rehearsal rehearsal([&](const kernels::Convolve& call) { device.prepare(call); });
   for (const execution::CompiledStep* step : plans.all_steps()) {
     std::set<std::tuple<std::size_t, Index, bool>> seen;
     for (std::size_t id = 0; id < step->tiled.instances.size(); ++id) {

@@ -4,11 +4,12 @@
 #include <charconv>
 
 #include "training/engine.hpp"
+#include "training/run_config.hpp"
 
 namespace overspill {
 namespace {
 
-constexpr std::int64_t kCheckpointVersion = 1;
+constexpr std::int64_t kCheckpointVersion = 2;
 constexpr const char* kVersionKey = "overspill_checkpoint";
 
 const char* optimizer_name(Optimizer optimizer) {
@@ -45,6 +46,23 @@ class CheckpointFile {
     return value;
   }
 
+  [[nodiscard]] Precision precision() const {
+    if (number(kVersionKey) < 2) return Precision::fp32;
+    return text("precision") == "fp16"   ? Precision::fp16
+           : text("precision") == "bf16" ? Precision::bf16
+                                         : Precision::fp32;
+  }
+  [[nodiscard]] LossScale loss_scale() const {
+    if (number(kVersionKey) < 2) return {};
+    const std::string& digits = text("loss_scale");
+    LossScale saved{0, number("clean_steps"), number("skipped_steps")};
+    std::from_chars(digits.data(), digits.data() + digits.size(), saved.scale);
+    if (!(saved.scale > 0 && std::isfinite(saved.scale)))
+      refuse("its 'loss_scale' is not a positive number");
+    if (saved.skipped_steps > number("steps")) refuse("it has skipped more steps than it has done");
+    return saved;
+  }
+
   io::SafetensorsReader file;
 };
 
@@ -52,7 +70,8 @@ class CheckpointFile {
 
 CheckpointInfo read_checkpoint(const std::filesystem::path& path) {
   const CheckpointFile saved(path);
-  return {saved.number("steps"), saved.number("tile"), saved.text("platform"), saved.text("note")};
+  return {saved.number("steps"), saved.number("tile"), saved.text("platform"), saved.text("note"),
+          saved.precision()};
 }
 
 std::string Trainer::platform() const {
@@ -63,15 +82,23 @@ std::string Trainer::platform() const {
 
 void Trainer::save_checkpoint(const std::filesystem::path& path, const std::string& note) {
   const TrainerOptions& options = engine_->options();
-  engine_->state().save(path,
-                        {{kVersionKey, std::to_string(kCheckpointVersion)},
-                         {"steps", std::to_string(steps_done())},
-                         {"tile", std::to_string(plan().tile)},
-                         {"seed", std::to_string(options.seed)},
-                         {"optimizer", optimizer_name(options.optimizer)},
-                         {"platform", platform()},
-                         {"note", note}},
-                        true);
+  io::Metadata facts{{kVersionKey, "1"},
+                     {"steps", std::to_string(steps_done())},
+                     {"tile", std::to_string(plan().tile)},
+                     {"seed", std::to_string(options.seed)},
+                     {"optimizer", optimizer_name(options.optimizer)},
+                     {"platform", platform()},
+                     {"note", note}};
+  const LossScale scale = loss_scale();
+  // A run that has only ever had 32 bits needs nothing of version 2.
+  if (passes::storage_of(options.precision) != ir::Storage::f32 || scale.skipped_steps > 0) {
+    facts[kVersionKey] = std::to_string(kCheckpointVersion);
+    facts.insert({{"precision", training::name_of(options.precision)},
+                  {"loss_scale", fmt::format("{}", scale.scale)},
+                  {"clean_steps", std::to_string(scale.clean_steps)},
+                  {"skipped_steps", std::to_string(scale.skipped_steps)}});
+  }
+  engine_->state().save(path, facts, true);
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
@@ -84,6 +111,7 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
   require_same("seed", std::to_string(options.seed));
   require_same("optimizer", optimizer_name(options.optimizer));
   const std::int64_t steps = saved.number("steps");
+  const LossScale scale = saved.loss_scale();
 
   training::StateDict& state = engine_->state();
   const auto entries = state.entries(true);
@@ -105,7 +133,7 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
 
   for (const auto& [name, entry] : entries) training::read_entry(saved.file, name, entry);
   for (auto& [name, count] : state.counters()) count = saved.file.read_count(name);
-  engine_->set_steps_done(steps);
+  engine_->set_progress(steps, scale);
 }
 
 }  // namespace overspill

@@ -8,9 +8,11 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "devices/cpu_device.hpp"
 #include "devices/cuda_module.hpp"
 #include "devices/selection.hpp"
 #include "execution/measurement.hpp"
+#include "training/run_config.hpp"
 #include "training/self_test.hpp"
 
 namespace overspill {
@@ -35,6 +37,11 @@ bool has_nvidia_hardware() {
   });
 }
 
+std::string recommended_precision(const devices::Device& device) {
+  return training::name_of(
+      execution::reference_machine(device.description(), Precision::fp32).recommended);
+}
+
 Facts text_or_null(const std::string& text) { return text.empty() ? Facts() : Facts(text); }
 
 class Examination {
@@ -46,7 +53,8 @@ class Examination {
               {"ok", false},
               {"cpu",
                {{"threads", tbb::info::default_concurrency()},
-                {"free_bytes", devices::available_host_bytes()}}},
+                {"free_bytes", devices::available_host_bytes()},
+                {"recommended_precision", recommended_precision(*devices::open_cpu({}))}}},
               {"driver", text_or_null(first_word_of("/sys/module/nvidia/version"))},
               {"driver_cuda", {}},
               {"cuda", {}},
@@ -133,6 +141,7 @@ class Examination {
                 {"copy_engines", card.copy_engines},
                 {"pinnable_bytes", {}},
                 {"link_bytes_per_second", {}},
+                {"recommended_precision", {}},
                 {"self_test", {}}};
       try {
         if (!card.problem.empty()) throw std::runtime_error(card.problem);
@@ -157,6 +166,7 @@ class Examination {
         std::bit_floor(std::min(devices::available_host_bytes() / 2, 4 * kGibibyte));
     const std::size_t pinned = module.pinnable_bytes(tried);
     own["pinnable_bytes"] = pinned;
+    own["recommended_precision"] = recommended_precision(*device);
     const std::size_t copied = std::min(device->free_bytes().value() / 2, kGibibyte / 32);
     const double speed = execution::measure_copies(*device, copied);
     if (pinned < tried) {

@@ -53,6 +53,14 @@ void check_group(const ParameterGroup& group, const TrainerOptions& options) {
     throw std::invalid_argument("a trainer that was made without momentum cannot take it up");
 }
 
+LossScale after_step(const LossScale& before, bool overflowed) {
+  constexpr std::int64_t kGrowthInterval = 2000;
+  constexpr double kLeastScale = 0x1p-24;  // It stays a float, and can recover.
+  if (overflowed) return {std::max(before.scale / 2, kLeastScale), 0, before.skipped_steps + 1};
+  if (before.clean_steps + 1 >= kGrowthInterval) return {2 * before.scale, 0, before.skipped_steps};
+  return {before.scale, before.clean_steps + 1, before.skipped_steps};
+}
+
 }  // namespace
 
 Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selection selection)
@@ -194,7 +202,8 @@ void Engine::start_step(const Batch& batch, const std::vector<ParameterGroup>& g
   const bool recorded = recorder_ && steps_done_ >= recorded_after_ && !recorder_->is_full();
   executor_.run(plans_->training(batch.samples),
                 {steps_done_ + 1, options_.seed, groups, options_.label_smoothing,
-                 inverse_label_weight(batch)},
+                 inverse_label_weight(batch), scales_loss() ? loss_scale_.scale : 1,
+                 loss_scale_.skipped_steps},
                 {batch.bank * bank_bytes, batch.announced, next_shift},
                 recorded ? &*recorder_ : nullptr);
   last_samples_ = batch.samples;
@@ -204,6 +213,11 @@ double Engine::count_step(double loss) {
   if (recorder_ && steps_done_ < recorded_after_) recorder_->skip();
   if (!std::isfinite(loss)) return loss;
   ++steps_done_;
+  if (scales_loss()) {
+    const float verdict =
+        *reinterpret_cast<const float*>(executor_.host() + plans_->layout().verdict);
+    loss_scale_ = after_step(loss_scale_, !std::isfinite(verdict));
+  }
   state_.count_calls(plans_->measured_norms());
   return loss;
 }

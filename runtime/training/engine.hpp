@@ -24,7 +24,14 @@ class Engine {
   /// What the loss reads. Throws std::invalid_argument if the caller computes the loss.
   [[nodiscard]] const ir::Type& output() const;
   [[nodiscard]] std::int64_t steps_done() const { return steps_done_; }
-  void set_steps_done(std::int64_t steps) { steps_done_ = steps; }
+  void set_progress(std::int64_t steps, const LossScale& scale) {
+    steps_done_ = steps;
+    loss_scale_ = scale;
+  }
+  [[nodiscard]] const LossScale& loss_scale() const { return loss_scale_; }
+  [[nodiscard]] bool scales_loss() const {
+    return passes::scales_loss(graph(), options_.precision);
+  }
 
   /// Takes the banks from their last user, by calling the `give_up` that it left.
   void claim_banks(std::function<void()> give_up = {});
@@ -95,6 +102,7 @@ class Engine {
   StateDict state_;
   PlanSummary summary_;  ///< Of the first plans, but with the sizes that the arenas have now.
   std::int64_t steps_done_ = 0;
+  LossScale loss_scale_;
   Index last_samples_ = 0;  ///< Of the step whose outputs are in their slots, if there is one.
   std::function<void()> give_up_banks_;
   std::optional<execution::Recorder> recorder_;

@@ -62,15 +62,20 @@ void Trainer::fit(Samples& samples, const FitOptions& options,
     request(step + 1);
     const Index epoch = step / order.steps_per_epoch();
     const double rate = learning_rate(options, step, epoch);
+    const LossScale before = loss_scale();
     const double loss =
         engine_->train(batch, {engine_->group_at(rate)}, [&] { return feeder.peek(); });
     if (!std::isfinite(loss)) {
-      throw std::runtime_error(fmt::format("the loss is {} at step {}; try a lower learning rate",
-                                           std::abs(loss), step + 1));
+      throw std::runtime_error(fmt::format(
+          "the loss is {} at step {}; try a lower learning rate{}", std::abs(loss), step + 1,
+          engine_->scales_loss() ? ", or bf16, since fp16 ends at 65504" : ""));
     }
     const auto end = std::chrono::steady_clock::now();
     const std::chrono::duration<double> took = end - std::exchange(last_end, end);
-    if (on_step && !on_step({step + 1, epoch + 1, loss, rate, took.count()})) return;
+    if (on_step && !on_step({step + 1, epoch + 1, loss, rate, took.count(),
+                             engine_->scales_loss() ? before.scale : 0,
+                             loss_scale().skipped_steps > before.skipped_steps}))
+      return;
   }
 }
 

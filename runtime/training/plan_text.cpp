@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "overspill/plan.hpp"
+#include "training/run_config.hpp"
 
 namespace overspill {
 
@@ -35,26 +36,29 @@ std::size_t parse_bytes(const std::string& text) {
 }
 
 std::string to_json(const PlanSummary& plan) {
-  nlohmann::ordered_json json = {{"device_bytes", plan.device_bytes},
-                                 {"host_bytes", plan.host_bytes},
-                                 {"peak_live_bytes", plan.peak_live_bytes},
-                                 {"in_core_bytes", plan.in_core_bytes},
-                                 {"minimum_device_bytes", plan.minimum_device_bytes},
-                                 {"tile", plan.tile},
-                                 {"tasks", plan.tasks},
-                                 {"recomputed_tasks", plan.recomputed_tasks},
-                                 {"upload_bytes", plan.upload_bytes},
-                                 {"download_bytes", plan.download_bytes},
-                                 {"step_flops", plan.step_flops},
-                                 {"launches", plan.launches},
-                                 {"kernel_bytes", plan.kernel_bytes},
-                                 {"predicted_seconds", plan.predicted_seconds},
-                                 {"recompute_seconds", plan.recompute_seconds},
-                                 {"copy_delay_seconds", plan.copy_delay_seconds},
-                                 {"costs", plan.costs},
-                                 {"in_core_seconds", plan.in_core_seconds},
-                                 {"lower_bound_seconds", plan.lower_bound_seconds},
-                                 {"planning_seconds", plan.planning_seconds}};
+  nlohmann::ordered_json json = {
+      {"device_bytes", plan.device_bytes},
+      {"host_bytes", plan.host_bytes},
+      {"peak_live_bytes", plan.peak_live_bytes},
+      {"in_core_bytes", plan.in_core_bytes},
+      {"minimum_device_bytes", plan.minimum_device_bytes},
+      {"precision", training::name_of(plan.precision)},
+      {"recommended_precision", training::name_of(plan.recommended_precision)},
+      {"tile", plan.tile},
+      {"tasks", plan.tasks},
+      {"recomputed_tasks", plan.recomputed_tasks},
+      {"upload_bytes", plan.upload_bytes},
+      {"download_bytes", plan.download_bytes},
+      {"step_flops", plan.step_flops},
+      {"launches", plan.launches},
+      {"kernel_bytes", plan.kernel_bytes},
+      {"predicted_seconds", plan.predicted_seconds},
+      {"recompute_seconds", plan.recompute_seconds},
+      {"copy_delay_seconds", plan.copy_delay_seconds},
+      {"costs", plan.costs},
+      {"in_core_seconds", plan.in_core_seconds},
+      {"lower_bound_seconds", plan.lower_bound_seconds},
+      {"planning_seconds", plan.planning_seconds}};
   for (const LayerPlan& layer : plan.layers) {
     json["layers"].push_back({{"name", layer.name},
                               {"kept_bytes", layer.kept_bytes},

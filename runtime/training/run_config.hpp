@@ -76,7 +76,7 @@ struct RunConfig {
 inline Words words_for(Optimizer /*unused*/) { return {"sgd", "adam", "adamw"}; }
 inline Words words_for(Schedule /*unused*/) { return {"constant", "cosine", "step"}; }
 inline Words words_for(Strategy /*unused*/) { return {"auto", "offload", "recompute"}; }
-inline Words words_for(Precision /*unused*/) { return {"fp32", "tf32"}; }
+inline Words words_for(Precision /*unused*/) { return {"fp32", "tf32", "fp16", "bf16"}; }
 
 template <class Enumeration>
 std::string name_of(Enumeration value) {

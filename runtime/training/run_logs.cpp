@@ -48,11 +48,14 @@ RunLogs::RunLogs(const std::filesystem::path& folder, std::int64_t steps,
 }
 
 void RunLogs::add_step(const StepReport& report) {
-  steps_.append(dump({{"step", report.step},
-                      {"epoch", report.epoch},
-                      {"loss", report.loss},
-                      {"lr", report.learning_rate},
-                      {"seconds", report.seconds}}));
+  Json line{{"step", report.step},
+            {"epoch", report.epoch},
+            {"loss", report.loss},
+            {"lr", report.learning_rate},
+            {"seconds", report.seconds}};
+  if (report.loss_scale > 0)
+    line.update({{"loss_scale", report.loss_scale}, {"overflow", report.overflowed}});
+  steps_.append(dump(line));
   events_.append(io::scalar_event(report.step, {{"train/loss", report.loss},
                                                 {"train/lr", report.learning_rate},
                                                 {"train/step_seconds", report.seconds}}));

@@ -43,6 +43,9 @@ void take_run_defaults(RunConfig& config, const Json& settings) {
   take_default(config.batch_size, settings.at("batch_size"));
   take_default(data.classes, settings.at("classes"));
   take_default(data.points, settings.at("points"));
+  if (const std::string precision = settings.at("precision");
+      !config.has("--precision") && precision.ends_with("16"))
+    config.set("--precision=" + precision);
   if (!config.has("--data-key")) data.data_key = settings.at("data_key");
   if (!config.has("--label-key")) data.label_key = settings.at("label_key");
   take_default(data.ignored_value, settings.at("ignore_label"));

@@ -38,12 +38,17 @@ class Runner::Parts {
     return loaded_.front().with_gradients.contains({role, index});
   }
 
-  void load(const Model& model, ir::Index samples) {
+  /// Without a `precision`, in the options'.
+  void load(const Model& model, ir::Index samples, std::optional<Precision> precision) {
     if (!ir::Access::graph(model).caller_owns_weights())
       throw std::invalid_argument("a Runner takes only a model that has just 'outputs'");
     abandon();
+    options_.precision = precision.value_or(usual_precision_);
+    if (passes::storage_of(options_.precision) == ir::Storage::f32)
+      options_.precision = usual_precision_ == Precision::tf32 ? Precision::tf32 : Precision::fp32;
     const auto known = std::find_if(loaded_.begin(), loaded_.end(), [&](const Loaded& one) {
-      return one.samples == samples && one.model.lock() == ir::Access::share(model);
+      return one.samples == samples && one.precision == options_.precision &&
+             one.model.lock() == ir::Access::share(model);
     });
     if (known == loaded_.end()) return add(model, samples);
     if (!executor_) allocate();
@@ -69,6 +74,7 @@ class Runner::Parts {
   struct Loaded {
     std::weak_ptr<ir::Graph> model;
     ir::Index samples;
+    Precision precision;
     std::shared_ptr<training::StepPlans> plans;
     std::set<std::pair<ir::Role, std::size_t>> with_gradients;
   };
@@ -101,7 +107,7 @@ class Runner::Parts {
   /// Only one model has its kernels timed, so that inputs of changing sizes do not keep waiting.
   Loaded plan_for(const Model& model, ir::Index samples) {
     options_.batch_size = samples;
-    Loaded made{ir::Access::share(model), samples,
+    Loaded made{ir::Access::share(model), samples, options_.precision,
                 training::plan_beside_kernels(model, options_, selection_, timing_)};
     const ir::Graph& step = *made.plans->full().program.graph;
     for (const ir::Gradient& gradient : step.gradients)
@@ -121,6 +127,7 @@ class Runner::Parts {
   void write_constants() { layout().write_constants(graph(), executor_.value().host()); }
 
   TrainerOptions options_;
+  Precision usual_precision_ = options_.precision;
   devices::Selection selection_;
   training::Timing timing_ = training::Timing::allowed;
   std::list<Loaded> loaded_;  ///< The latest first, which is the current one.
@@ -136,7 +143,10 @@ Runner& Runner::operator=(Runner&&) noexcept = default;
 
 std::string Runner::device() const { return parts_->device().name; }
 
-void Runner::load(const Model& model, std::int64_t samples) { parts_->load(model, samples); }
+void Runner::load(const Model& model, std::int64_t samples) { parts_->load(model, samples, {}); }
+void Runner::load(const Model& model, std::int64_t samples, Precision precision) {
+  parts_->load(model, samples, precision);
+}
 
 PlanSummary Runner::plan() const {
   PlanSummary summary = parts_->plans().summary();

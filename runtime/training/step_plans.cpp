@@ -14,6 +14,7 @@
 #include "training/freezing.hpp"
 #include "training/measured_costs.hpp"
 #include "training/print_graph.hpp"
+#include "training/run_config.hpp"
 
 namespace overspill {
 namespace training {
@@ -104,6 +105,16 @@ ir::Hardware hardware_of(const devices::Selection& selection, const execution::M
   return is_hopper ? ir::Hardware::hopper : ir::Hardware::card;
 }
 
+std::string precision_note(Precision precision, const execution::Machine& machine,
+                           ir::Hardware hardware) {
+  if (passes::storage_of(precision) == ir::Storage::f32 || machine.narrow_flops_per_second > 0)
+    return {};
+  return fmt::format(
+      "{} has no fast arithmetic in {}, so activations are stored in 16 bits and products are "
+      "computed in 32",
+      hardware == ir::Hardware::cpu ? "this CPU" : "the " + machine.name, name_of(precision));
+}
+
 }  // namespace
 
 StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
@@ -113,6 +124,7 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
       norm_group_(measured_norms_.empty() ? std::nullopt : options.batch_norm_group),
       layout_(graph_, options.batch_size, passes::moment_count(options)),
       target_(make_target(options, selection)),
+      precision_(options.precision),
       notes_(selection.notes) {
   const auto start = std::chrono::steady_clock::now();
   const auto share = [&](ir::Graph graph) {
@@ -124,7 +136,8 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
     return std::make_shared<ir::Graph>(std::move(graph));
   };
   if (!options.evaluation_only) training_graph_ = share(passes::training_graph(graph_, options));
-  if (!graph_.caller_owns_weights()) evaluation_graph_ = share(passes::evaluation_graph(graph_));
+  if (!graph_.caller_owns_weights())
+    evaluation_graph_ = share(passes::evaluation_graph(graph_, options.precision));
   fit_host_budget(options);
   const bool goes_backward =
       training_graph_ && !std::ranges::all_of(training_graph_->nodes, &ir::Node::is_forward);
@@ -146,6 +159,12 @@ const PlanSummary& StepPlans::summary() const {
   summary.device_bytes = arenas_.device_bytes;
   summary.host_bytes = arenas_.host_bytes;
   summary.notes = notes_;
+  summary.precision = precision_;
+  summary.recommended_precision = target_.reference.recommended;
+  summary.precision_note =
+      precision_note(precision_, target_.reference,
+                     (training_graph_ ? training_graph_ : evaluation_graph_)->hardware);
+  if (!summary.precision_note.empty()) summary.notes.push_back(summary.precision_note);
   summary.planning_seconds = planning_seconds_;
   return summary_.emplace(std::move(summary));
 }

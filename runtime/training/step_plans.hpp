@@ -77,6 +77,7 @@ class StepPlans {
   std::optional<execution::CompiledStep> evaluation_;
   ArenaSizes arenas_;
   bool is_timed_ = false;
+  Precision precision_;
   std::vector<std::string> notes_;
   double planning_seconds_ = 0;
   mutable std::optional<PlanSummary> summary_;

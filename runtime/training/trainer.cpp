@@ -70,8 +70,10 @@ std::int64_t Trainer::steps_done() const { return engine_->steps_done(); }
 
 void Trainer::set_steps_done(std::int64_t steps) {
   if (steps < 0) throw std::invalid_argument(fmt::format("{} is not a count of steps", steps));
-  engine_->set_steps_done(steps);
+  engine_->set_progress(steps, {loss_scale().scale, loss_scale().clean_steps, 0});
 }
+
+LossScale Trainer::loss_scale() const { return engine_->loss_scale(); }
 
 double Trainer::step(const std::vector<Input>& inputs, std::span<const std::int32_t> labels,
                      double learning_rate) {

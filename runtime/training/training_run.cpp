@@ -58,6 +58,10 @@ class TrainingRun {
       report.seconds -= aside.count();
       if (std::exchange(warm, true)) step_seconds_.push_back(static_cast<float>(report.seconds));
       watch_loss(report);
+      if (report.overflowed)
+        hooks_.notify(
+            {fmt::format("step {} overflowed at a loss scale of {}, so it makes no update",
+                         report.step, report.loss_scale)});
       logs_.add_step(report);
       state_.last = report;
       metrics_.reset();

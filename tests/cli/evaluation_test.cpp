@@ -205,6 +205,8 @@ TEST_CASE("doctor passes the CPU, and gives each problem a remedy") {
   CHECK((!facts["cards"].empty() || !facts["problems"].empty()));
   for (const auto& problem : facts["problems"])
     CHECK_FALSE(problem["remedy"].get<std::string>().empty());
+  const std::string advice = facts["cpu"]["recommended_precision"];
+  CHECK((advice == "fp32" || advice == "bf16"));
   CHECK(shell(folder, "overspill doctor --device cuda:99").status == 1);
   shell(folder, "overspill doctor --device tpu").check(2, {"'tpu'"});
 }

@@ -34,6 +34,30 @@ TEST_CASE_FIXTURE(LongRun, "a run that is killed again and again ends as an unbr
   check_same_as_unbroken();
 }
 
+TEST_CASE_FIXTURE(LongRun,
+                  "a killed run in fp16 keeps its loss scale, and may go on in another precision") {
+  command.replace(command.find("size 4"), 6, "size 2");  // Few labels have large gradients.
+  command += " --k 2";
+  const std::string settings =
+      "--steps 30 --points 2 --tile 2 --optimizer adam --schedule constant "
+      "--checkpoint-every 2 --label-smoothing 0 --precision fp16";
+  train(settings + " --out unbroken").check(0, {"overflowed at a loss scale of 65536"});
+  CHECK(interrupt(settings, 9, "kill -KILL $run").status == 137);
+  train(settings + " --resume --out run --device-memory 12MiB").check(0, {"resuming after step"});
+  check_same_as_unbroken();
+  const auto lines = read_json_lines(folder / "run/metrics.jsonl");
+  const auto overflows = std::count_if(lines.begin(), lines.begin() + 8,
+                                       [](const auto& line) { return line["overflow"] == true; });
+  CHECK(overflows > 0);
+  CHECK(lines.at(8)["loss_scale"] == 65536 >> overflows);
+  CHECK(shell(folder, "overspill eval --run run --json --device " + test_device())
+            .json()["plan"]["precision"] == "fp16");
+
+  train("--resume --out run --steps 32 --precision fp32")
+      .check(0, {R"(--precision is "fp32" now, but was "fp16")"});
+  CHECK(!read_json_lines(folder / "run/metrics.jsonl").at(31).contains("loss_scale"));
+}
+
 TEST_CASE_FIXTURE(LongRun, "a signal saves a checkpoint, and a second run is kept out meanwhile") {
   const Finished stopped =
       interrupt("--steps 1000000 --schedule constant", 4,

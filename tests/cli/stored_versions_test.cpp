@@ -36,7 +36,7 @@ TEST_CASE("a data set and a run of format version 1 open whole, and train on") {
 }
 
 TEST_CASE("a model file of each format version trains as PyTorch trained its model") {
-  for (const std::string fixture : {"version1", "model2"}) {
+  for (const std::string fixture : {"version1", "model2", "model3"}) {
     CAPTURE(fixture);
     const Scratch folder;
     unpack(folder, fixture);
@@ -75,6 +75,19 @@ TEST_CASE("runs of both versions keep their class names and the class that they 
     check_losses(folder / "run/metrics.jsonl", expected["losses"], 1e-3);
     CHECK(shell(folder, "overspill inspect run --json").json()["problems"].empty());
   }
+}
+
+TEST_CASE("a checkpoint of version 2 keeps its loss scale, and trains on") {
+  const Scratch folder;
+  unpack(folder, "checkpoint2");  // Four steps in fp16, some of which overflowed.
+  const auto expected = nlohmann::json::parse(read_file(folder / "expected.json"));
+  CHECK(shell(folder,
+              "overspill train --resume --out run --model run/model.safetensors --data data.h5 "
+              "--steps 8")
+            .status == 0);
+  check_losses(folder / "run/metrics.jsonl", expected["losses"], 5e-3);
+  CHECK(read_json_lines(folder / "run/metrics.jsonl").at(4)["loss_scale"] ==
+        expected["loss_scale"]);
 }
 
 TEST_CASE("a run of version 1 that diverged goes back to its healthy checkpoint") {

@@ -15,7 +15,7 @@ namespace overspill::sim {
 enum class ThreadOrder : std::uint8_t { forward, reverse, random };
 
 /// What cuDNN's heuristics offer, after an engine that cannot be planned, one that rounds its
-/// inputs to 16 bits, a non-deterministic one and one on tensor cores.
+/// inputs to 16 bits, a non-deterministic one and, for floats, one on tensor cores.
 enum class Algorithms : std::uint8_t {
   modest,    ///< One that wants as much workspace as its input and output.
   greedy,    ///< One that wants twice that.
@@ -56,10 +56,12 @@ struct Log {
   std::size_t host_waits = 0;  ///< Calls that block the host until a stream is idle.
   std::size_t convolutions = 0;
   std::size_t host_functions = 0;
-  std::size_t order_hash = 0;  ///< Of the order in which the streams took turns.
-  bool used_tf32 = false;      ///< Whether a library was allowed to.
-  bool used_atomics = false;   ///< Whether a convolution's engine was not deterministic.
-  std::size_t rankings = 0;    ///< Calls of cuDNN's heuristics.
+  std::size_t order_hash = 0;    ///< Of the order in which the streams took turns.
+  std::size_t narrow_calls = 0;  ///< Of the libraries, on 16-bit operands.
+  bool last_plan_has_tensor_cores = false;
+  bool used_tf32 = false;     ///< Whether a library was allowed to.
+  bool used_atomics = false;  ///< Whether a convolution's engine was not deterministic.
+  std::size_t rankings = 0;   ///< Calls of cuDNN's heuristics.
   std::vector<std::int64_t> planned_workspaces;  ///< What each of cuDNN's plans wants, in bytes.
   std::size_t largest_product_workspace = 0;
   std::set<const void*> kernels;

@@ -15,6 +15,9 @@
 #include "cuda_sim/streams.hpp"
 
 using namespace overspill::sim;
+using overspill::kernels::AnyNumber;
+using overspill::kernels::Format;
+using overspill::kernels::MutableReals;
 
 struct cudnnContext {
   cudaStream_t stream = nullptr;
@@ -119,14 +122,17 @@ const Record& Record::part(Name name) const {
 struct Array {
   std::int64_t id;
   Numbers size, stride;
+  Format format = Format::f32;
 
   explicit Array(const Record& tensor)
       : id(tensor.numbers.at(CUDNN_ATTR_TENSOR_UNIQUE_ID)[0]),
         size(tensor.numbers.at(CUDNN_ATTR_TENSOR_DIMENSIONS)),
         stride(tensor.numbers.at(CUDNN_ATTR_TENSOR_STRIDES)) {
-    require(
-        tensor.numbers.at(CUDNN_ATTR_TENSOR_DATA_TYPE)[0] == CUDNN_DATA_FLOAT && size.size() == 4,
-        "a tensor is not four axes of floats");
+    const std::int64_t type = tensor.numbers.at(CUDNN_ATTR_TENSOR_DATA_TYPE)[0];
+    if (type != CUDNN_DATA_FLOAT) format = type == CUDNN_DATA_HALF ? Format::f16 : Format::bf16;
+    require((type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_HALF || type == CUDNN_DATA_BFLOAT16) &&
+                size.size() == 4,
+            "a tensor is not four axes of real numbers");
     require(tensor.numbers.at(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)[0] <= 16,
             "a tensor promises more alignment than operands are checked for");
   }
@@ -137,12 +143,21 @@ struct Array {
   [[nodiscard]] std::size_t span() const {
     return at(size[0] - 1, size[1] - 1, size[2] - 1, size[3] - 1) + 1;
   }
+  [[nodiscard]] std::size_t bytes() const { return span() * bytes_of(format); }
+  [[nodiscard]] MutableReals at(const Buffer& buffer, std::size_t place) const {
+    return {const_cast<void*>(buffer.data), format, static_cast<std::int64_t>(place)};
+  }
+  [[nodiscard]] std::vector<float> read(const Buffer& buffer) const {
+    std::vector<float> values(span());
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = AnyNumber::load(at(buffer, i));
+    return values;
+  }
   [[nodiscard]] Buffer buffer(const Record& pack) const {
     const Numbers& ids = pack.numbers.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
     const auto found = std::ranges::find(ids, id);
     require(found != ids.end(), "a tensor is given no pointer");
     return {pack.pointers.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(found - ids.begin()),
-            span() * sizeof(float)};
+            bytes()};
   }
 };
 
@@ -209,6 +224,9 @@ struct Problem {
     stride = window.at(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
     dilation = window.at(CUDNN_ATTR_CONVOLUTION_DILATIONS);
     flipped = window.at(CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] == CUDNN_CONVOLUTION;
+    require(x.format == w.format && x.format == y.format &&
+                window.at(CUDNN_ATTR_CONVOLUTION_COMP_TYPE)[0] == CUDNN_DATA_FLOAT,
+            "a convolution mixes formats, or does not sum in 32 bits");
     require(x.size[1] % w.size[1] == 0 && w.size[0] % (x.size[1] / w.size[1]) == 0,
             "a convolution's groups do not divide its channels");
     Numbers expected{x.size[0], w.size[0]};
@@ -274,8 +292,8 @@ std::vector<Engine> made_up_engines(const Problem& problem) {
                               {{CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}},
                               {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}},
                               {{CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_TENSOR_CORE}}};
-  const auto bytes =
-      static_cast<std::int64_t>((problem.x.span() + problem.y.span()) * sizeof(float));
+  if (problem.x.format != Format::f32) engines.pop_back();  // It would always be allowed.
+  const auto bytes = static_cast<std::int64_t>(problem.x.bytes() + problem.y.bytes());
   if (card().algorithms != Algorithms::none)
     engines.push_back({{}, card().algorithms == Algorithms::greedy ? 2 * bytes : bytes});
   return engines;
@@ -357,6 +375,7 @@ cudnnStatus_t finalize_plan(Descriptor descriptor, Record& plan) {
                       &count, &plan.engine.workspace_bytes));
   }
   log().planned_workspaces.push_back(plan.engine.workspace_bytes);
+  log().last_plan_has_tensor_cores = plan.engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -416,22 +435,23 @@ void queue_convolution(cudnnHandle_t handle, const Record& plan, const Record& p
   const std::array buffers{problem.y.buffer(pack), problem.x.buffer(pack), problem.w.buffer(pack)};
   for (const Buffer& buffer : buffers) buffer.check_as_operand();
   ++log().convolutions;
-  log().used_tf32 = log().used_tf32 || engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  note_format(problem.x.format);
+  log().used_tf32 = log().used_tf32 || (engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) &&
+                                        problem.x.format == Format::f32);
   const bool varies = engine.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
   log().used_atomics = log().used_atomics || varies;
   // Such an engine's bits follow the seed, so that no test of equal bits can pass with it.
   const double error = varies ? 0x1p-22 * (card().seed % 4 + 1) : 0;
   enqueue(handle->stream, "convolution", [=] {
-    const auto floats = [](const Buffer& buffer) { return static_cast<const float*>(buffer.data); };
     workspace.scribble();
     for (const Buffer& buffer : buffers) touch(buffer.data, buffer.bytes, Use::read);
     const Buffer& target = buffers[static_cast<int>(problem.result)];
     touch(target.data, target.bytes, Use::write);
     const std::vector<double> sums =
-        problem.solve(floats(buffers[1]), floats(buffers[2]), floats(buffers[0]));
+        problem.solve(problem.x.read(buffers[1]).data(), problem.w.read(buffers[2]).data(),
+                      problem.y.read(buffers[0]).data());
     for (std::size_t i = 0; i < sums.size(); ++i)
-      blend(const_cast<float*>(floats(target))[i], problem.alpha, sums[i] * (1 + error),
-            problem.beta);
+      blend(problem.x.at(target, i), problem.alpha, sums[i] * (1 + error), problem.beta);
     workspace.scribble();
   });
 }

@@ -20,6 +20,7 @@ std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile, Pr
   const auto layer = [&](int side, int inputs, int outputs, int size, int stride) {
     return square_conv(images, side, side, inputs, outputs, size, stride, size / 2);
   };
+  const auto format = static_cast<kernels::Format>(passes::storage_of(precision));
   std::vector<kernels::Convolve> cases;
   for (const kernels::ConvShape& shape :
        {layer(224, 3, 64, 7, 2), layer(56, 64, 64, 3, 1), layer(56, 128, 128, 3, 2),
@@ -30,11 +31,15 @@ std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile, Pr
          {ConvPass::forward, ConvPass::input_gradient, ConvPass::weight_gradient}) {
       if (pass == ConvPass::input_gradient && shape.inputs == 3) continue;
       const bool wants_little = pass == ConvPass::weight_gradient && precision == Precision::fp32;
+      const kernels::Index bytes = format != kernels::Format::f32
+                                       ? shape.narrow_card_workspace_bytes()
+                                   : wants_little ? shape.workspace_bytes()
+                                                  : shape.card_workspace_bytes();
       cases.push_back({.pass = pass,
                        .shape = shape,
+                       .first = {nullptr, format},
                        .accumulate = is_later_tile && pass == ConvPass::weight_gradient,
-                       .workspace = {nullptr, wants_little ? shape.workspace_bytes()
-                                                           : shape.card_workspace_bytes()}});
+                       .workspace = {nullptr, bytes}});
     }
   }
   return cases;
@@ -66,7 +71,10 @@ constexpr bool kRanksForAbsentCards = CUDNN_VERSION >= 90800;
 TEST_CASE("by the real heuristics, ResNet-50 gets the best deterministic engine in 30 of 32 cases" *
           doctest::skip(!kRanksForAbsentCards)) {
   for (const int capability : {75, 86, 90}) {
-    for (const Precision precision : {Precision::fp32, Precision::tf32}) {
+    for (const Precision precision :
+         {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
+      if (precision == Precision::bf16 && capability < 80) continue;  // It convolves floats then.
+      const bool is_narrow = passes::storage_of(precision) != ir::Storage::f32;
       const sim::InsertedCard card(
           {.compute_capability = capability, .algorithms = sim::Algorithms::real});
       for (const int images : {2, 7, 16, 32, 64}) {
@@ -78,12 +86,44 @@ TEST_CASE("by the real heuristics, ResNet-50 gets the best deterministic engine 
               resnet50_cases(images, is_later_tile, precision);
           REQUIRE(cases.size() == 32);
           int best = 0;
-          for (const kernels::Convolve& call : cases)
-            best += gets_best_engine(*device, call) ? 1 : 0;
-          INFO("sm_", capability, ", tf32 ", precision == Precision::tf32, ", ", images,
+          int on_tensor_cores = 0;
+          INFO("sm_", capability, ", precision ", static_cast<int>(precision), ", ", images,
                " images, later tile ", is_later_tile);
+          for (const kernels::Convolve& call : cases) {
+            best += gets_best_engine(*device, call) ? 1 : 0;
+            on_tensor_cores += sim::log().last_plan_has_tensor_cores ? 1 : 0;
+          }
+          // For three channels, cuDNN may rank an engine without them first.
+          if (is_narrow) CHECK(on_tensor_cores >= 31);
           CHECK(best >= 30);
         }
+      }
+    }
+  }
+}
+
+TEST_CASE(
+    "by the real heuristics, channels of any count reach the tensor cores, padded in the "
+    "workspace" *
+    doctest::skip(!kRanksForAbsentCards)) {
+  for (const auto& [capability, format] : {std::pair{75, kernels::Format::f16},
+                                           {86, kernels::Format::bf16},
+                                           {90, kernels::Format::f16}}) {
+    const sim::InsertedCard card(
+        {.compute_capability = capability, .algorithms = sim::Algorithms::real});
+    const auto device = devices::select_device({.device = "cuda"}, devices::Purpose::train).device;
+    for (const auto& [inputs, outputs] : {std::pair{18, 36}, {67, 64}, {64, 21}, {130, 70}}) {
+      for (const ConvPass pass :
+           {ConvPass::forward, ConvPass::input_gradient, ConvPass::weight_gradient}) {
+        const kernels::ConvShape shape = square_conv(8, 56, 56, inputs, outputs, 3, 1, 1);
+        INFO("sm_", capability, ", ", inputs, " to ", outputs, " channels, pass ",
+             static_cast<int>(pass));
+        CHECK(gets_best_engine(*device,
+                               {.pass = pass,
+                                .shape = shape,
+                                .first = {nullptr, format},
+                                .workspace = {nullptr, shape.narrow_card_workspace_bytes()}}));
+        CHECK(sim::log().last_plan_has_tensor_cores);
       }
     }
   }
@@ -107,9 +147,18 @@ TEST_CASE("engines that the real heuristics rank keep to the precision, and to t
 TEST_CASE("every convolution's engine or fallback is chosen before step 1, for short tiles too") {
   using sim::Algorithms;
   const Model model = two_convolutions();
-  for (const Algorithms offer : {Algorithms::modest, Algorithms::greedy, Algorithms::none}) {
-    const sim::InsertedCard card({.algorithms = offer});
-    Trainer trainer(model, {.batch_size = 11, .last_batch_size = 6, .device = "cuda", .tile = 4});
+  for (const auto& [offer, precision] : {std::pair{Algorithms::modest, Precision::fp32},
+                                         {Algorithms::greedy, Precision::fp32},
+                                         {Algorithms::none, Precision::fp32},
+                                         {Algorithms::modest, Precision::fp16},
+                                         {Algorithms::none, Precision::fp16},
+                                         {Algorithms::modest, Precision::bf16}}) {
+    const sim::InsertedCard card({.compute_capability = 75, .algorithms = offer});
+    Trainer trainer(model, {.batch_size = 11,
+                            .last_batch_size = 6,
+                            .precision = precision,
+                            .device = "cuda",
+                            .tile = 4});
     const std::size_t before = sim::log().rankings;
     for (const int samples : {11, 6}) {
       const Batch batch = random_batch(model, samples, 1);
@@ -140,7 +189,7 @@ TEST_CASE("one image needs no more workspace on a card, so the least budget is t
 }
 
 TEST_CASE("a plan gives each convolution the workspace that its best engines were counted in") {
-  for (const Precision precision : {Precision::fp32, Precision::tf32}) {
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::bf16}) {
     const training::StepPlans plans = training::plans_without_training(
         builtin_model("resnet50", {{224, 224, 3}, 1000}),
         {.batch_size = 32, .precision = precision, .machine = "h100"});

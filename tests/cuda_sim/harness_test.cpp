@@ -187,7 +187,8 @@ TEST_CASE_FIXTURE(Bench, "calls that a card would take in silence are refused") 
     cublasSetStream(raw, a.get());
     const float one = 1;
     auto* x = reinterpret_cast<float*>(device);
-    cublasSgemm(raw, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, x, 1, x, 1, &one, x, 1);
+    cublasGemmEx(raw, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, x, CUDA_R_32F, 1, x, CUDA_R_32F, 1,
+                 &one, x, CUDA_R_32F, 1, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     expected = "no workspace";
   }
   check_mentions(finish(), {expected});
@@ -205,7 +206,8 @@ TEST_CASE_FIXTURE(Bench, "products are column-major, with leading dimensions, al
   const float alpha = 2;
   const float beta = -1;
   upload(a.get());
-  cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, 2, 1, 2, &alpha, x, 3, x + 8, 2, &beta, x + 12, 2);
+  cublasGemmEx(blas, CUBLAS_OP_N, CUBLAS_OP_N, 2, 1, 2, &alpha, x, CUDA_R_32F, 3, x + 8, CUDA_R_32F,
+               2, &beta, x + 12, CUDA_R_32F, 2, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   download(a.get());
   CHECK(finish().empty());
   CHECK(floats[12] == 2 * (1 * 5 + 3 * 6) - 10);

@@ -5,6 +5,7 @@
 
 #include "cuda_sim/card.hpp"
 #include "cuda_sim/memory.hpp"
+#include "kernels/lanes.hpp"
 
 namespace overspill::sim {
 
@@ -32,8 +33,19 @@ struct Buffer {
 };
 
 /// At a beta of zero the old value is not read, so it may be NaN.
-inline void blend(float& result, float alpha, double value, float beta) {
-  result = static_cast<float>(beta == 0 ? alpha * value : alpha * value + double{beta} * result);
+inline void blend(kernels::MutableReals result, float alpha, double value, float beta) {
+  using kernels::AnyNumber;
+  AnyNumber::store(result, static_cast<float>(
+                               beta == 0 ? alpha * value
+                                         : alpha * value + double{beta} * AnyNumber::load(result)));
+}
+
+/// Real libraries would compute without tensor cores, or refuse. Our back end should never ask.
+inline void note_format(kernels::Format format) {
+  if (format == kernels::Format::f32) return;
+  require(card().compute_capability >= (format == kernels::Format::f16 ? 70 : 80),
+          "a library is given 16-bit numbers that the card has no tensor cores for");
+  ++log().narrow_calls;
 }
 
 }  // namespace overspill::sim

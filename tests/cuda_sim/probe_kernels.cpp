@@ -1,7 +1,7 @@
 #include "cuda_sim/probe_kernels.hpp"
 
 #include "cuda_sim/dialect.hpp"
-#include "kernels/cuda/four_lanes.cuh"
+#include "kernels/cuda/lanes.cuh"
 
 namespace overspill::sim {
 namespace {

@@ -105,6 +105,9 @@ json trace_calls(const CompiledStep& step, devices::Device& device, sim::Tracer&
   for (std::size_t id = 0; id < graph.tasks.size(); ++id) {
     ir::Attributes attributes = step.node_of(id).attributes;
     for (const char* label : {"name", "key"}) attributes.erase(label);
+    // A task that has an operand twice, or changes one in place, moves other bytes.
+    for (const execution::KernelCounts& call : execution::count_calls(step, id))
+      attributes[std::to_string(attributes.size())] = static_cast<ir::Index>(call.bytes);
     alike[{execution::signature(step.program, step.tiled.instances[id]), attributes}].push_back(id);
   }
   json calls = json::array();
@@ -136,9 +139,12 @@ int main() try {
           : builtin_model(request.at("builtin"), {request.at("shape"), request.at("classes")});
   const std::map<std::string, Optimizer> optimizers{
       {"sgd", Optimizer::sgd}, {"adam", Optimizer::adam}, {"adamw", Optimizer::adamw}};
+  const std::map<std::string, Precision> precisions{
+      {"fp32", Precision::fp32}, {"fp16", Precision::fp16}, {"bf16", Precision::bf16}};
   const TrainerOptions options{.batch_size = request.at("batch"),
                                .optimizer = optimizers.at(request.at("optimizer")),
                                .momentum = request.at("momentum"),
+                               .precision = precisions.at(request.at("precision")),
                                .device = "cuda",
                                .device_memory = kRoomy,
                                .host_memory = kRoomy};

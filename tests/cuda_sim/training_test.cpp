@@ -123,6 +123,27 @@ TEST_CASE("TF32 is used only when it is asked for") {
   }
 }
 
+TEST_CASE(
+    "a card's libraries get 16 bits only if it has tensor cores for them, and otherwise it says "
+    "so") {
+  const Model model = small_cnn(0).model;
+  for (const auto& [capability, precision, is_fast] : {std::tuple{75, Precision::fp16, true},
+                                                       {75, Precision::bf16, false},
+                                                       {86, Precision::bf16, true}}) {
+    const sim::InsertedCard card({.compute_capability = capability});
+    TrainerOptions options{.batch_size = 8, .precision = precision, .device = "cuda", .tile = 4};
+    const Batch batch = random_batch(model, 8, 1);
+    Trainer trainer(model, options);
+    const double loss = trainer.step({batch.data}, batch.labels, 0.1);
+    CHECK((sim::log().narrow_calls > 0) == is_fast);
+    CHECK(trainer.plan().precision_note.empty() == is_fast);
+    CHECK(!sim::log().used_tf32);
+    options.device = "cpu";
+    CHECK(loss == doctest::Approx(Trainer(model, options).step({batch.data}, batch.labels, 0.1))
+                      .epsilon(2e-3));
+  }
+}
+
 TEST_CASE("overspill-cuda-sim trains, and says that it is a stand-in") {
   const Scratch folder;
   prepare_stripes(folder);

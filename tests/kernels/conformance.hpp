@@ -18,8 +18,8 @@ inline std::string demangle(const std::string& symbol) {
 template <class Kernel>
 void check_kernel() {
   INFO(demangle(typeid(Kernel).name()));
-  // An odd width, and one that takes a card's four lanes and all of the CPU's kinds.
-  for (const Index columns : {19, 44}) {
+  // An odd width, and one that takes a card's four or eight lanes and all of the CPU's kinds.
+  for (const Index columns : {19, 40}) {
     Rig rig(columns);
     conform<Kernel>(rig);
   }

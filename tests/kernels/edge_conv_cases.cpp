@@ -100,7 +100,7 @@ void conform<MaxRows<EdgeRows>>(Rig& rig) {
                                edges.shape.k,
                                rig.columns};
   rig.run(call);
-  Extremes(edges.x, edges.shape.k, scales).check(rig, call.y, call.winners);
+  Extremes(edges.x, edges.shape.k, scales).check(rig, call.y.floats(), call.winners);
 }
 
 template <>

@@ -121,7 +121,7 @@ float* run_alone(Rig& rig, Chain chain, Chain::Step step) {
   step.y = rig.result(chain.elements);
   chain.steps[chain.step_count++] = step;
   rig.run(chain);
-  return step.y;
+  return step.y.floats();
 }
 
 void check_pairs(Rig& rig) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "devices/selection.hpp"
 #include "support/checks.hpp"
@@ -24,7 +25,7 @@ class Rig {
   explicit Rig(Index width = 19)
       : columns(width),
         device_(devices::select_device({.device = test_device()}, devices::Purpose::train).device),
-        arenas_(device_->allocate(kBytes, kBytes)) {
+        arenas_(device_->allocate(2 * kBytes, kBytes)) {
     std::memset(arenas_.host, kFill, kBytes);
     device_->copy(devices::Stream::upload, 0, 0, kBytes);
     device_->synchronize();
@@ -36,14 +37,17 @@ class Rig {
     const std::size_t offset = (end_ + 2 * kGuard - 1) / kGuard * kGuard;
     end_ = offset + count * sizeof(Element);
     REQUIRE(end_ + kGuard <= kBytes);
-    buffers_.emplace_back(offset, end_);
+    buffers_.push_back({offset, end_,
+                        std::is_same_v<Element, float>       ? Buffer::Kind::floats
+                        : std::is_same_v<Element, std::byte> ? Buffer::Kind::scratch
+                                                             : Buffer::Kind::integers});
     return reinterpret_cast<Element*>(arenas_.device + offset);
   }
 
   template <class Element>
   Element* put(const std::vector<Element>& values) {
     auto* buffer = result<Element>(values.size());
-    const auto [offset, end] = buffers_.back();
+    const auto [offset, end, kind] = buffers_.back();
     std::memcpy(arenas_.host + offset, values.data(), end - offset);
     device_->copy(devices::Stream::upload, offset, offset, end - offset);
     device_->synchronize();
@@ -53,21 +57,21 @@ class Rig {
   kernels::Workspace workspace(Index bytes) { return {result<std::byte>(bytes), bytes}; }
   kernels::Tree tree(Index rows, Index floats, Index part_rows = kernels::kLeafRows) {
     kernels::Tree made{rows, columns, nullptr, part_rows};
-    made.scratch = result(made.scratch_bytes(floats) / kernels::kFloatBytes);
+    made.scratch = static_cast<float*>(workspace(made.scratch_bytes(floats)).data);
     return made;
   }
   kernels::Launcher& launcher() { return *device_; }
-  void run(const kernels::Call& call) { device_->launch(call); }
+  /// A kernel that takes 16 bits must first do with them what it does with the same numbers as
+  /// floats.
+  void run(const kernels::Call& call);
 
   /// The whole buffer that starts at `buffer`. Also checks every guard.
   template <class Element>
   std::vector<Element> get(const Element* buffer) {
-    device_->synchronize();
-    device_->copy(devices::Stream::download, 0, 0, end_ + kGuard);
-    device_->synchronize();
+    download();
     std::vector<Element> values;
     std::size_t guard = 0;
-    for (const auto& [offset, end] : buffers_) {
+    for (const auto& [offset, end, kind] : buffers_) {
       check_guard(guard, offset);
       guard = end;
       if (reinterpret_cast<const std::byte*>(buffer) != arenas_.device + offset) continue;
@@ -78,14 +82,30 @@ class Rig {
     return values;
   }
 
-  void expect(const float* buffer, const Doubles& expected, double tolerance = 2e-6) {
-    CHECK(relative_error(get(buffer), expected) < tolerance);
+  void expect(kernels::Reals buffer, const Doubles& expected, double tolerance = 2e-6) {
+    CHECK(relative_error(get(buffer.floats()), expected) < tolerance);
   }
 
  private:
+  struct Buffer {
+    enum class Kind : std::uint8_t { floats, integers, scratch };
+    std::size_t begin;
+    std::size_t end;
+    Kind kind;
+    [[nodiscard]] std::size_t floats() const { return (end - begin) / sizeof(float); }
+  };
+  using Memory = std::vector<std::byte>;
+
+  /// As much again follows on the device, for the larger workspaces of 16-bit calls.
   static constexpr std::size_t kBytes = std::size_t{12} << 20U;
   static constexpr std::size_t kGuard = 256;
   static constexpr int kFill = 0xff;
+
+  Memory download();
+  Memory result_of(const kernels::Call& call, const Memory& start);
+  [[nodiscard]] const Buffer& buffer_of(const void* address) const;
+  void check_narrow(const kernels::Call& call, const Memory& start,
+                    const std::set<const Buffer*>& narrow, kernels::Format format);
 
   void check_guard(std::size_t begin, std::size_t end) const {
     const auto intact = std::count(arenas_.host + begin, arenas_.host + end, std::byte{kFill});
@@ -95,7 +115,9 @@ class Rig {
 
   std::unique_ptr<devices::Device> device_;
   devices::Arenas arenas_;
-  std::vector<std::pair<std::size_t, std::size_t>> buffers_;
+  std::vector<Buffer> buffers_;
+  std::set<std::pair<std::size_t, std::size_t>>
+      alone_;  ///< The kinds of call whose operands have been tried singly.
   std::size_t end_ = 0;
 };
 

@@ -86,13 +86,13 @@ void conform<Dropout>(Rig& rig) {
 template <>
 void conform<CopyColumns>(Rig& rig) {
   const Operands in{rig};
-  for (const Index start : {3, 4}) {  // Only the second can be aligned.
+  for (const Index start : {8, 3}) {  // Only the first can be aligned.
     float* to = rig.put(in.b);
-    rig.run(CopyColumns{rig.put(in.a) + 4, 16, to + start, rig.columns, kRows, 12});
+    rig.run(CopyColumns{rig.put(in.a) + 8, 16, to + start, rig.columns, kRows, 8});
     rig.expect(to, tabulate(rig.cells, [&](Index i) {
                  const Index column = i % rig.columns - start;
-                 return column >= 0 && column < 12 ? in.a[i / rig.columns * 16 + 4 + column]
-                                                   : in.b[i];
+                 return column >= 0 && column < 8 ? in.a[i / rig.columns * 16 + 8 + column]
+                                                  : in.b[i];
                }));
   }
 }
@@ -140,6 +140,10 @@ void conform<MaxRows<DenseRows>>(Rig& rig) {
           rig.launcher(),
           {{rig.put(x)}, scaled ? rig.put(scales) : nullptr, y, winners, 3, group, rig.columns},
           scratch);
+      expected.check(rig, y, winners);
+      // In one pass, which the rig also runs in 16 bits.
+      rig.run(MaxRows<DenseRows>{
+          {rig.put(x)}, scaled ? rig.put(scales) : nullptr, y, winners, 3, group, rig.columns});
       expected.check(rig, y, winners);
     }
   }
@@ -223,6 +227,13 @@ void conform<ClipFactor>(Rig& rig) {
     float* factor = rig.result(1);
     rig.run(ClipFactor{rig.put(Floats{64}), factor, limit});
     rig.expect(factor, {std::min(limit / 8.0, 1.0)});
+  }
+  for (const float squares : {64.0F * 16, INFINITY, NAN}) {
+    float* factor = rig.result(1);
+    float* verdict = rig.result(1);
+    rig.run(ClipFactor{rig.put(Floats{squares}), factor, 2, 4, verdict, rig.put(Floats{3})});
+    CHECK(rig.get(verdict) == Floats{std::isfinite(squares) ? 3 : INFINITY});
+    if (std::isfinite(squares)) rig.expect(factor, {2 / 8.0 / 4});
   }
 }
 

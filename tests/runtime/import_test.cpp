@@ -122,6 +122,6 @@ TEST_CASE("a description that kernels could not trust is refused, with its step"
   check_refused([] { parse_model("{"); }, {"is damaged"});
 
   nlohmann::json later = bag_of_words(2);
-  later["version"] = 3;
+  later["version"] = 4;
   check_refused<std::runtime_error>([&] { parse_model(later.dump()); }, {"a later release"});
 }

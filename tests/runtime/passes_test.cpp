@@ -69,8 +69,8 @@ TEST_CASE("a small model goes through every pass") {
        "samples 2 to 3",
        "norm_moments on samples 2 to 3  # norm\nbarrier\nnormalize on samples 0 to 1",
        "cross_entropy on samples 2 to 3  # fc\nnorm_running_update on samples 0 to 3"});
-  check_refused([&] { training::print_graph(model, options, "cast"); },
-                {"no pass 'cast'", "autodiff"});
+  check_refused([&] { training::print_graph(model, options, "folding"); },
+                {"no pass 'folding'", "autodiff"});
 }
 
 TEST_CASE("frozen layers get no gradient, and clipped updates wait for the last one") {
@@ -79,7 +79,7 @@ TEST_CASE("frozen layers get no gradient, and clipped updates wait for the last 
   options.clip_gradient_norm = 1;
   CHECK(operators_after("optimiser", tiny_model(), options)
             .ends_with("gradient_norm scatter norm_gradient_sums norm_parameter_gradients "
-                       "gradient_norm gradient_norm clip_factor update update update"));
+                       "gradient_norm clip_factor update update update"));
 }
 
 TEST_CASE("an EdgeConv is fused so that no edge is stored") {

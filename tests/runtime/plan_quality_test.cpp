@@ -56,6 +56,8 @@ TEST_CASE("ResNet-50 is predicted within 15% of each card's published speed") {
     INFO(name);
     CHECK(std::abs(speed(machine, Precision::tf32) / published - 1) < 0.15);
   }
+  CHECK(std::abs(speed("rtx2080ti", Precision::fp16) / 526 - 1) < 0.15);
+  CHECK(speed("rtx2080", Precision::bf16) < 0.6 * speed("rtx2080", Precision::fp16));
   CHECK(speed("h100", Precision::fp32) < 0.7 * speed("h100", Precision::tf32));
   CHECK(speed("rtx2080", Precision::fp32) == speed("rtx2080", Precision::tf32));
 }

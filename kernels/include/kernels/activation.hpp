@@ -26,8 +26,9 @@ OVERSPILL_SHARED typename L::Float gate(typename L::Float gradient, float slope,
 
 /// Stores the activation of `input(offset)` for the rows of one mask byte. `mask` may be null.
 template <class L, class Input>
-OVERSPILL_SHARED void rectify_rows(const Input& input, float slope, float* y, std::uint8_t* mask,
-                                   Index group, Index rows, Index columns, Index column) {
+OVERSPILL_SHARED void rectify_rows(const Input& input, float slope, MutableReals y,
+                                   std::uint8_t* mask, Index group, Index rows, Index columns,
+                                   Index column) {
   const typename L::Int none{};
   auto bits = none;
   for (Index r = 0; r < lesser(kMaskRows, rows - group * kMaskRows); ++r) {
@@ -40,14 +41,15 @@ OVERSPILL_SHARED void rectify_rows(const Input& input, float slope, float* y, st
 }
 
 struct Rectify {
-  const float* x;
+  Reals x;
   const float* bias;  ///< Null, or a row that is added first.
-  float* y;           ///< May be `x`.
+  MutableReals y;     ///< May be `x`.
   std::uint8_t* mask;
   Index rows;
   Index columns;
   float slope;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, kMaskRows), columns, kMaskRows}; }
   [[nodiscard]] Stripes stripes() const { return {kMaskRows, {x}}; }
   template <class L>
@@ -60,12 +62,13 @@ struct Rectify {
 
 struct RectifyGradient {
   const std::uint8_t* mask;
-  const float* dy;
-  float* dx;
+  Reals dy;
+  MutableReals dx;
   Index rows;
   Index columns;
   float slope;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(dy, dx); }
   [[nodiscard]] Grid grid() const { return {rows, columns}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {

@@ -18,6 +18,7 @@ struct HeadLayout {
   Index width;
   bool interleaved;  ///< A sample is [rows, heads, width], and otherwise [heads, rows, width].
 
+  [[nodiscard]] Index sample_elements() const { return heads * rows * width; }
   [[nodiscard]] OVERSPILL_SHARED Index row_stride() const {
     return interleaved ? heads * width : width;
   }
@@ -43,10 +44,10 @@ struct ScoreMask {
 struct Attention {
   static constexpr int kMostMasks = 3;
 
-  const float* queries;
-  const float* keys;
-  const float* values;
-  float* y;
+  Reals queries;
+  Reals keys;
+  Reals values;
+  MutableReals y;
   /// [samples, heads, queries, 2]: a query's greatest score, and one over the sum of its weights.
   float* statistics;
   Index samples;
@@ -58,6 +59,9 @@ struct Attention {
   DropoutMask dropout;  ///< Of the weights, as [heads, queries, keys].
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array's members are not device functions.
   ScoreMask masks[kMostMasks]{};  ///< Applied in order, up to the first that is null.
+
+  /// For the CPU, which multiplies 16-bit numbers as floats: room for all tensors and gradients.
+  float* widened = nullptr;
 
   /// A query's number among those of all samples and heads.
   [[nodiscard]] OVERSPILL_SHARED Index number(Index sample, Index head, Index query) const {
@@ -72,10 +76,10 @@ struct Attention {
 /// It computes the weights again. Each gradient lies in memory as its tensor does.
 struct AttentionGradient {
   Attention forward;  ///< Only read.
-  const float* dy;
-  float* d_queries;
-  float* d_keys;
-  float* d_values;
+  Reals dy;
+  MutableReals d_queries;
+  MutableReals d_keys;
+  MutableReals d_values;
   float* scratch;  ///< A float for each query.
 };
 

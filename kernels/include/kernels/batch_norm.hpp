@@ -63,6 +63,9 @@ struct Moments {
   using Merging = JoinsMoments;
   static constexpr Index kFloats = kMomentRows;
 
+  [[nodiscard]] bool is_narrow() const requires std::is_same_v<Rows, DenseRows> {
+    return x.stored().is_narrow();
+  }
   [[nodiscard]] Stripes stripes() const { return {tree.part_rows, {x.stored()}}; }
   template <class L>
   [[nodiscard]] OVERSPILL_SHARED Partial<L> leaf(Index part, Index c) const {
@@ -135,22 +138,23 @@ struct Affine {
 
 /// activation(norm(x) + residual), where the residual may have a norm of its own.
 struct Normalize {
-  const float* x;
+  Reals x;
   const float* coefficients;
-  float* y;
+  MutableReals y;
   Index rows;
   Index channels;
   float slope;
-  const float* residual = nullptr;
+  Reals residual{};
   const float* residual_coefficients = nullptr;
   std::uint8_t* mask = nullptr;  ///< Only with a residual.
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y, residual); }
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, kMaskRows), channels, kMaskRows}; }
   [[nodiscard]] Stripes stripes() const { return {kMaskRows, {x, residual, y}}; }
   template <class L>
   OVERSPILL_SHARED void at(Index group, Index c) const {
     const Affine<L> norm(coefficients, channels, c);
-    if (residual == nullptr) {
+    if (!residual) {
       return rectify_rows<L>([&](Index i) { return norm(L::load(x + i)); }, slope, y, nullptr,
                              group, rows, channels, c);
     }
@@ -173,20 +177,21 @@ OVERSPILL_SHARED void finish_gradient_sums(Partial<L> total, const float* coeffi
 
 /// The gradient sums, with `dy` taken back through the activation first.
 struct NormGradientSums {
-  const float* x;
-  const float* dy;
+  Reals x;
+  Reals dy;
   const float* coefficients;
   float* sums;
   Tree tree;
   bool accumulate;  ///< Adds to `sums`. Otherwise they are not read.
   float slope;
-  float* gated = nullptr;              ///< If given, takes the gradient that was summed.
+  MutableReals gated{};                ///< If given, takes the gradient that was summed.
   const std::uint8_t* mask = nullptr;  ///< Needed if a residual came before the activation.
-  const float* more_dy = nullptr;      ///< If given, a second term of `dy`.
+  Reals more_dy{};                     ///< If given, a second term of `dy`.
 
   using Merging = Adds;
   static constexpr Index kFloats = 2;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, dy, gated, more_dy); }
   [[nodiscard]] Stripes stripes() const { return {tree.part_rows, {x, dy, more_dy, gated}}; }
   template <class L>
   [[nodiscard]] OVERSPILL_SHARED Partial<L> leaf(Index part, Index c) const {
@@ -199,10 +204,10 @@ struct NormGradientSums {
       const Index i = row * channels + c;
       const auto value = L::load(x + i);
       auto gradient = L::load(dy + i);
-      if (more_dy != nullptr) gradient += L::load(more_dy + i);
+      if (more_dy) gradient += L::load(more_dy + i);
       gradient = mask != nullptr ? gate<L>(gradient, slope, mask, row, channels, c)
                                  : norm.gate(value, gradient, slope);
-      if (gated != nullptr) L::store(gated + i, gradient);
+      if (gated) L::store(gated + i, gradient);
       weighted += gradient * (value - norm.mean);
       plain += gradient;
     }
@@ -220,36 +225,53 @@ struct NormTotals {
   const float* sums;
   float inverse_batch_rows;
 
-  /// The summed input gradient of `count` elements, given their sums of dy and of x - mean.
+  /// Those of some channels, loaded once for many rows.
   template <class L>
-  [[nodiscard]] OVERSPILL_SHARED typename L::Float gradient(typename L::Float dy,
-                                                            typename L::Float centred, float count,
-                                                            Index channels, Index c) const {
-    const auto through_statistics =
-        L::load(sums + channels + c) * count +
-        centred * L::load(coefficients + channels + c) * L::load(sums + c);
-    return (dy - through_statistics * inverse_batch_rows) *
-           L::load(coefficients + 2 * channels + c);
+  struct Channels {
+    using Float = typename L::Float;
+    Float plain;
+    Float inverse_deviation;
+    Float weighted;
+    Float scale;
+    float inverse_batch_rows;
+
+    /// The summed input gradient of `count` elements, given their sums of dy and of x - mean.
+    [[nodiscard]] OVERSPILL_SHARED Float gradient(Float dy, Float centred, float count = 1) const {
+      return (dy - (plain * count + centred * inverse_deviation * weighted) * inverse_batch_rows) *
+             scale;
+    }
+  };
+  template <class L>
+  [[nodiscard]] OVERSPILL_SHARED Channels<L> of(Index channels, Index c) const {
+    return {L::load(sums + channels + c), L::load(coefficients + channels + c), L::load(sums + c),
+            L::load(coefficients + 2 * channels + c), inverse_batch_rows};
   }
 };
 
 struct NormGradient {
-  const float* x;
-  const float* dy;
+  Reals x;
+  Reals dy;
   NormTotals totals;
-  float* dx;
+  MutableReals dx;
   Index rows;
   Index channels;
   float slope;
 
-  [[nodiscard]] Grid grid() const { return {rows, channels}; }
+  /// Enough that loading the seven vectors of coefficients is a small part of a cell.
+  static constexpr Index kRows = 16;
+
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, dy, dx); }
+  [[nodiscard]] Grid grid() const { return {ceil_div(rows, kRows), channels, kRows}; }
+  [[nodiscard]] Stripes stripes() const { return {kRows, {x, dy, dx}}; }
   template <class L>
-  OVERSPILL_SHARED void at(Index row, Index c) const {
-    const Index i = row * channels + c;
+  OVERSPILL_SHARED void at(Index group, Index c) const {
     const Affine<L> norm(totals.coefficients, channels, c);
-    const auto value = L::load(x + i);
-    L::store(dx + i, totals.gradient<L>(norm.gate(value, L::load(dy + i), slope), value - norm.mean,
-                                        1, channels, c));
+    const auto own = totals.of<L>(channels, c);
+    for (Index row = group * kRows; row < lesser((group + 1) * kRows, rows); ++row) {
+      const Index i = row * channels + c;
+      const auto value = L::load(x + i);
+      L::store(dx + i, own.gradient(norm.gate(value, L::load(dy + i), slope), value - norm.mean));
+    }
   }
 };
 
@@ -257,16 +279,18 @@ struct NormGradient {
 template <class MaxGradient>
 struct PooledNormGradient {
   MaxGradient pooled;
-  const float* x;
+  Reals x;
   NormTotals totals;
 
+  static constexpr bool kMovesFloats = true;
+  [[nodiscard]] bool is_narrow() const { return x.is_narrow() || pooled.is_narrow(); }
   [[nodiscard]] Grid grid() const { return pooled.grid(); }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index c) const {
     const Index i = row * pooled.channels + c;
     const auto centred = L::load(x + i) - L::load(totals.coefficients + c);
     L::store(pooled.dx + i,
-             totals.gradient<L>(pooled.template value<L>(row, c), centred, 1, pooled.channels, c));
+             totals.of<L>(pooled.channels, c).gradient(pooled.template value<L>(row, c), centred));
   }
 };
 

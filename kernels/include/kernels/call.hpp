@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <variant>
 
 #include "kernels/attention.hpp"
@@ -54,6 +55,18 @@ class Launcher {
  public:
   virtual ~Launcher() = default;
   virtual void launch(const Call& call) = 0;
+};
+
+/// Runs nothing, but shows the convolutions among the calls to a function.
+class Rehearsal final : public Launcher {
+ public:
+  explicit Rehearsal(std::function<void(const Convolve&)> show) : show_(std::move(show)) {}
+  void launch(const Call& call) override {
+    if (const auto* convolution = std::get_if<Convolve>(&call)) show_(*convolution);
+  }
+
+ private:
+  std::function<void(const Convolve&)> show_;
 };
 
 }  // namespace overspill::kernels

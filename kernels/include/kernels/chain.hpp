@@ -1,6 +1,8 @@
 // A short program of element-wise steps, which makes one trip through memory.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/dropout.hpp"
 #include "kernels/functions.hpp"
 
@@ -29,11 +31,11 @@ struct Chain {
     std::uint8_t result = 0;
     Function function{};
     DropoutMask mask;
-    float* y = nullptr;  ///< Where the result is stored, if it is.
+    MutableReals y;  ///< Where the result is stored, if it is.
   };
 
   struct Input {
-    const float* x = nullptr;
+    Reals x;
     Index sample_stride = 0;
     bool is_dense = true;                ///< Within a sample. Otherwise the strides count.
     std::uint32_t strides[kMostAxes]{};  ///< By axis. The first is 0 or 1.
@@ -54,13 +56,18 @@ struct Chain {
   int input_count = 0;
   int step_count = 0;
 
-  [[nodiscard]] OVERSPILL_SHARED const float* address(const Input& input, Index sample,
-                                                      Index element) const {
-    const float* at = input.x + sample * input.sample_stride;
+  static constexpr bool kMovesFloats = true;
+  [[nodiscard]] bool is_narrow() const {
+    return std::ranges::any_of(inputs, [](const Input& one) { return one.x.is_narrow(); }) ||
+           std::ranges::any_of(steps, [](const Step& one) { return one.y.is_narrow(); });
+  }
+  [[nodiscard]] OVERSPILL_SHARED Reals address(const Input& input, Index sample,
+                                               Index element) const {
+    Reals at = input.x + sample * input.sample_stride;
     if (input.is_dense) return at + element;
     for (int axis = 0; axis < axis_count; ++axis) {
       const Index rest = axes[axis].divisor.divide(element);
-      at += (element - rest * axes[axis].size) * input.strides[axis];
+      at = at + (element - rest * axes[axis].size) * input.strides[axis];
       element = rest;
     }
     return at;

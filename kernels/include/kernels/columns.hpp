@@ -43,12 +43,12 @@ struct TreeBlocks {
   Index band_parts = 0;
   Index bands = 0;
 
-  static TreeBlocks of(const Tree& tree, bool may_split) {
-    constexpr Index kLineFloats = 32;
+  static TreeBlocks of(const Tree& tree, bool is_narrow, bool may_split) {
+    const Index line = 8 * card_lanes(is_narrow);  // 128 bytes.
     constexpr Index kWantedBlocks = 1024;
-    const Index lanes = tree.columns % 4 == 0 ? 4 : 1;
+    const Index lanes = tree.columns % card_lanes(is_narrow) == 0 ? card_lanes(is_narrow) : 1;
     TreeBlocks blocks{tree.parts()};
-    while (blocks.across * lanes < lesser(tree.columns, kLineFloats)) blocks.across *= 2;
+    while (blocks.across * lanes < lesser(tree.columns, line)) blocks.across *= 2;
     blocks.strips = ceil_div(tree.columns, blocks.across * lanes);
     const Index down = kThreads / blocks.across;
     const Index most_bands = may_split ? ceil_div(kWantedBlocks, blocks.strips) : 1;
@@ -111,7 +111,7 @@ struct Adds {
 
 /// Sums all rows of `x`, or their squares, into `y`.
 struct SumColumns {
-  const float* x;
+  Reals x;
   float* y;
   Tree tree;
   bool accumulate;  ///< Adds to `y`. Otherwise `y` is not read.
@@ -120,10 +120,11 @@ struct SumColumns {
   using Merging = Adds;
   static constexpr Index kFloats = 1;
 
+  [[nodiscard]] bool is_narrow() const { return x.is_narrow(); }
   [[nodiscard]] Stripes stripes() const { return {tree.part_rows, {x}}; }
   template <class L>
   [[nodiscard]] OVERSPILL_SHARED Partial<L> leaf(Index part, Index column) const {
-    const float* first = x + part * tree.part_rows * tree.columns + column;
+    const Reals first = x + part * tree.part_rows * tree.columns + column;
     typename L::Float sum{};
     for (Index r = 0; r < tree.rows_of(part); ++r) {
       const auto value = L::load(first + r * tree.columns);

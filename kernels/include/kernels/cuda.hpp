@@ -25,6 +25,7 @@ class CardLauncher : public Launcher {
 };
 
 /// A launcher that queues each call on `stream` of the current device, which must outlive it.
-std::unique_ptr<CardLauncher> make_cuda_launcher(cudaStream_t stream, Numerics numerics);
+std::unique_ptr<CardLauncher> make_cuda_launcher(cudaStream_t stream, int capability,
+                                                 Numerics numerics);
 
 }  // namespace overspill::kernels

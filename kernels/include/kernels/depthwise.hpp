@@ -25,11 +25,13 @@ struct DepthwiseShape {
 };
 
 struct Depthwise {
-  const float* x;
+  Reals x;
   const float* weight;
-  float* y;
+  MutableReals y;
   DepthwiseShape shape;
 
+  static constexpr bool kMovesFloats = true;
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const {
     return {shape.images * shape.down.output * shape.across.output, shape.channels, shape.taps()};
   }
@@ -50,11 +52,13 @@ struct Depthwise {
 };
 
 struct DepthwiseInputGradient {
-  const float* dy;
+  Reals dy;
   const float* weight;
-  float* dx;
+  MutableReals dx;
   DepthwiseShape shape;
 
+  static constexpr bool kMovesFloats = true;
+  [[nodiscard]] bool is_narrow() const { return any_narrow(dy, dx); }
   [[nodiscard]] Grid grid() const {
     return {shape.images * shape.down.input * shape.across.input, shape.channels, shape.taps()};
   }
@@ -76,11 +80,12 @@ struct DepthwiseInputGradient {
 
 /// The weights' gradient from each line of output pixels, as [images * lines, taps, channels].
 struct DepthwiseWeightParts {
-  const float* x;
-  const float* dy;
+  Reals x;
+  Reals dy;
   float* parts;
   DepthwiseShape shape;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, dy); }
   [[nodiscard]] Grid grid() const {
     return {shape.images * shape.down.output * shape.taps(), shape.channels, shape.across.output};
   }

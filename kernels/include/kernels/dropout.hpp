@@ -56,8 +56,8 @@ struct DropoutMask {
 
 /// Both directions of dropout.
 struct Dropout {
-  const float* x;
-  float* y;
+  Reals x;
+  MutableReals y;
   Index rows;
   Index columns;
   Index rows_per_sample;
@@ -66,6 +66,8 @@ struct Dropout {
   Index column_stride;
   DropoutMask mask;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
+  [[nodiscard]] bool moves_floats() const { return x.format() != y.format(); }
   [[nodiscard]] Grid grid() const { return {rows, columns, 2}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {

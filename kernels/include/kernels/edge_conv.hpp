@@ -47,10 +47,12 @@ struct EdgeShape {
 struct EdgeValues {
   EdgeRows x;
   const float* coefficients;  ///< Null for no norm.
-  float* y;
+  MutableReals y;
   EdgeShape shape;
   float slope;
 
+  static constexpr bool kMovesFloats = true;
+  [[nodiscard]] bool is_narrow() const { return y.is_narrow(); }
   [[nodiscard]] Grid grid() const { return shape.grid(1); }
   [[nodiscard]] Stripes stripes() const { return {shape.k, {y}}; }
   template <class L>
@@ -87,7 +89,7 @@ struct IncomingEdges {
 
 /// Sums the edges' gradients into those of the terms, back through EdgeValues' activation.
 struct GatherEdges {
-  const float* dy;
+  Reals dy;
   IncomingEdges incoming;
   float* d_terms;
   EdgeShape shape;
@@ -95,6 +97,8 @@ struct GatherEdges {
   const float* coefficients = nullptr;
   float slope = 1;
 
+  static constexpr bool kMovesFloats = true;
+  [[nodiscard]] bool is_narrow() const { return dy.is_narrow(); }
   [[nodiscard]] Grid grid() const { return shape.grid(4); }
   [[nodiscard]] Stripes stripes() const { return {shape.k, {dy}}; }
   template <class L>
@@ -126,12 +130,13 @@ struct GatherEdges {
 
 /// The same where a maximum over each point's edges has left one gradient for all of them.
 struct GatherWinningEdges {
-  const float* dy;
+  Reals dy;
   Winners winners;
   IncomingEdges incoming;
   float* d_terms;
   EdgeShape shape;
 
+  [[nodiscard]] bool is_narrow() const { return dy.is_narrow(); }
   [[nodiscard]] Grid grid() const { return shape.grid(2); }
   template <class L>
   OVERSPILL_SHARED void at(Index point, Index c) const {
@@ -205,10 +210,10 @@ struct EdgeNormGradient {
     const Index count = incoming.visit_all(shape, point, [&](Index source, Index /*r*/) {
       others += term + L::load(x.terms + (2 * source + 1) * channels + c);
     });
-    L::store(d_terms + i, totals.gradient<L>(L::load(gathered + i), others,
-                                             static_cast<float>(count), channels, c));
-    L::store(d_terms + i + channels, totals.gradient<L>(L::load(gathered + i + channels), own,
-                                                        static_cast<float>(shape.k), channels, c));
+    const auto norm = totals.of<L>(channels, c);
+    L::store(d_terms + i, norm.gradient(L::load(gathered + i), others, static_cast<float>(count)));
+    L::store(d_terms + i + channels,
+             norm.gradient(L::load(gathered + i + channels), own, static_cast<float>(shape.k)));
   }
 };
 

@@ -5,11 +5,15 @@
 namespace overspill::kernels {
 
 struct Add {
-  const float* a;
-  const float* b;
-  float* sum;
+  Reals a;
+  Reals b;
+  MutableReals sum;
   Index count;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(a, b, sum); }
+  [[nodiscard]] bool moves_floats() const {
+    return !a.is_narrow() || !b.is_narrow() || !sum.is_narrow();
+  }
   [[nodiscard]] Grid grid() const { return {1, count}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
@@ -20,15 +24,17 @@ struct Add {
 /// Adds a row of `bias` to each `group` rows of `y`, in place.
 struct AddBias {
   const float* bias;
-  float* y;
+  MutableReals y;
   Index rows;
   Index group;
   Index columns;
 
+  static constexpr bool kMovesFloats = true;
+  [[nodiscard]] bool is_narrow() const { return y.is_narrow(); }
   [[nodiscard]] Grid grid() const { return {rows, columns}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
-    float* cell = y + row * columns + column;
+    const MutableReals cell = y + row * columns + column;
     L::store(cell, L::load(cell) + L::load(bias + quotient(row, group) * columns + column));
   }
 };

@@ -39,11 +39,12 @@ struct LookupShape {
 
 /// An index of `shape.rows` gives zeros.
 struct Lookup {
-  const float* table;
+  Reals table;
   const std::int32_t* indices;
-  float* y;
+  MutableReals y;
   LookupShape shape;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(table, y); }
   [[nodiscard]] Grid grid() const { return {shape.tables * shape.picks, shape.columns}; }
   template <class L>
   OVERSPILL_SHARED void at(Index pick, Index column) const {
@@ -57,14 +58,15 @@ struct Lookup {
 
 /// Gathers over the indices' ReverseNeighbours, which has `shape.rows + 1` points.
 struct LookupGradient {
-  const float* dy;
+  Reals dy;
   const std::int32_t* starts;
   const std::int32_t* picks;
-  float* d_table;
+  MutableReals d_table;
   LookupShape shape;
   Index skipped_row;  ///< It gets no gradient. Negative for none.
   bool accumulate;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(dy, d_table); }
   [[nodiscard]] Grid grid() const { return {shape.tables * shape.rows, shape.columns}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
@@ -72,7 +74,7 @@ struct LookupGradient {
     const Index begin = starts[row + 2 * table];
     const Index end = row - table * shape.rows == skipped_row ? begin : starts[row + 2 * table + 1];
     if (accumulate && begin == end) return;
-    float* cell = d_table + row * shape.columns + column;
+    const MutableReals cell = d_table + row * shape.columns + column;
     auto sum = accumulate ? L::load(cell) : typename L::Float{};
     const Index first = table * shape.picks;
     for (Index i = begin; i < end; ++i)
@@ -84,15 +86,16 @@ struct LookupGradient {
 /// A sparse linear map from [groups, inputs, columns] to [groups, outputs, columns], as resizing
 /// and averaging are along one axis.
 struct MixRows {
-  const float* x;
+  Reals x;
   const float* terms;  ///< [outputs, taps, 2]: an input and its weight. No input, no term.
-  float* y;
+  MutableReals y;
   Index groups;
   Index inputs;
   Index outputs;
   Index taps;
   Index columns;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const { return {groups * outputs, columns, taps}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {

@@ -18,7 +18,7 @@ struct CrossEntropy {
   const float* weights = nullptr;  ///< By class. Null for ones.
 
   [[nodiscard]] OVERSPILL_SHARED Grid shape() const { return {rows, classes}; }
-  template <class Team>
+  template <Format kFormat, class Team>
   OVERSPILL_SHARED void on_row(const Team& team, Index row) const {
     const float* z = logits + row * classes;
     float* dz = d_logits + row * classes;

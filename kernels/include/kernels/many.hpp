@@ -7,7 +7,7 @@ namespace overspill::kernels {
 /// As many of the largest kernel as fit into the 4 KiB that a CUDA launch can take.
 inline constexpr Index kMostTensors = 32;
 
-/// Grid kernels of one row each, on tensors that are apart, as one launch.
+/// Grid kernels of one row each, on tensors of floats that are apart, as one launch.
 template <class Kernel>
 struct Many {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array's members are not device functions.

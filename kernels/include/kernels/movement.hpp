@@ -5,19 +5,20 @@
 
 namespace overspill::kernels {
 
-/// Copies a band of columns between two matrices of different widths.
+/// Copies a band of columns between two matrices, which may differ in width and in format.
 struct CopyColumns {
-  const float* from;
+  Reals from;
   Index from_stride;
-  float* to;
+  MutableReals to;
   Index to_stride;
   Index rows;
   Index columns;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(from, to); }
+  [[nodiscard]] bool moves_floats() const { return from.format() != to.format(); }
   [[nodiscard]] Grid grid() const {
-    const auto starts =
-        reinterpret_cast<std::uintptr_t>(from) | reinterpret_cast<std::uintptr_t>(to);
-    return {rows, columns, 1, starts % 16 == 0 && from_stride % 4 == 0 && to_stride % 4 == 0};
+    const bool steps_align = (from_stride | to_stride) % card_lanes(is_narrow()) == 0;
+    return {rows, columns, 1, are_aligned(from, to) && steps_align};
   }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
@@ -27,13 +28,14 @@ struct CopyColumns {
 
 /// Writes each row of `x`, scaled, `repeats` times. `rows` counts the rows of `y`.
 struct RepeatRows {
-  const float* x;
-  float* y;
+  Reals x;
+  MutableReals y;
   Index rows;
   Index repeats;
   Index columns;
   float scale;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const { return {rows, columns}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {

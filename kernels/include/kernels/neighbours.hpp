@@ -46,22 +46,23 @@ struct ReverseNeighbours {
 
 /// [x_j - x_i, x_i] for each edge from a point i to its neighbour j.
 struct EdgeFeatures {
-  const float* x;
+  Reals x;
   const std::int32_t* neighbours;
-  float* features;
+  MutableReals features;
   Index clouds;
   Index points;
   Index k;
   Index channels;
   bool centre_first = false;  ///< The two halves change places.
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, features); }
   [[nodiscard]] Grid grid() const { return {clouds * points * k, channels, 2}; }
   template <class L>
   OVERSPILL_SHARED void at(Index edge, Index channel) const {
     const Index point = quotient(edge, k);
     const Index neighbour = quotient(point, points) * points + neighbours[edge];
     const auto centre = L::load(x + point * channels + channel);
-    float* out = features + edge * 2 * channels + channel;
+    const MutableReals out = features + edge * 2 * channels + channel;
     L::store(out + (centre_first ? channels : 0),
              L::load(x + neighbour * channels + channel) - centre);
     L::store(out + (centre_first ? 0 : channels), centre);
@@ -69,24 +70,25 @@ struct EdgeFeatures {
 };
 
 struct EdgeFeaturesGradient {
-  const float* d_features;
+  Reals d_features;
   const std::int32_t* starts;
   const std::int32_t* edges;
-  float* dx;
+  MutableReals dx;
   Index clouds;
   Index points;
   Index k;
   Index channels;
   bool centre_first = false;  ///< The two halves change places.
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(d_features, dx); }
   [[nodiscard]] Grid grid() const { return {clouds * points, channels, 3 * k}; }
   template <class L>
   OVERSPILL_SHARED void at(Index point, Index channel) const {
     const Index offset = centre_first ? channels : 0;  // Of the difference.
     typename L::Float sum{};
     for (Index edge = point * k; edge < (point + 1) * k; ++edge) {
-      const float* own = d_features + edge * 2 * channels + channel;
-      sum += L::load(own + channels - offset) - L::load(own + offset);
+      const Reals own = d_features + edge * 2 * channels + channel;
+      sum += L::load(own + (channels - offset)) - L::load(own + offset);
     }
     const Index cloud = quotient(point, points);
     const Index first_edge = cloud * points * k;

@@ -10,13 +10,20 @@ struct ClipFactor {
   const float* squares;
   float* factor;
   float limit;
+  float loss_scale =
+      1;  ///< What the gradients have been multiplied by. The factor undoes that too.
+  /// If given, it is made infinite where a gradient has overflowed, and otherwise takes `loss`.
+  float* verdict = nullptr;
+  const float* loss = nullptr;  ///< Null for zero.
 
   static constexpr bool kOneLane = true;
   [[nodiscard]] static Grid grid() { return {1, 1}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index /*column*/) const {
-    const float ratio = limit / (sqrtf(*squares) + 1e-6F);
-    *factor = ratio > 1 ? 1 : ratio;
+    const float ratio = limit / (sqrtf(*squares) / loss_scale + 1e-6F);
+    *factor = (ratio > 1 ? 1 : ratio) / loss_scale;
+    if (verdict != nullptr)
+      *verdict = is_void_step(squares) ? INFINITY : loss != nullptr ? *loss : 0;
   }
 };
 

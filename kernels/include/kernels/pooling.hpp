@@ -8,15 +8,16 @@ namespace overspill::kernels {
 
 /// The Extreme of each window. `winner` is its tap, counted row by row, of at most 256.
 struct MaxPool {
-  const float* x;
+  Reals x;
   const float* scales;
-  float* y;
+  MutableReals y;
   std::uint8_t* winner;
   Index images;
   Slide down;
   Slide across;
   Index channels;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const {
     return {images * down.output * across.output, channels, down.size * across.size};
   }
@@ -25,7 +26,7 @@ struct MaxPool {
     const Pixel out(row, down.output, across.output);
     const Range ys = down.inputs_of(out.y);
     const Range xs = across.inputs_of(out.x);
-    const float* image = x + out.image * down.input * across.input * channels + channel;
+    const Reals image = x + out.image * down.input * across.input * channels + channel;
     const Index origin = down.origin(out.y) * across.size + across.origin(out.x);
     const auto value = [&](Index iy, Index ix) {
       return L::load(image + (iy * across.input + ix) * channels);
@@ -43,9 +44,9 @@ struct MaxPool {
 };
 
 struct MaxPoolGradient {
-  const float* dy;
+  Reals dy;
   const std::uint8_t* winner;
-  float* dx;
+  MutableReals dx;
   Index images;
   Slide down;
   Slide across;
@@ -68,6 +69,7 @@ struct MaxPoolGradient {
     return sum;
   }
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(dy, dx); }
   [[nodiscard]] Grid grid() const { return {images * down.input * across.input, channels, 2}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {
@@ -92,13 +94,14 @@ struct Bins {
 };
 
 struct AdaptiveMeanPool {
-  const float* x;
-  float* y;
+  Reals x;
+  MutableReals y;
   Index images;
   Bins down;
   Bins across;
   Index channels;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const {
     return {images * down.output * across.output, channels, down.width(0) * across.width(0)};
   }
@@ -120,13 +123,14 @@ struct AdaptiveMeanPool {
 };
 
 struct AdaptiveMeanPoolGradient {
-  const float* dy;
-  float* dx;
+  Reals dy;
+  MutableReals dx;
   Index images;
   Bins down;
   Bins across;
   Index channels;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(dy, dx); }
   [[nodiscard]] Grid grid() const { return {images * down.input * across.input, channels, 4}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {

@@ -7,6 +7,11 @@
 
 namespace overspill::kernels {
 
+/// Whether a card has tensor cores for products of 16-bit numbers. 86 is compute capability 8.6.
+constexpr bool has_tensor_cores(int capability, Format format) {
+  return capability >= (format == Format::f16 ? 70 : 80);
+}
+
 /// What a card's libraries may trade for speed.
 struct Numerics {
   bool allow_tf32 = false;
@@ -14,13 +19,13 @@ struct Numerics {
 };
 
 /// c[m, n] = a[m, k] b[k, n], all dense and row-major. A transposed operand is stored the other
-/// way.
+/// way. `a` and `b` have one format, and `c` has that or is of floats. Sums are always in 32 bits.
 struct MatMul {
-  const float* a;
+  Reals a;
   bool transpose_a;
-  const float* b;
+  Reals b;
   bool transpose_b;
-  float* c;
+  MutableReals c;
   Index m;
   Index n;
   Index k;
@@ -40,6 +45,11 @@ struct MatMul {
   static Index hopper_workspace_bytes(Index m, Index n, Index k, Index batch) {
     const Index matrices = batch * (m * k + k * n + m * n) * kFloatBytes;
     return greater(workspace_bytes(m, n, k), lesser(matrices, Index{32} << 20U));
+  }
+  /// What 16-bit operands need besides, in case the device has to multiply blocks of them as
+  /// floats.
+  static Index widening_bytes(Index m, Index n, Index k, Index batch) {
+    return lesser(batch * (m * k + k * n + m * n) * kFloatBytes, Index{8} << 20U) + kLeastWorkspace;
   }
 };
 
@@ -76,24 +86,41 @@ struct ConvShape {
   /// The engines that cuDNN ranks first change the layout of all the images, and then want room for
   /// partial sums, or for Winograd's larger filters. One image gets no more than on the CPU, since
   /// it sets the least budget.
-  [[nodiscard]] Index card_workspace_bytes() const {
-    const bool suits_winograd =
-        down.size == 3 && across.size == 3 && down.stride == 1 && across.stride == 1;
-    return least_workspace_bytes() + images * image_bytes() +
-           lesser((images - 1) * image_bytes() / 4, Index{32} << 20U) +
-           (images > 1 && suits_winograd ? blocked_weight_bytes() : 0);
+  [[nodiscard]] Index card_workspace_bytes() const { return card_bytes(image_bytes()); }
+  /// For 16 bits. cuDNN copies the images to pad their channels to the eight that tensor cores
+  /// take.
+  [[nodiscard]] Index narrow_card_workspace_bytes() const {
+    const Index padded = down.input * across.input * ceil_div(inputs, 8) +
+                         down.output * across.output * ceil_div(outputs, 8);
+    return greater(card_bytes(16 * padded), widening_bytes());
+  }
+
+  /// For 16-bit operands on a device that has to convolve them as floats: room for some images in
+  /// that form, and for the workspace that those then need. One of the weights' copies is such too.
+  [[nodiscard]] Index widening_bytes() const {
+    return least_workspace_bytes() + greater(lesser(2 * images * image_bytes(), Index{32} << 20U),
+                                             image_bytes() + image_bytes() / 4);
+  }
+
+  /// As floats, of an input and its output.
+  [[nodiscard]] Index image_bytes() const { return (input_image() + output_image()) * kFloatBytes; }
+  [[nodiscard]] Index least_workspace_bytes() const {
+    return 3 * blocked_weight_bytes() + 2 * MatMul::kLeastWorkspace;
   }
 
  private:
-  [[nodiscard]] Index image_bytes() const { return (input_image() + output_image()) * kFloatBytes; }
+  [[nodiscard]] Index card_bytes(Index image) const {
+    const bool suits_winograd =
+        down.size == 3 && across.size == 3 && down.stride == 1 && across.stride == 1;
+    return least_workspace_bytes() + images * image +
+           lesser((images - 1) * image / 4, Index{32} << 20U) +
+           (images > 1 && suits_winograd ? blocked_weight_bytes() : 0);
+  }
   /// With the channels padded as libraries block them.
   [[nodiscard]] Index blocked_weight_bytes() const {
     constexpr Index kBlock = 16;
     return groups * ceil_div(group_outputs(), kBlock) * ceil_div(group_inputs(), kBlock) * kBlock *
            kBlock * down.size * across.size * kFloatBytes;
-  }
-  [[nodiscard]] Index least_workspace_bytes() const {
-    return 3 * blocked_weight_bytes() + 2 * MatMul::kLeastWorkspace;
   }
 };
 
@@ -103,14 +130,15 @@ enum class ConvPass : std::uint8_t {
   weight_gradient,  ///< x and dy give the weights' gradient.
 };
 
-using ConvKey = std::array<Index, 17>;
+using ConvKey = std::array<Index, 18>;
 
+/// All three tensors have one format, except that the weights' gradient is always of floats.
 struct Convolve {
   ConvPass pass;
   ConvShape shape;
-  const float* first;
-  const float* second;
-  float* result;
+  Reals first;
+  Reals second;
+  MutableReals result;
   bool accumulate;  ///< Adds to the weights' gradient. Otherwise `result` is not read.
   Workspace workspace;
 
@@ -119,6 +147,7 @@ struct Convolve {
     const Slide& d = shape.down;
     const Slide& a = shape.across;
     return {static_cast<Index>(pass),
+            static_cast<Index>(first.format()),
             accumulate ? 1 : 0,
             workspace.bytes,
             shape.images,

@@ -8,14 +8,15 @@ namespace overspill::kernels {
 
 /// Row g of `y` is `scale` times the sum of the g-th `group` rows of `x`. The last may be short.
 struct SumRows {
-  const float* x;
-  float* y;
+  Reals x;
+  MutableReals y;
   Index rows;
   Index group;
   Index columns;
   float scale;
   bool accumulate;  ///< Adds to `y`. Otherwise `y` is not read.
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const { return {ceil_div(rows, group), columns, group}; }
   [[nodiscard]] Stripes stripes() const { return {group, {x}}; }
   template <class L>
@@ -24,7 +25,7 @@ struct SumRows {
     const Index end = lesser(rows, (row + 1) * group);
     for (Index r = row * group; r < end; ++r) sum += L::load(x + r * columns + column);
     sum = sum * scale;
-    float* cell = y + row * columns + column;
+    const MutableReals cell = y + row * columns + column;
     L::store(cell, accumulate ? L::load(cell) + sum : sum);
   }
 };
@@ -34,7 +35,7 @@ template <class Rows>
 struct MaxRows {
   Rows x;
   const float* scales;
-  float* y;
+  MutableReals y;
   Winners winners;
   Index groups;
   Index group;
@@ -43,6 +44,8 @@ struct MaxRows {
   const std::uint8_t* inner_winners = nullptr;
   std::int32_t inner_group = 1;
 
+  static constexpr bool kMovesFloats = std::is_same_v<Rows, EdgeRows>;
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x.stored(), y); }
   [[nodiscard]] Grid grid() const { return {groups, columns, group}; }
   [[nodiscard]] Stripes stripes() const { return {group, {x.stored()}}; }
   template <class L>
@@ -60,9 +63,9 @@ struct MaxRows {
 };
 
 struct MaxRowsGradient {
-  const float* dy;
+  Reals dy;
   Winners winners;
-  float* dx;
+  MutableReals dx;
   Index groups;
   Index group;
   Index channels;
@@ -75,6 +78,7 @@ struct MaxRowsGradient {
                  L::load(dy + i), typename L::Float{});
   }
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(dy, dx); }
   [[nodiscard]] Grid grid() const { return {groups * group, channels}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {

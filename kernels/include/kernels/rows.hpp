@@ -7,13 +7,13 @@
 namespace overspill::kernels {
 
 struct DenseRows {
-  const float* x;
+  Reals x;
 
-  [[nodiscard]] const float* stored() const { return x; }
+  [[nodiscard]] Reals stored() const { return x; }
 
   template <class L>
   struct Reader {
-    const float* first;
+    Reals first;
     Index stride;
 
     OVERSPILL_SHARED typename L::Float operator[](Index row) const {
@@ -35,7 +35,7 @@ struct EdgeRows {
   const std::int32_t* neighbours;
   Index points;
 
-  [[nodiscard]] static const float* stored() { return nullptr; }
+  [[nodiscard]] static Reals stored() { return {}; }
 
   template <class L>
   struct Reader {

@@ -26,20 +26,18 @@ class Walk {
   /// `axes` run from the outermost. The last gives the grid its columns.
   explicit Walk(const std::vector<Stride>& axes) : inner_(axes.back()) {
     if (axes.size() > kMostAxes) throw std::logic_error("a walk has too many axes");
-    aligned_ = inner_.first <= 1 && inner_.second <= 1;
+    steps_ = inner_.first <= 1 && inner_.second <= 1 ? 0 : 1;
     for (std::size_t i = 0; i + 1 < axes.size(); ++i) {
       const Stride& axis = axes[axes.size() - 2 - i];
       outer_[i] = {axis, Divisor(axis.size)};
       rows_ *= axis.size;
-      aligned_ =
-          aligned_ && axis.first * inner_.first % 4 == 0 && axis.second * inner_.second % 4 == 0;
+      steps_ |= axis.first * inner_.first | axis.second * inner_.second;
     }
   }
 
-  [[nodiscard]] Grid grid(const float* first, const float* second) const {
-    const auto starts =
-        reinterpret_cast<std::uintptr_t>(first) | reinterpret_cast<std::uintptr_t>(second);
-    return {rows_, inner_.size, 2, aligned_ && starts % 16 == 0};
+  [[nodiscard]] Grid grid(Reals first, Reals second) const {
+    const bool steps_align = steps_ % card_lanes(any_narrow(first, second)) == 0;
+    return {rows_, inner_.size, 2, steps_align && are_aligned(first, second)};
   }
   /// As they were given, after some of size 1.
   [[nodiscard]] std::vector<Stride> axes() const {
@@ -71,21 +69,22 @@ class Walk {
   Outer outer_[kMostAxes - 1];
   Stride inner_;
   Index rows_ = 1;
-  bool aligned_;
+  Index steps_;  ///< The strides between rows, ORed. A power of two divides it if it divides each.
 };
 
 template <class L>
-OVERSPILL_SHARED typename L::Float load_by(const float* from, Index stride) {
+OVERSPILL_SHARED typename L::Float load_by(Reals from, Index stride) {
   if (stride == 1) return L::load(from);
-  return stride == 0 ? typename L::Float{} + *from : L::gather(from, stride);
+  return stride == 0 ? typename L::Float{} + AnyNumber::load(from) : L::gather(from, stride);
 }
 
 /// Copies from the walk's first tensor to its second, whose columns must be adjacent.
 struct Rearrange {
-  const float* from;
-  float* to;
+  Reals from;
+  MutableReals to;
   Walk walk;
 
+  [[nodiscard]] bool is_narrow() const { return any_narrow(from, to); }
   [[nodiscard]] Grid grid() const { return walk.grid(from, to); }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
@@ -95,10 +94,11 @@ struct Rearrange {
 };
 
 struct Fill {
-  float* y;
+  MutableReals y;
   Index count;
   float value;
 
+  [[nodiscard]] bool is_narrow() const { return y.is_narrow(); }
   [[nodiscard]] Grid grid() const { return {1, count}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index i) const {

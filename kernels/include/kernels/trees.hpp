@@ -45,7 +45,7 @@ inline void max_groups(Launcher& launcher, MaxRows<DenseRows> all, float* scratc
     auto* winners = reinterpret_cast<std::uint8_t*>(scratch + parts * all.columns);
     launcher.launch(
         MaxRows<DenseRows>{all.x, all.scales, scratch, {winners}, parts, inner, all.columns});
-    all.x = {scratch};
+    all.x = {Reals(scratch)};
     all.inner_winners = winners;
     all.inner_group = static_cast<std::int32_t>(inner);
   }

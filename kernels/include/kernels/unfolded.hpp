@@ -4,9 +4,9 @@
 
 namespace overspill::kernels {
 
-/// A convolution as matrix products on as many unfolded windows as the workspace holds. It takes
-/// any shape, so back ends fall back on it when their library has no deterministic algorithm that
-/// fits.
+/// A convolution of floats as matrix products on as many unfolded windows as the workspace holds.
+/// It takes any shape, so back ends fall back on it when their library has no deterministic
+/// algorithm that fits.
 inline void convolve_by_products(Launcher& launcher, const Convolve& call) {
   const ConvShape& shape = call.shape;
   const Index filter = shape.filter();
@@ -35,20 +35,21 @@ inline void convolve_by_products(Launcher& launcher, const Convolve& call) {
       return grouped;
     };
     if (call.pass == ConvPass::input_gradient) {
-      launcher.launch(MatMul{matrices_of(call.first), false, call.second, false, windows, count,
-                             filter, outputs, false, library, groups});
-      launcher.launch(Fold{windows, call.result, shape, pixels});
+      launcher.launch(MatMul{matrices_of(call.first.floats()), false, call.second.floats(), false,
+                             windows, count, filter, outputs, false, library, groups});
+      launcher.launch(Fold{windows, call.result.floats(), shape, pixels});
       continue;
     }
-    launcher.launch(Unfold{call.first, windows, shape, pixels});
+    launcher.launch(Unfold{call.first.floats(), windows, shape, pixels});
     if (call.pass == ConvPass::forward) {
-      launcher.launch(MatMul{windows, false, call.second, true,
-                             is_grouped ? grouped : call.result + offset, count, outputs, filter,
-                             false, library, groups});
-      if (is_grouped) launcher.launch(Fold{grouped, call.result, by_group, pixels});
+      launcher.launch(MatMul{windows, false, call.second.floats(), true,
+                             is_grouped ? grouped : call.result.floats() + offset, count, outputs,
+                             filter, false, library, groups});
+      if (is_grouped) launcher.launch(Fold{grouped, call.result.floats(), by_group, pixels});
     } else {
-      launcher.launch(MatMul{matrices_of(call.second), true, windows, false, call.result, outputs,
-                             filter, count, call.accumulate || first > 0, library, groups});
+      launcher.launch(MatMul{matrices_of(call.second.floats()), true, windows, false,
+                             call.result.floats(), outputs, filter, count,
+                             call.accumulate || first > 0, library, groups});
     }
   }
 }

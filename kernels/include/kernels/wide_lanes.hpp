@@ -79,8 +79,17 @@ struct Twice {
     L::store(to, value.low);
     L::store(to + L::kWidth, value.high);
   }
-  OVERSPILL_SHARED static Float gather(const float* from, Index stride) {
-    return {L::gather(from, stride), L::gather(from + L::kWidth * stride, stride)};
+  template <class Element>
+  OVERSPILL_SHARED static auto gather(const Element* from, Index stride) {
+    return join(L::gather(from, stride), L::gather(from + L::kWidth * stride, stride));
+  }
+  template <Format kFormat>
+  OVERSPILL_SHARED static Float widen(Bits bits) {
+    return {L::template widen<kFormat>(bits.low), L::template widen<kFormat>(bits.high)};
+  }
+  template <Format kFormat>
+  OVERSPILL_SHARED static Bits narrow(Float value) {
+    return {L::template narrow<kFormat>(value.low), L::template narrow<kFormat>(value.high)};
   }
   OVERSPILL_SHARED static Float sqrt(Float value) {
     return {L::sqrt(value.low), L::sqrt(value.high)};

@@ -33,7 +33,8 @@ class CudaDevice final : public Device {
     }
     card_notes_ = description_.notes;
     for (OwnedStream& stream : streams_) stream = make_stream();
-    kernels_ = kernels::make_cuda_launcher(handle(Stream::compute), numerics);
+    kernels_ = kernels::make_cuda_launcher(handle(Stream::compute), 10 * card.major + card.minor,
+                                           numerics);
     warm_up(*kernels_, handle(Stream::compute));
     require_room();
   }

@@ -14,8 +14,9 @@ namespace overspill {
 
 enum class Optimizer : std::uint8_t { sgd, adam, adamw };
 enum class Strategy : std::uint8_t { automatic, offload, recompute };
-/// `tf32` lets a CUDA card round the inputs of products to 10 bits. The CPU ignores it.
-enum class Precision : std::uint8_t { fp32, tf32 };
+/// `tf32` lets a CUDA card round the inputs of products to 10 bits. The CPU ignores it. `fp16` and
+/// `bf16` are mixed precision: activations have 16 bits, and weights and sums keep 32.
+enum class Precision : std::uint8_t { fp32, tf32, fp16, bf16 };
 
 /// The hyperparameters of some parameters for one step, with PyTorch's meaning.
 struct ParameterGroup {
@@ -106,6 +107,11 @@ struct PlanSummary {
   // Counted for CUDA on any device, with what is recomputed. docs/performance.md has the rules.
   std::size_t launches = 0;      ///< Kernel launches and library calls.
   std::size_t kernel_bytes = 0;  ///< What those read and write on the device.
+
+  Precision precision = Precision::fp32;
+  Precision recommended_precision = Precision::fp32;  ///< For the device.
+  /// Among the notes, if the device has to compute its 16-bit products in 32. Otherwise empty.
+  std::string precision_note;
 };
 
 class BudgetError : public std::runtime_error {

@@ -29,6 +29,9 @@ class Runner {
   /// plans are kept for as long as their models are, and share the arenas. If it throws, the model
   /// before stays. Either way, the slots have to be asked for and filled anew.
   void load(const Model& model, std::int64_t samples);
+  /// The same in another precision than the options'. fp32 and tf32 both mean whichever they have.
+  /// Slots hold 32 bits in any case, and with fp16 it is for the caller to scale the loss.
+  void load(const Model& model, std::int64_t samples, Precision precision);
   [[nodiscard]] PlanSummary plan() const;
 
   // Slots in host memory, by their places in the model's lists. Each holds a value in its own

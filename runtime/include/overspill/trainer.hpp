@@ -53,7 +53,9 @@ struct StepReport {
   std::int64_t epoch = 0;
   double loss = 0;
   double learning_rate = 0;
-  double seconds = 0;  ///< Since the previous step ended, loading included.
+  double seconds = 0;       ///< Since the previous step ended, loading included.
+  double loss_scale = 0;    ///< Under fp16, what this step used. Otherwise zero.
+  bool overflowed = false;  ///< So the step made no update.
 };
 
 /// Fractions. A class that no label names has no IoU, and is left out of the means.
@@ -74,11 +76,20 @@ struct PredictionPaths {
   std::filesystem::path ply_folder;  ///< Only for a label on each point of a cloud.
 };
 
+/// Under fp16, what the loss is multiplied by, as with PyTorch's GradScaler. A step whose gradients
+/// overflow counts as done but makes no update, and halves it. 2,000 others in a row double it.
+struct LossScale {
+  double scale = 65536;
+  std::int64_t clean_steps = 0;    ///< Since the last overflow or doubling.
+  std::int64_t skipped_steps = 0;  ///< In all.
+};
+
 struct CheckpointInfo {
   std::int64_t steps = 0;
   std::int64_t tile = 0;
   std::string platform;  ///< All else that the bits depend on, as `Trainer::platform` gives it.
   std::string note;
+  Precision precision = Precision::fp32;  ///< tf32 counts as fp32.
 };
 
 /// Reads the whole file. Throws std::invalid_argument if it is damaged, and std::runtime_error if
@@ -104,6 +115,7 @@ class Trainer {
   [[nodiscard]] std::int64_t steps_done() const;
   /// For state that was trained elsewhere. Adam's correction and dropout's draws follow the count.
   void set_steps_done(std::int64_t steps);
+  [[nodiscard]] LossScale loss_scale() const;
 
   /// One update on at most `batch_size` samples. Returns their loss before it. A size that the
   /// options did not announce is planned now, inside the same arenas. If the loss is not finite,
@@ -166,7 +178,7 @@ class Trainer {
   /// finite.
   void save_weights(const std::filesystem::path& path, const std::string& note = {});
 
-  /// The same, with the optimiser's state, the seed and the count of steps. The
+  /// The same, with the optimiser's state, the seed, the loss scale and the count of steps. The
   /// schedule, the order of batches and all random numbers follow from those.
   void save_checkpoint(const std::filesystem::path& path, const std::string& note = {});
   /// It must be of this model, optimiser and seed, or it is refused and nothing changes. On the
