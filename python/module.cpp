@@ -125,7 +125,9 @@ void bind_options(nb::module_& module) {
       .value("recompute", Strategy::recompute);
   nb::enum_<Precision>(module, "Precision")
       .value("fp32", Precision::fp32)
-      .value("tf32", Precision::tf32);
+      .value("tf32", Precision::tf32)
+      .value("fp16", Precision::fp16)
+      .value("bf16", Precision::bf16);
   nb::class_<ParameterGroup>(module, "ParameterGroup")
       .def(nb::init<double, double, double, double, double, double, bool>());
   nb::class_<TrainerOptions>(module, "Options")
@@ -159,6 +161,10 @@ void bind_trainer(nb::module_& module) {
       .def(nb::init<const Model&, const TrainerOptions&>(), Unlocked())
       .def("plan", [](Self self) { return to_json(self->plan()); })
       .def("device", [](Self self) { return self->device(); })
+      .def("precision_note", [](Self self) { return self->plan().precision_note; })
+      .def("loss_scale", [](Self self) { return self->loss_scale().scale; })
+      .def("updates_done",
+           [](Self self) { return self->steps_done() - self->loss_scale().skipped_steps; })
       .def("steps_done", [](Self self) { return self->steps_done(); })
       .def("set_steps_done", [](Self self, std::int64_t steps) { self->set_steps_done(steps); })
       .def(
@@ -203,13 +209,13 @@ void bind_trainer(nb::module_& module) {
           [](Self self, Path path, const std::string& note) { self->save_checkpoint(path, note); },
           Unlocked())
       .def("load_checkpoint", [](Self self, Path path) {
-        std::string note;
+        CheckpointInfo saved;
         {
           const nb::gil_scoped_release unlocked;
-          note = read_checkpoint(path).note;
+          saved = read_checkpoint(path);
           self->load_checkpoint(path);
         }
-        return decoded(note.c_str());
+        return nb::make_tuple(decoded(saved.note.c_str()), saved.precision);
       });
 }
 
@@ -220,8 +226,12 @@ void bind_runner(nb::module_& module) {
       .def("device", [](Self self) { return self->device(); })
       .def(
           "load",
-          [](Self self, const Model& model, std::int64_t samples) { self->load(model, samples); },
+          [](Self self, const Model& model, std::int64_t samples, Precision precision) {
+            self->load(model, samples, precision);
+          },
           Unlocked())
+      .def(
+          "precision_note", [](Self self) { return self->plan().precision_note; }, Unlocked())
       .def(
           "plan", [](Self self) { return to_json(self->plan()); }, Unlocked())
       .def("parameter", slot_view<Runner>(&Runner::parameter))

@@ -13,7 +13,7 @@ from . import _core
 
 Choice = TypeVar("Choice", bound=Enum)
 Strategy: TypeAlias = Literal["auto", "offload", "recompute"]
-Precision: TypeAlias = Literal["fp32", "tf32"]
+Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16"]
 
 
 def count(name: str, value: int, least: int = 1) -> int:
@@ -44,7 +44,7 @@ class Resources:
     host_memory: int | str | None
     tile: int | None
     strategy: Strategy
-    precision: Precision
+    precision: Precision | None  # None follows autocast.
     measure: bool
     deterministic: bool = True
 
@@ -61,7 +61,9 @@ class Resources:
         options.host_memory = _bytes("host_memory", self.host_memory)
         options.tile = None if self.tile is None else count("tile", self.tile)
         options.strategy = _choice("strategy", _core.Strategy, self.strategy)
-        options.precision = _choice("precision", _core.Precision, self.precision)
+        options.precision = _choice(
+            "precision", _core.Precision, "fp32" if self.precision is None else self.precision
+        )
         if not isinstance(self.deterministic, bool):
             raise TypeError(f"deterministic must be True or False, not {self.deterministic!r}")
         options.deterministic = self.deterministic

@@ -43,6 +43,22 @@ def schema_of(op: Any) -> Any:
     return getattr(op, "_schema", None)
 
 
+def without_autocast() -> Any:
+    """Unlike `autocast(enabled=False)`, it lasts for just one call, and is not a model's region."""
+    return torch._C._DisableAutocast()
+
+
+def is_autocast_by(op: Any, device: str) -> bool:
+    """Whether an operator is on one of autocast's lists, which are public only as documentation."""
+    key = f"Autocast{device.upper()}"
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
+def region_of(context: torch.autocast) -> tuple[str, torch.dtype | None]:
+    """An autocast context's device type, and its type of number unless it turns autocast off."""
+    return context.device, context.fast_dtype if context._enabled else None
+
+
 def version_of(value: object) -> int | None:
     """A tensor's count of in-place writes, which shows a change without comparing values."""
     return value._version if isinstance(value, Tensor) and not value.is_inference() else None

@@ -1,4 +1,5 @@
 import json
+import logging
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from . import _core
 from ._batches import Inputs, as_array
 from ._errors import BudgetError, noting_refusal, raise_together
+from ._frames import warn
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
 from ._losses.base import Loss, Lowerable, Targets
@@ -24,6 +26,8 @@ from ._progress import showing
 from ._syncing.handover import Handover
 from ._syncing.hyperparameters import Hyperparameters, trained_by
 from ._wrapping.wrapper import unwrapped
+
+_LOG = logging.getLogger("overspill")
 
 
 class Trainer:
@@ -41,6 +45,7 @@ class Trainer:
         device: "auto", "cpu", "cuda" or "cuda:N".
         device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
         tile: Samples a tile. It changes rounding only, and by default is chosen.
+        precision: "fp32", "tf32", "fp16" or "bf16". With "fp16" it scales the loss itself.
         seed: For dropout.
         dynamic_shapes: Whether inputs may differ from the example in more than the batch. By
             default they may if the model has an embedding, attention or a recurrent layer.
@@ -135,6 +140,8 @@ class Trainer:
             self._tracer = Tracer(loss, self._weights)
         self._handover = Handover(model, optimizer, self._importer.state)
         self._start(None)
+        if note := self._core.precision_note():
+            warn(note)
 
     def _start(self, state: Mapping[str, Any] | None) -> None:
         # Any momentum above 0 reserves its buffers. Each step passes the real value.
@@ -197,6 +204,11 @@ class Trainer:
         return self._core.device()
 
     @property
+    def loss_scale(self) -> float:
+        """What the next step multiplies the loss by. It is 1 unless the precision is fp16."""
+        return self._core.loss_scale() if self._options.precision == _core.Precision.fp16 else 1.0
+
+    @property
     def outputs(self) -> Any:
         """What the model returned in the last step, on the CPU. None before the first."""
         if not self._keeps_outputs:
@@ -234,6 +246,7 @@ class Trainer:
                 warn_of_evaluation_mode(self._model)
             lowered = self._importer.lowered(tensors, modes)
             lowered.check_tokens(tensors, training=True)
+            scale, updates = self.loss_scale, self._core.updates_done()
             loss = self._step(lowered, tensors, (target, *lengths))
             self._modes = modes
             if self._keeps_outputs:
@@ -241,9 +254,18 @@ class Trainer:
                 outputs = [port.read(self._core.output(place)) for place, port in slots]
                 self._outputs = lowered.tracings[0].rebuild(outputs)
             if not math.isfinite(loss):
+                is_fp16 = self._options.precision == _core.Precision.fp16
                 raise FloatingPointError(
                     f"the loss of step {self._core.steps_done() + 1} is {loss}, so the weights are "
                     "as before it; look for too high a rate or a 0 / 0"
+                    + is_fp16
+                    * ", or use bf16, since fp16 ends at 65504"
+                )
+            if self._core.updates_done() == updates:
+                _LOG.warning(
+                    "step %d overflowed at a loss scale of %g, so it makes no update",
+                    self._core.steps_done(),
+                    scale,
                 )
             return loss
 
@@ -268,7 +290,7 @@ class Trainer:
 
     def _groups(self) -> list[_core.ParameterGroup]:
         missed = self._handover.moments.missed()
-        return self._hyperparameters.groups(missed, self._core.steps_done() + 1)
+        return self._hyperparameters.groups(missed, self._core.updates_done() + 1)
 
     def _step_in_plan(
         self,
@@ -346,5 +368,8 @@ class Trainer:
         """Goes on from a checkpoint of the same model, kind of optimiser and seed."""
         with self._lock:
             self._take_up_momentum()
-            note = self._core.load_checkpoint(path)
+            note, saved = self._core.load_checkpoint(path)
             self._handover.note_checkpoint(self._core, note)
+            own = self._options.precision
+            if saved.name != own.name.replace("tf32", "fp32"):
+                warn(f"the checkpoint is of {saved.name}, and training goes on in {own.name}")

@@ -15,9 +15,15 @@ pytestmark = pytest.mark.skipif(not TRACER.exists(), reason="the build has no CU
 
 
 @cache
-def counted(name):
+def counted(name, precision="fp32"):
     step = WORKLOADS[name]()
-    return trace_step(step), count_eager(step)
+    return trace_step(step, precision), count_eager(step, precision)
+
+
+# The two 16-bit formats share their kernels, so each workload takes one.
+CASES = [(name, "fp32") for name in WORKLOADS] + list(
+    zip(WORKLOADS, ["fp16", "bf16"] * 2, strict=True)
+)
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +31,9 @@ def code():
     return read_kernels(MODULE)[1]
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_the_plan_counts_the_launches_that_the_back_end_makes(name):
-    trace, _ = counted(name)
+@pytest.mark.parametrize(("name", "precision"), CASES)
+def test_the_plan_counts_the_launches_that_the_back_end_makes(name, precision):
+    trace, _ = counted(name, precision)
     kernels = trace.kernels.values()
     assert sum(kernel.launches for kernel in kernels) == trace.launches
     assert sum(kernel.least_bytes for kernel in kernels) == trace.bytes
@@ -35,9 +41,11 @@ def test_the_plan_counts_the_launches_that_the_back_end_makes(name):
         assert not kernel.functions or kernel.traced_launches == kernel.launches, title
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_kernels_with_a_hundredth_of_the_bytes_coalesce_and_neither_spill_nor_use_fp64(name, code):
-    trace, _ = counted(name)
+@pytest.mark.parametrize(("name", "precision"), CASES)
+def test_kernels_with_a_hundredth_of_the_bytes_coalesce_and_neither_spill_nor_use_fp64(
+    name, precision, code
+):
+    trace, _ = counted(name, precision)
     heavy = {
         title: kernel
         for title, kernel in trace.kernels.items()

@@ -10,11 +10,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
 from .._threads import patched
-from .._torch_internals import trusting_is_causal
+from .._torch_internals import trusting_is_causal, without_autocast
 
 
 class _OnCpu(TorchFunctionMode):
-    """Runs code that names a CUDA device, as DGCNN's does, on the CPU, where the weights are."""
+    """Runs code that names a CUDA device, as DGCNN's does, on the CPU, and without autocast."""
 
     def __torch_function__(
         self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
@@ -24,7 +24,10 @@ class _OnCpu(TorchFunctionMode):
         if function is Tensor.to:
             args = ["cpu" if isinstance(arg, str | torch.device) else arg for arg in args]
         kwargs = kwargs or {}
-        return function(*args, **(kwargs | {"device": "cpu"} if kwargs.get("device") else kwargs))
+        with without_autocast():
+            return function(
+                *args, **(kwargs | {"device": "cpu"} if kwargs.get("device") else kwargs)
+            )
 
 
 def _run_unwrapped(function: Callable[..., Any], _keeps_random_state: bool, *args: Any) -> Any:
@@ -49,8 +52,5 @@ def allowing_idioms(*, tracing: bool) -> Iterator[None]:
             # Libraries ask these before they take a short cut that depends on a tensor's values.
             for question in ("is_compiling", "is_exporting"):
                 patches.enter_context(patched(torch.compiler, question, lambda: True))
-            # Autocast would keep placeholders of the weights for later calls.
-            for device in ("cpu", "cuda"):
-                patches.enter_context(torch.autocast(device, enabled=False, cache_enabled=False))
         with _OnCpu():
             yield

@@ -28,13 +28,14 @@ from .._torch_internals import (
     outside_modes,
     without_autograd,
 )
+from .autocast import Casting, Regions
 from .functions import Functions
 from .idioms import allowing_idioms
 from .operators import traits_of
 from .placeholder import Placeholder
 from .places import Place, Places
 from .recording import Call, Geometry, Operand, Recording, Symbol, map_arguments, with_operands
-from .shapes import NeedsValuesError, Result, outcome_of
+from .shapes import NeedsValuesError, Outcome, Result, outcome_of
 from .watch import Watch
 
 # In place, they overwrite every element with a random number.
@@ -62,6 +63,7 @@ class Recorder(TorchDispatchMode):
 
     The model may read the values of what depends neither on `inputs` nor on `changing`. If there is
     a `draw`, it is asked for the random tensors that depend on no other, as `randn` makes them.
+    With `follows_autocast`, tensors have the types that autocast gives them.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Recorder(TorchDispatchMode):
         *,
         changing: Iterable[Tensor] = (),
         draw: Draw | None = None,
+        follows_autocast: bool = False,
     ) -> None:
         super().__init__()
         self.recording = Recording()
@@ -79,6 +82,7 @@ class Recorder(TorchDispatchMode):
         self.hooks: list[Place] = []  # Where the model asked for a tensor's gradient.
         self.leaves: dict[int, Place] = {}  # Its own tensors that it made require a gradient.
         self._draw = draw
+        self._regions = Regions(follows=follows_autocast)
         self._changing = set(map(id, changing))
         self._numbers: dict[int, int] = {}  # Of the given tensors, by id.
         self._made: list[weakref.ref[Placeholder]] = []
@@ -94,7 +98,13 @@ class Recorder(TorchDispatchMode):
 
     def record(self, function: Callable[[], Any]) -> Any:
         try:
-            with allowing_idioms(tracing=True), without_autograd(), Watch(self), self:
+            with (
+                self._regions.watching(),
+                allowing_idioms(tracing=True),
+                without_autograd(),
+                Watch(self),
+                self,
+            ):
                 result = function()
             self._note_passing_functions()
             return result
@@ -212,9 +222,7 @@ class Recorder(TorchDispatchMode):
         arguments = map_arguments(abstract, args), map_arguments(abstract, kwargs)
         traits, text, operands = traits_of(op), repr(arguments), list(map(self.symbol_of, tensors))
         try:
-            results, container = outcome_of(
-                op, arguments, text, list(map(self.recording.geometry, operands))
-            )
+            casting, (results, container) = self._outcome(op, arguments, text, operands)
         except NeedsValuesError:
             return self._compute(op, arguments, tensors)
         if not results and not traits.writes:
@@ -230,8 +238,27 @@ class Recorder(TorchDispatchMode):
             return self._call(aten.clone.default, (drawn,), {})
         if traits.writes and not isinstance(arguments[0][0], Operand):
             self.refuse(f"calls {traits.title}, which changes a list of tensors; loop over them")
-        made = self._note(op, arguments, text, tensors, results)
+        made = self._note(op, arguments, text, tensors, results, casting)
         return made[0] if container is None else container(made)
+
+    def _outcome(
+        self, op: Any, arguments: Any, text: str, operands: list[int]
+    ) -> tuple[Casting, Outcome]:
+        geometries = list(map(self.recording.geometry, operands))
+        casting = self._regions.casting(op, [one.dtype for one in geometries])
+
+        def outcome(dtype: torch.dtype | None) -> tuple[Casting, Outcome]:
+            given = [one.converted(dtype) for one in geometries] if dtype else geometries
+            return casting._replace(operands=dtype), outcome_of(op, arguments, text, given)
+
+        try:
+            found = outcome(casting.operands)
+        except RuntimeError:
+            if not casting.narrow or traits_of(op).writes:
+                raise
+            found = outcome(torch.float32)  # Autocast would have converted within the operator.
+        is_view = found[0].operands and any(one.view_of is not None for one in found[1][0])
+        return outcome(None) if is_view else found
 
     def _drawn(self, op: Any, arguments: Any, operands: list[int], geometry: Geometry) -> Tensor:
         def draw() -> Any:
@@ -299,7 +326,13 @@ class Recorder(TorchDispatchMode):
                 )
 
     def _note(
-        self, op: Any, arguments: Any, text: str, tensors: list[Tensor], results: list[Result]
+        self,
+        op: Any,
+        arguments: Any,
+        text: str,
+        tensors: list[Tensor],
+        results: list[Result],
+        casting: Casting,
     ) -> list[Tensor]:
         recording, traits = self.recording, traits_of(op)
         in_function = self._enclosing_function()
@@ -320,7 +353,9 @@ class Recorder(TorchDispatchMode):
                 )
         made = [self._result(one, tensors, any(carrying), tracked, in_function) for one in results]
         symbols = tuple(map(self.symbol_of, made))
-        call = Call(op, text, operands, symbols, tracked, carrying, arguments, self.place())
+        call = Call(
+            op, text, operands, symbols, tracked, carrying, arguments, self.place(), casting
+        )
         recording.calls.append(call)
         for one in made:
             if isinstance(one, Placeholder):

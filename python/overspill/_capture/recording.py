@@ -1,12 +1,14 @@
 """A model's calls to PyTorch, as plain data. A tensor is known by its number among the symbols."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .autocast import Casting, converted
 from .operators import Traits, bind, traits_of
 from .places import Place
 
@@ -27,6 +29,10 @@ class Geometry(NamedTuple):
         )
         storage = torch.empty(self.offset + last + 1, dtype=self.dtype, device="meta")
         return storage.as_strided(self.shape, self.strides, self.offset)
+
+    def converted(self, dtype: torch.dtype | None) -> "Geometry":
+        """As autocast would: it leaves all but floats of 16 and 32 bits alone."""
+        return self._replace(dtype=converted(self.dtype, dtype))
 
     def zeros(self) -> Tensor:
         """A tensor of this shape and type that takes no memory."""
@@ -69,6 +75,7 @@ class Call:
     carrying: tuple[bool, ...]  # Whether each operand is to get a gradient from this call.
     arguments: tuple[list[Any], dict[str, Any]] = field(compare=False)
     place: Place = field(compare=False)
+    casting: Casting
 
     @property
     def traits(self) -> Traits:
@@ -84,6 +91,16 @@ class Call:
     def named(self) -> dict[str, Any]:
         named, keywords = bind(self.op, *self.arguments)
         return named | keywords
+
+    def compute(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Runs it in PyTorch."""
+        if wanted := self.casting.operands:
+            operands = [one.to(converted(one.dtype, wanted)) for one in operands]
+        args, kwargs = with_operands(self.arguments, operands)
+        narrow = self.casting.narrow  # For operators that are made of others, which it converts.
+        with torch.autocast("cpu", narrow, cache_enabled=False) if narrow else nullcontext():
+            result = self.op(*args, **kwargs)
+        return [result] if isinstance(result, Tensor) else result or ()
 
     def symbol(self, operand: Operand) -> int:
         return self.operands[operand.place]
@@ -149,11 +166,11 @@ class Recording:
                 self.geometry(symbol).zeros() if place == unread else tensors[symbol]
                 for place, symbol in enumerate(call.operands)
             ]
-            args, kwargs = with_operands(call.arguments, operands)
             with torch.set_grad_enabled(call.tracked and torch.is_grad_enabled()):
-                result = call.op(*args, **kwargs)
-            results = [result] if isinstance(result, Tensor) else result or ()
-            tensors.update(zip(call.results, results, strict=True))
+                results = call.compute(operands)
+                for symbol, result in zip(call.results, results, strict=True):
+                    narrow = call.casting.narrow
+                    tensors[symbol] = result.to(self.geometry(symbol).dtype) if narrow else result
 
     def views_of(self, memory: int, values: Tensor) -> dict[int, Tensor]:
         """Every symbol in a memory, as a view of a copy of its values."""

@@ -8,9 +8,14 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .._torch_internals import schema_of
+from .autocast import NARROW
 from .batch_axis import BatchAxis
 from .places import Place
-from .recording import Call, Recording, with_operands
+from .recording import Call, Geometry, Recording, with_operands
+
+_CONVERSIONS = ("to", "_to_copy", "type_as")
+_JOINS = ("cat", "concat", "stack", "where")
+_FP32_NORMS = ("layer_norm", "rms_norm")
 
 
 def place_of(node: Node) -> Place:
@@ -21,15 +26,20 @@ def place_of(node: Node) -> Place:
 class Trace:
     """A node's `meta` has these, where they apply:
 
-    - val: its result without data. Results that share memory in PyTorch do so here.
+    - val: its result without data. Results that share memory in PyTorch do so here. It has no
+      floats of 16 bits.
     - place, objection: as the recording and the batch's axis give them.
     - shapes: of its results, for one sample.
+    - fp32: whether its results keep 32 bits in mixed precision.
     - sums: the number of samples, if the call only adds them up.
     - cut: the inputs that get no gradient from it, although one could reach what made them.
     """
 
-    def __init__(self, recording: Recording, batch: BatchAxis) -> None:
-        self.recording, self.batch = recording, batch
+    def __init__(
+        self, recording: Recording, batch: BatchAxis, narrow: torch.dtype | None = None
+    ) -> None:
+        """With `narrow`, only the calls for which autocast asked for that type get 16 bits."""
+        self.recording, self.batch, self._narrow = recording, batch, narrow
         self.graph = Graph()
         self.symbols: dict[int, Node] = {}  # The node that made each.
         self.calls: list[list[Node]] = []  # Each one's own node, and any that pick its results.
@@ -37,10 +47,13 @@ class Trace:
         self._storages: dict[int, Tensor] = {}
         # The call from which on each memory has been computed from trained tensors.
         self._connected = {one: -1 for one, x in recording.given.items() if x.requires_grad}
+        self._from_inputs = set(recording.inputs)
         for symbol in recording.given:
             self._define(symbol, self.graph.placeholder(f"given{symbol}"))
         for index, call in enumerate(recording.calls):
             self.calls.append(self._add(index, call))
+            if not self._from_inputs.isdisjoint(call.read):
+                self._from_inputs.update(call.results)
 
     def nodes_of(self, symbol: int) -> list[Node]:
         return self._nodes[symbol]
@@ -49,8 +62,11 @@ class Trace:
         """Whether a gradient could get from a symbol to a trained tensor, before that call."""
         return self._connected.get(self.recording.memory(symbol), index) < index
 
+    def _geometry(self, symbol: int) -> Geometry:
+        return self.recording.geometry(symbol).converted(torch.float32)
+
     def _define(self, symbol: int, node: Node) -> None:
-        geometry, memory = self.recording.symbols[symbol]
+        geometry, memory = self._geometry(symbol), self.recording.memory(symbol)
         if memory == symbol and symbol not in self._storages:
             self._storages[symbol] = geometry.without_data()
         storage = self._storages[memory].untyped_storage()
@@ -61,7 +77,7 @@ class Trace:
 
     def _operands(self, call: Call) -> list[Any]:
         return [
-            self.recording.geometry(symbol)._replace(shape=self.batch.shape(symbol)).zeros()
+            self._geometry(symbol)._replace(shape=self.batch.shape(symbol)).zeros()
             if place == call.traits.unread
             else self._nodes[symbol][-1]
             for place, symbol in enumerate(call.operands)
@@ -80,6 +96,7 @@ class Trace:
         node.meta |= {"place": call.place, "objection": self.batch.objections.get(index)}
         node.meta["cut"] = self._cut(index, call, operands)
         node.meta["shapes"] = list(map(self.batch.shape, call.results))
+        node.meta["fp32"] = self._keeps_fp32(call)
         if index in self.batch.sums:
             node.meta["sums"] = self.batch.samples
         returns = schema_of(op).returns
@@ -93,6 +110,25 @@ class Trace:
             self._define(symbol, parts[-1])
         node.meta["val"] = [part.meta["val"] for part in parts]
         return [node, *parts]
+
+    def _keeps_fp32(self, call: Call) -> bool:
+        """The runtime's own rules leave out these cases, which only PyTorch's operators show."""
+        recording, name = self.recording, call.traits.name
+        results = {recording.geometry(one).dtype for one in call.results}
+        if torch.float32 not in results:
+            return False
+        if call.casting.is_off or (self._narrow and call.casting.narrow != self._narrow):
+            return True
+        if name in _CONVERSIONS:
+            return recording.geometry(call.operands[0]).dtype in NARROW
+        if torch.Tag.pointwise in call.op.tags or name in _JOINS:
+            return any(map(self._promotes, call.read))
+        return name in _FP32_NORMS
+
+    def _promotes(self, symbol: int) -> bool:
+        """Whether it is a weight or a constant that makes an element-wise result 32 bits wide."""
+        shape, _, _, dtype = self.recording.geometry(symbol)
+        return symbol not in self._from_inputs and dtype == torch.float32 and len(shape) > 0
 
     def _cut(self, index: int, call: Call, operands: list[Any]) -> set[Node]:
         """Cutting only where a gradient would arrive leaves a block under no_grad free to fuse."""

@@ -70,7 +70,7 @@ class TracedLoss:
         return [given[symbol] for symbol in self._targets]
 
     def lower(self, y: Value, output: Output, form: Any, target: NewTarget) -> Json:
-        trace, lowering = self._trace, Lowering(y.graph, sums_samples=True)
+        trace, lowering = self._trace, Lowering(y.graph, sums_samples=True, fp32=True)
         known: dict[int, Any] = self._constants | dict(
             zip(self._outputs, self._values, strict=True)
         )

@@ -34,6 +34,7 @@ class Node:
     element: str
     shared: bool  # The batch has one result, not one for each sample.
     layer: str
+    fp32: bool = False  # Its result has 32 bits in mixed precision too.
 
     @property
     def elements(self) -> int:
@@ -65,6 +66,7 @@ class Graph:
         self.without_dropout = without_dropout  # Every random mask is replaced by its mean.
         self.training = True
         self.layer = ""
+        self.fp32 = False  # For the nodes that are added.
         self.rounded_operators: set[str] = set()  # They compute integers in floats.
         self.nodes: list[Node] = []
         self._known: dict[object, int] = {}
@@ -89,7 +91,7 @@ class Graph:
             element = "i64" if element == "f32" and self[inputs[0]].element == "i64" else element
         elif op not in ("convert", "edge_features"):
             inputs = [self.convert(one, "f32") for one in inputs]
-        key = (self.training, op, *inputs, math.prod(shape), element, repr(attributes))
+        key = (self.training, self.fp32, op, *inputs, math.prod(shape), element, repr(attributes))
         if unique or key not in self._known:
             per_sample = op == "input" or attributes.get("spread")
             shared = op == "sum_samples" or not (
@@ -99,7 +101,15 @@ class Graph:
             self._known[key] = len(self.nodes)
             self.nodes.append(
                 Node(
-                    op, tuple(inputs), attributes, tuple(shape), order, element, shared, self.layer
+                    op,
+                    tuple(inputs),
+                    attributes,
+                    tuple(shape),
+                    order,
+                    element,
+                    shared,
+                    self.layer,
+                    self.fp32,
                 )
             )
         return self._known[key]
@@ -184,19 +194,23 @@ class Graph:
         def computed(tensor: int) -> Json:
             node = self[tensor]
             attributes = node.attributes | ({"key": keys[tensor]} if tensor in keys else {})
-            return {
-                "op": node.op,
-                "layer": node.layer,
-                "inputs": [numbers[one] for one in node.inputs],
-                "attributes": {name: _finite_or_text(one) for name, one in attributes.items()},
-                "shape": node.shape or [1],
-            } | ({"layout": node.layout} if node.layout else {})
+            return (
+                {
+                    "op": node.op,
+                    "layer": node.layer,
+                    "inputs": [numbers[one] for one in node.inputs],
+                    "attributes": {name: _finite_or_text(one) for name, one in attributes.items()},
+                    "shape": node.shape or [1],
+                }
+                | ({"layout": node.layout} if node.layout else {})
+                | ({"fp32": True} if node.fp32 else {})
+            )
 
         def numbered(result: Json) -> Json:
             return result | {"value": numbers[result["value"]]}
 
         description = {
-            "version": 2,
+            "version": 3,
             **state,
             "constants": [constant(self[one]) for one in constants],
             "inputs": [given(self[one]) for one in inputs],

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from .._capture.autocast import converted
 from .._capture.operators import bind, traits_of
 from .._capture.trace import place_of
 from .._errors import NoRuleError
@@ -23,6 +24,7 @@ from .._torch_internals import (
     tree_leaves,
     tree_map,
     tree_map_only,
+    without_autocast,
 )
 from .aliasing import Memory
 from .graph import Graph
@@ -61,11 +63,12 @@ class Lowering:
     """An operator without a rule leaves an "unsupported" node, which matters only if it is used.
 
     With `sums_samples`, a sum or a mean over the batch is lowered for the trace's own batch size.
+    With `fp32`, every result has 32 bits in mixed precision too.
     """
 
-    def __init__(self, graph: Graph, *, sums_samples: bool = False) -> None:
+    def __init__(self, graph: Graph, *, sums_samples: bool = False, fp32: bool = False) -> None:
         self._graph = graph
-        self._sums_samples = sums_samples
+        self._sums_samples, self._fp32 = sums_samples, fp32
         self._memory = Memory(graph)
         self.define, self.read = self._memory.define, self._memory.read
         self._place = ""  # The module and the user's line that are being lowered.
@@ -75,8 +78,11 @@ class Lowering:
         """Lowers the nodes of one call. What they read must have been defined or run."""
         place = place_of(nodes[0])
         self._graph.layer, self._place = place.module or "model", str(place)
-        for node in nodes:
-            self.define(node, self._run_node(node))
+        self._graph.fp32 = self._fp32 or nodes[0].meta["fp32"]
+        with without_autocast():
+            for node in nodes:
+                self.define(node, self._run_node(node))
+        self._graph.fp32 = self._fp32
 
     def _run_node(self, node: Node) -> Any:
         def operand(one: Node) -> Any:
@@ -101,6 +107,9 @@ class Lowering:
         if not traits.random and not objection and not _values_in((args, kwargs)):
             result = (
                 op(args[0].clone(), *args[1:], **kwargs) if traits.writes else op(*args, **kwargs)
+            )
+            result = tree_map_only(
+                Tensor, lambda x: x.to(converted(x.dtype, torch.float32)), result
             )
             return result.zero_() if "empty" in traits.name else result
         samples = node.meta.get("sums") if self._sums_samples else None

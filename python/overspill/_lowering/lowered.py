@@ -154,7 +154,9 @@ class Lowered:
         tracing, ports = self.tracings[0], []
         for symbol, value in zip(tracing.outputs, self.values, strict=True):
             whole = torch.empty(
-                tracing.batch.shape(symbol, samples), dtype=value.dtype, device="meta"
+                tracing.batch.shape(symbol, samples),
+                dtype=tracing.recording.geometry(symbol).dtype,
+                device="meta",
             )
             stored = torch.int64 if value.is_integer else torch.float32
             share, order = tracing.batch.share(symbol), value.order()
@@ -211,11 +213,11 @@ class Lowered:
             targets.append(self._input(f"target {len(targets)}", shape, dtype))
             return Value.of(graph, targets[-1], shape)
 
-        graph.layer, graph.training = "loss", True
+        graph.layer, graph.training, graph.fp32 = "loss", True, True
         results: dict[str, Json] = {}
         if loss:
             results["training"] = loss.lower(self.values[0], self.output, form, target)
-        graph.layer = "output"
+        graph.layer, graph.fp32 = "output", False
         given = [
             {"value": y.dense(y.order(), tiled=True), "gradient": not loss and place in form}
             for place, y in enumerate(self.values if outputs or not loss else ())

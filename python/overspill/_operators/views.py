@@ -51,7 +51,10 @@ def convert(x: Value, dtype: torch.dtype) -> Value:
 def to(x: Value, *args: object, **kwargs: object) -> Value:
     for arg in (*args, *kwargs.values()):
         if isinstance(arg, Value | torch.dtype):
-            return convert(x, arg.dtype if isinstance(arg, Value) else arg)
+            y = convert(x, arg.dtype if isinstance(arg, Value) else arg)
+            # It takes a node to give what follows its 32 bits.
+            widens = x.graph.fp32 and x.dtype == y.dtype == torch.float32 and not x.node.fp32
+            return y.apply("affine", 1) if widens else y
     return x
 
 

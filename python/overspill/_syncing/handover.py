@@ -90,13 +90,13 @@ class Handover:
     @contextmanager
     def stepping(self, core: _core.Trainer, unused: Collection[str]) -> Iterator[None]:
         """Notes a step even if Ctrl-C comes with its end. `unused` parameters get no update."""
-        before = core.steps_done()
+        before, updates = core.steps_done(), core.updates_done()
         mark_stepped(self._optimizer)
         try:
             yield
         finally:
             if core.steps_done() > before:
-                self.moments.note_step(unused)
+                self.moments.note_step(unused if core.updates_done() > updates else ())
                 updated = [one for name, one in self._state.trained.items() if name not in unused]
                 earlier = stale_tensors(self._model)
                 mark_weights(self._model, [*earlier, *updated, *running_statistics_of(self._model)])

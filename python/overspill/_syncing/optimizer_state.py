@@ -21,7 +21,7 @@ def moment_name(number: int, parameter: str) -> str:
 class OptimizerState:
     """PyTorch counts each parameter's updates, and keeps no state for one that has had none.
 
-    The runtime counts steps, so this class keeps how many of them each parameter has missed.
+    The runtime has one count, so this class keeps how many updates each parameter has missed.
     """
 
     def __init__(self, optimizer: torch.optim.Optimizer, trained: Mapping[str, Tensor]) -> None:
@@ -93,14 +93,14 @@ class OptimizerState:
         counts = {name: int(entries.get((name, "step"), 0)) for name in self._trained}
         if self._adam:
             core.set_steps_done(max(counts.values()))
-        self._missed = {name: core.steps_done() - count for name, count in counts.items()}
+        self._missed = {name: core.updates_done() - count for name, count in counts.items()}
         self._inherited = {name for name, _ in entries}
         self.accept()
 
     def download(self, core: _core.Trainer) -> None:
         groups = {one: group for group in self._optimizer.param_groups for one in group["params"]}
         for name, parameter in self._trained.items() if self.in_runtime else ():
-            count, group = core.steps_done() - self._missed[name], groups[parameter]
+            count, group = core.updates_done() - self._missed[name], groups[parameter]
             if count == 0 and name not in self._inherited:
                 self._optimizer.state.pop(parameter, None)
             elif self._adam or group["momentum"]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from .._capture.autocast import enclosing_region
 from .._capture.batch_axis import BatchAxis
 from .._capture.recorder import is_recording
 from .._errors import UnsupportedModelError
@@ -74,7 +75,14 @@ class Calls:
         if torch.is_grad_enabled():
             hooks.refuse_module_hooks(self.model)
         with IMPORTING:
-            capture = Capture(self.model, args, kwargs, rehearsal=rehearsal, known=self._outlines)
+            capture = Capture(
+                self.model,
+                args,
+                kwargs,
+                rehearsal=rehearsal,
+                follows_autocast=self._follows_autocast(),
+                known=self._outlines,
+            )
             with capture.undone_on_failure():
                 recorder = capture.recorder
                 hooks.refuse_tensor_hooks(recorder, capture.held)
@@ -84,6 +92,11 @@ class Calls:
                 self._check_inputs(capture)
                 self._outlines.add(capture.outline)
                 return capture, self._program_for(capture)
+
+    def _follows_autocast(self) -> bool:
+        """Outside autocast, a loop expects the 32-bit outputs that the model has always given."""
+        asked = self.resources.precision
+        return asked is None or (asked in ("fp16", "bf16") and enclosing_region() is not None)
 
     def _check_inputs(self, capture: Capture) -> None:
         title = self._device.title
@@ -134,7 +147,12 @@ class Calls:
         joined = None
         if capture.samples > 1:
             try:
-                return Program(capture.recording, capture.batch_axis(), capture.outputs)
+                return Program(
+                    capture.recording,
+                    capture.batch_axis(),
+                    capture.outputs,
+                    self.resources.precision,
+                )
             except UnsupportedModelError as refusal:
                 joined = str(refusal)
             except BlockedLayerError as blocked:
@@ -144,7 +162,10 @@ class Calls:
                 joined = f"{joining[0].place} calls {joining[0].what}"
         try:
             program = Program(
-                capture.recording, BatchAxis(capture.recording, None, 1), capture.outputs
+                capture.recording,
+                BatchAxis(capture.recording, None, 1),
+                capture.outputs,
+                self.resources.precision,
             )
         except BlockedLayerError as blocked:
             raise _refusal(blocked) from None

@@ -58,6 +58,7 @@ class Capture:
         kwargs: dict[str, Any],
         *,
         rehearsal: bool,
+        follows_autocast: bool = False,
         known: Container[object] = (),
     ) -> None:
         self.model, self._arguments = model, (args, kwargs)
@@ -69,11 +70,15 @@ class Capture:
         self._inputs = list(inputs.values())
         self.device = self._inputs[0].device if inputs else torch.device("cpu")
         self.samples = next((len(x) for x in self._inputs if x.dim()), 1)
+        self._follows_autocast = follows_autocast
         self.draws = draws = _Draws()
         self.outline = model.training, *(x.shape for x in self._inputs)
         self.before = Snapshot(model, args, kwargs, deep=self.outline not in known)
         self.recorder = Recorder(
-            model, self._inputs, draw=draws.repeat if rehearsal else draws.make
+            model,
+            self._inputs,
+            draw=draws.repeat if rehearsal else draws.make,
+            follows_autocast=follows_autocast,
         )
         self.recording = self.recorder.recording
         self.names = {
@@ -144,7 +149,9 @@ class Capture:
         inputs = [doubled(x) if id(x) in map(id, batches) else x for x in self._inputs]
         kept = {id(one): one for one in self._leaves.values()}
         swaps = kept | dict(zip(map(id, self._inputs), inputs, strict=True))
-        recorder = Recorder(self.model, inputs, draw=self.draws.repeat)
+        recorder = Recorder(
+            self.model, inputs, draw=self.draws.repeat, follows_autocast=self._follows_autocast
+        )
         try:
             with without_warnings():
                 self._call(recorder, *copy.deepcopy(self._arguments, dict(swaps)))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import _core
 from .._errors import BudgetError, UnsupportedModelError
-from .._frames import users_line
+from .._frames import users_line, warn
 from .._progress import showing
 from .._torch_internals import keeps_graph, version_of
 from .program import Feed, Program
@@ -34,7 +34,8 @@ class Device:
         self._described: weakref.WeakKeyDictionary[Program, dict[frozenset[int], _core.Model]]
         self._described = weakref.WeakKeyDictionary()
         self._models: OrderedDict[str, _core.Model] = OrderedDict()  # Programs can share one.
-        self._loaded: tuple[_core.Model, int] | None = None
+        self._loaded: tuple[_core.Model, int, _core.Precision] | None = None
+        self._precisions: set[str] = set()  # Those that have been loaded.
         self._trains = False
         self._last_training_plan: str | None = None
 
@@ -58,7 +59,11 @@ class Device:
 
     def load(self, program: Program, differentiated: frozenset[int]) -> None:
         self.waiting = None
-        wanted = self._model(program, differentiated), program.samples
+        wanted = (
+            self._model(program, differentiated),
+            program.samples,
+            _core.Precision[program.precision],
+        )
         if wanted == self._loaded:
             return
         if self._loaded and self._trains and not differentiated:
@@ -72,6 +77,10 @@ class Device:
             message = f"for {self.title} on {' and '.join(map(str, shapes))}, {error}"
             raise BudgetError(message, error.memory, error.least_bytes) from None
         self._loaded, self._trains = wanted, bool(differentiated)
+        if program.precision in ("fp16", "bf16") and program.precision not in self._precisions:
+            self._precisions.add(program.precision)
+            if note := self.runner.precision_note():
+                warn(note)
 
     def load_expected(self, program: Program) -> frozenset[int]:
         every = frozenset(place for place, one in enumerate(program.outputs) if one.gradient)

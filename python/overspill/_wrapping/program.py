@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._batches import STORED, element_of
+from .._capture.autocast import converted
 from .._capture.batch_axis import BatchAxis
 from .._capture.places import describe_failure
 from .._capture.recording import Call, Recording
@@ -15,8 +16,11 @@ from .._checking.tokens import TokenCheck
 from .._lowering.graph import Graph, Json
 from .._lowering.interpreter import LOWERING_FAILURES, Lowering
 from .._lowering.values import Value, is_integer
+from .._options import Precision
 from .._ports import Port
 from .stages import BlockedLayerError, Obstacle, Stage, Staging, Step
+
+_PRECISIONS = {None: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 @dataclass
@@ -78,13 +82,24 @@ def _groups_of(staging: Staging, recording: Recording, held: Mapping[int, bool])
 class Program:
     """What to run for every call that has the same recording. It holds no tensor.
 
+    Without a `precision`, it is the first that autocast asked for in the recording.
+
     Raises:
         BlockedLayerError: A layer could not run in the runtime.
     """
 
-    def __init__(self, recording: Recording, batch: BatchAxis, held: Mapping[int, bool]) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        batch: BatchAxis,
+        held: Mapping[int, bool],
+        precision: Precision | None,
+    ) -> None:
         obstacles: dict[int, Obstacle] = {}
-        trace = Trace(recording, batch)
+        asked = (call.casting.narrow for call in recording.calls)
+        narrow = None if precision else next(filter(None, asked), None)
+        self.precision = precision or _PRECISIONS[narrow]
+        trace = Trace(recording, batch, narrow)
         while True:
             staging = Staging(recording, batch, held, obstacles)
             builder = _Builder(trace)
@@ -201,7 +216,11 @@ class _Builder:
             is_filter = place == 1 and call.traits.name.startswith("conv")
             geometry = self._recording.geometry(symbol)
             if source and 0 in geometry.shape:  # Such as a cache that starts out empty.
-                empty = geometry._replace(shape=self._batch.shape(symbol)).zeros()
+                empty = (
+                    geometry.converted(torch.float32)
+                    ._replace(shape=self._batch.shape(symbol))
+                    .zeros()
+                )
                 for node in self._trace.nodes_of(symbol):
                     self._lowering.define(node, empty)
             elif source == Stage.BEFORE or (source and symbol in self._recording.inputs):
@@ -234,7 +253,9 @@ class _Builder:
         else:
             order = [0, *order[2:], 1] if is_filter else order
             node = self.graph.add("parameter", [], shape, number=slot)
-        value = Value.of(self.graph, node, shape, order).to(geometry.dtype)
+        value = Value.of(self.graph, node, shape, order).to(
+            converted(geometry.dtype, torch.float32)
+        )
         for one in self._trace.nodes_of(symbol):
             self._lowering.define(one, value)
         port = Port(

@@ -104,7 +104,7 @@ def wrap(
     host_memory: int | str | None = None,
     tile: int | None = None,
     strategy: Strategy = "auto",
-    precision: Precision = "fp32",
+    precision: Precision | None = None,
     deterministic: bool = True,
     seed: int | None = None,
     measure: bool = True,
@@ -120,6 +120,7 @@ def wrap(
         device: "auto", "cpu", "cuda" or "cuda:N".
         device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
         tile: Samples a tile. It changes rounding only, and by default is chosen.
+        precision: "fp32", "tf32", "fp16" or "bf16". By default it follows `torch.autocast`.
         seed: For dropout, which by default follows `torch.manual_seed`.
         deterministic: If False, a card may convolve with faster kernels, whose bits vary.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
