@@ -57,6 +57,7 @@ bench: python
 	  "$$python" bench/preparation --overspill build/bin/overspill && \
 	  "$$python" bench/endurance.py build/bin/overspill && \
 	  PYTHONPATH=build/python "$$python" bench/front_end.py && \
+	  PYTHONPATH=build/python "$$python" bench/gradient_errors.py && \
 	  PYTHONPATH=build/python "$$python" bench/wrapping.py
 
 # Counts for each CUDA kernel and step, beside PyTorch's. It needs nvcc, but no GPU.

@@ -46,14 +46,16 @@ int main(int argc, char** argv) try {
   time->add_option("classes", work.classes)->required();
   time->add_option("--device-memory", settings.options.device_memory, "Bytes");
   time->add_option("--link-bandwidth", settings.options.link_bandwidth, "Bytes a second");
+  using overspill::Precision;
+  const std::map<std::string, Precision> precisions{{"fp32", Precision::fp32},
+                                                    {"tf32", Precision::tf32},
+                                                    {"fp16", Precision::fp16},
+                                                    {"bf16", Precision::bf16}};
   time->add_option_function<std::string>(
           "--precision",
-          [&](const std::string& name) {
-            using overspill::Precision;
-            settings.options.precision = name == "tf32" ? Precision::tf32 : Precision::fp32;
-          },
-          "Of products and convolutions on a card (default fp32)")
-      ->check(CLI::IsMember({"fp32", "tf32"}));
+          [&](const std::string& name) { settings.options.precision = precisions.at(name); },
+          "Default fp32")
+      ->check(CLI::IsMember(precisions));
   time->add_option("--tile", settings.options.tile, "Samples a tile");
 
   app.add_subcommand("predictions", "Simulated slowdowns on named cards")

@@ -29,14 +29,36 @@ PlanSummary ask(const Question& question) {
 
 void print_speeds() {
   std::cout << "\nresnet50 in core at batch 64, in images a second.\n\n"
-            << "| Card | fp32 | TF32 |\n|---|---|---|\n";
+            << "| Card | fp32 | TF32 | fp16 | bf16 |\n|---|---|---|---|---|\n";
   for (const char* card :
        {"gtx1050ti", "rtx2080", "rtx2080ti", "rtx3060", "rtx3070", "rtx4090", "h100"}) {
-    Question question{{"resnet50", 64, {224, 224, 3}, 1000}, card, 16384};
-    const double fp32 = ask(question).predicted_seconds;
-    question.precision = Precision::tf32;
-    std::cout << fmt::format("| {} | {:.0f} | {:.0f} |\n", card, 64 / fp32,
-                             64 / ask(question).predicted_seconds);
+    std::cout << "| " << card;
+    for (const Precision precision :
+         {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
+      const PlanSummary plan =
+          ask({{"resnet50", 64, {224, 224, 3}, 1000}, card, 16384, 65536, {}, precision});
+      std::cout << fmt::format(" | {:.0f}", 64 / plan.predicted_seconds);
+    }
+    std::cout << " |\n";
+  }
+}
+
+void print_mixed_precision(const Workload& clips, const Workload& rooms) {
+  std::cout << "\nfp16 beside fp32.\n\n| Workload | Card | Budget | In-core bytes | Step | "
+               "Speed-up |\n|---|---|---|---|---|---|\n";
+  for (Question question :
+       std::vector<Question>{{{"resnet50", 256, {224, 224, 3}, 1000}, "rtx2080", 7168},
+                             {rooms, "rtx2080", 1024},
+                             {clips, "rtx2080", 3328},
+                             {clips, "gtx1050ti", 3328, 10240}}) {
+    const PlanSummary plain = ask(question);
+    question.precision = Precision::fp16;
+    const PlanSummary mixed = ask(question);
+    std::cout << fmt::format(
+        "| {} | {} | {} | {:.3f} | {:.2f} s | {:.2f} |\n", question.work.title(), question.machine,
+        format_bytes(question.device_mebibytes * kMebibyte),
+        static_cast<double>(mixed.in_core_bytes) / static_cast<double>(plain.in_core_bytes),
+        mixed.predicted_seconds, plain.predicted_seconds / mixed.predicted_seconds);
   }
 }
 
@@ -86,6 +108,7 @@ void print_predictions() {
       (3000 + tiles.tile - 1) / tiles.tile, tiles.tasks,
       static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
   print_speeds();
+  print_mixed_precision(clips, rooms);
 }
 
 }  // namespace overspill::bench

@@ -1,9 +1,10 @@
 """Counts what in-core steps ask of a CUDA card, beside PyTorch eager. No GPU is used."""
 
 import argparse
+import itertools
 from collections.abc import Iterator
 
-from counts.eager import Counter, count_eager
+from counts.eager import PRECISIONS, Counter, count_eager
 from counts.machine_code import Code, read_kernels
 from counts.ours import MODULE, TRACER, Trace, trace_step
 from counts.workloads import WORKLOADS
@@ -51,17 +52,18 @@ def step_row(title: str, ours: Trace, theirs: Counter) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser("counts", description=__doc__, allow_abbrev=False)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=list(PRECISIONS))
     options = parser.parse_args()
     if not (MODULE.exists() and TRACER.exists()):
         parser.error("this needs a build with the CUDA back end; see docs/building.md")
     architecture, code = read_kernels(MODULE)
     print(f"Counted on the stand-in and from machine code for {architecture}. No GPU was used.")
     rows = []
-    for name in options.only:
+    for name, precision in itertools.product(options.only, options.precision):
         step = WORKLOADS[name]()
-        title, ours = f"{name}, {step.size}", trace_step(step)
+        title, ours = f"{name}, {step.size}, {precision}", trace_step(step, precision)
         print(f"\n## {title}\n", *kernel_table(ours, code), sep="\n", flush=True)
-        for form, theirs in count_eager(step).items():
+        for form, theirs in count_eager(step, precision).items():
             rows.append(step_row(f"{title}, {form}" if form else title, ours, theirs))
     print("\n## Steps\n\nIn brackets are our bytes over PyTorch's.\n")
     names = ("PyTorch's launches", "Bytes", "At one launch an operator", "Bytes")

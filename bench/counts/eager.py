@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from counts.workloads import Step
 
 aten = torch.ops.aten
+PRECISIONS = {"fp32": None, "fp16": torch.float16, "bf16": torch.bfloat16}
+PRODUCTS = {"linear", "matmul", "__matmul__", "bmm", "baddbmm", "scaled_dot_product_attention"}
+IN_FP32 = {"cross_entropy", "layer_norm", "pow", "__pow__", "softmax", "sum"}
 WITHOUT_KERNEL = {
     *("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"),
     *("_unsafe_view", "squeeze_", "unsqueeze_"),
@@ -98,7 +101,7 @@ def attention(
     bias = attn_mask
     if bias is not None:
         if bias.dtype == torch.bool:
-            bias = torch.where(bias, 0.0, -math.inf)
+            bias = torch.where(bias, query.new_zeros(()), -math.inf)
         bias = bias.expand(*query.shape[:-1], key.shape[-2])
     return aten._scaled_dot_product_efficient_attention(
         query, key, value, bias, True, dropout_p, is_causal, scale=scale
@@ -106,7 +109,20 @@ def attention(
 
 
 class AsOnCuda(TorchFunctionMode):
-    """Takes the fused kernels that PyTorch picks for fp32 on a card, and not on other devices."""
+    """Takes the fused kernels that PyTorch picks on a card, and casts as autocast does there."""
+
+    def __init__(self, narrow: torch.dtype | None) -> None:
+        super().__init__()
+        self._narrow = narrow
+
+    def _cast(self, func: Callable[..., Any], args: Any) -> Any:
+        """Autocast skips tensors without values, so this has its rules for the workloads."""
+        name = getattr(func, "__name__", "")
+        is_product = name.startswith("conv") or name in PRODUCTS
+        if not self._narrow or not (is_product or name in IN_FP32):
+            return args
+        dtype = self._narrow if is_product else torch.float32
+        return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, args)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -115,11 +131,12 @@ class AsOnCuda(TorchFunctionMode):
             torch.nn.functional.dropout: dropout,
             torch.nn.functional.scaled_dot_product_attention: attention,
         }
-        return fused.get(func, func)(*args, **(kwargs or {}))
+        args, kwargs = self._cast(func, (args, kwargs or {}))
+        return fused.get(func, func)(*args, **kwargs)
 
 
-def count_step(step: Step) -> Counter:
-    """It leaves the model without values."""
+def count_step(step: Step, precision: str) -> Counter:
+    """It leaves the model without values. GradScaler's own work is not counted."""
     model = step.model.to("meta", memory_format=torch.channels_last)
     inputs = [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in step.inputs]
     if not step.builtin and inputs[0].ndim == 4:
@@ -133,20 +150,21 @@ def count_step(step: Step) -> Counter:
     optimizer.step()  # The first makes the optimiser's state.
     optimizer.zero_grad()
     with Counter() as counter:
-        with AsOnCuda():
+        with AsOnCuda(PRECISIONS[precision]):
             output = model(*inputs)
-        torch.nn.functional.cross_entropy(getattr(output, "logits", output), labels).backward()
+            loss = torch.nn.functional.cross_entropy(getattr(output, "logits", output), labels)
+        loss.backward()
         optimizer.step()
     result: Counter = counter
     return result
 
 
-def count_eager(step: Step) -> dict[str, Counter]:
+def count_eager(step: Step, precision: str = "fp32") -> dict[str, Counter]:
     """By the form of attention, or under "" if there is none."""
     if not hasattr(step.model, "set_attn_implementation"):
-        return {"": count_step(step)}
+        return {"": count_step(step, precision)}
     counts = {}
     for form, name in (("written-out", "eager"), ("fused", "sdpa")):
         step.model.set_attn_implementation(name)
-        counts[f"{form} attention"] = count_step(step)
+        counts[f"{form} attention"] = count_step(step, precision)
     return counts

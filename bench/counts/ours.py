@@ -61,9 +61,10 @@ def functions_by_offset() -> dict[int, str]:
     return {at - origin: name for at, name in names.items()}
 
 
-def request_for(step: Step) -> dict[str, Any]:
+def request_for(step: Step, precision: str) -> dict[str, Any]:
     batch, *shape = step.inputs[0].shape
     request = {"batch": batch, "optimizer": step.optimizer, "momentum": step.momentum}
+    request["precision"] = precision
     if step.builtin:
         return request | {"builtin": step.builtin[0], "classes": step.builtin[1], "shape": shape}
     trained = {id(parameter): 0 for parameter in step.model.parameters()}
@@ -79,8 +80,8 @@ def request_for(step: Step) -> dict[str, Any]:
     return request | {"description": lowered.describe(loss, loss.usual_form(lowered.output))}
 
 
-def trace_step(step: Step) -> Trace:
-    reply = json.loads(output_of(TRACER, text=json.dumps(request_for(step))))
+def trace_step(step: Step, precision: str = "fp32") -> Trace:
+    reply = json.loads(output_of(TRACER, text=json.dumps(request_for(step, precision))))
     kernels: dict[str, Kernel] = {}
     for call in reply["calls"]:
         launches, times = call["kernels"], call["times"]

@@ -24,7 +24,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default="build/bench", help="a folder (default: %(default)s)")
     add("--steps", default="3", help="timed steps for each run (default: %(default)s)")
     add("--link-bandwidth", default="1GB", help="per second, on the CPU (default: %(default)s)")
-    add("--precision", choices=("fp32", "tf32"), help="default: tf32 on a card, fp32 on the CPU")
+    add(
+        "--precision",
+        choices=("fp32", "tf32", "fp16", "bf16"),
+        help="PyTorch runs the last two under autocast (default: fp16 on a card, fp32 on the CPU)",
+    )
     add(
         "--modes",
         nargs="+",
@@ -49,10 +53,12 @@ def read_settings(options: argparse.Namespace) -> Settings:
         raise ValueError(f"expected cpu, cuda or cuda:N, not '{options.device}'")
     steps = parse_count(options.steps)
     if options.device != "cpu":
-        return Settings(options.device, steps, None, options.precision or "tf32")
+        return Settings(options.device, steps, None, options.precision or "fp16")
     if options.precision == "tf32":
         raise ValueError("only a card has tf32")
-    return Settings(options.device, steps, parse_bytes(options.link_bandwidth))
+    return Settings(
+        options.device, steps, parse_bytes(options.link_bandwidth), options.precision or "fp32"
+    )
 
 
 def choose_modes(options: argparse.Namespace) -> list[Mode]:

@@ -14,7 +14,7 @@ class Settings:
     link_bandwidth: int | None
     """Bytes per second between Overspill's two pools on the CPU. None on a card."""
     precision: str = "fp32"
-    """Of products and convolutions, on both sides: fp32, or on a card tf32."""
+    """On both sides. For fp16 and bf16, PyTorch runs under autocast."""
 
 
 class Mode(Enum):

@@ -60,7 +60,9 @@ def rows(comparison: Comparison) -> list[str]:
 def notes(settings: Settings) -> list[str]:
     lines = [
         f"- A step is the median of {settings.steps} after a warm-up, on random data.",
-        f"- Products and convolutions are in {settings.precision} on both sides.",
+        f"- Products and convolutions are in {settings.precision} on both sides."
+        + " PyTorch runs under autocast." * settings.precision.endswith("16")
+        + " Both scale the loss." * (settings.precision == "fp16"),
         "- In brackets is Overspill's speed-up: PyTorch's time over Overspill's.",
         "- Device and Host are the two pools of Overspill's plan.",
         "- PyTorch has no budget, a malloc that keeps pages, and channels-last inputs. Its weights"

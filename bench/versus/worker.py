@@ -24,8 +24,14 @@ OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED|ALL
 class Training:
     """SGD with momentum, on one random batch that stays on the device."""
 
-    def __init__(self, work: Workload, mode: Mode, layout: str, device: str) -> None:
+    def __init__(
+        self, work: Workload, mode: Mode, layout: str, device: str, precision: str
+    ) -> None:
         self.mode, self.device = mode, device
+        kind = torch.device(device).type
+        narrow = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision)
+        self.autocast = torch.autocast(kind, narrow, enabled=narrow is not None)
+        self.scaler = torch.amp.GradScaler(kind, enabled=precision == "fp16")
         labelled = (work.batch, work.shape[0]) if work.model == "dgcnn-seg" else (work.batch,)
         self.data = torch.randn(work.batch, *work.shape, device=device)
         self.labels = torch.randint(work.classes, labelled, device=device)
@@ -42,10 +48,11 @@ class Training:
         """Returns the seconds that it took."""
         start = time.perf_counter()
         offload = torch.autograd.graph.save_on_cpu(pin_memory=True)
-        with offload if self.mode is Mode.SAVE_ON_CPU else contextlib.nullcontext():
+        with offload if self.mode is Mode.SAVE_ON_CPU else contextlib.nullcontext(), self.autocast:
             loss = self.loss()
-        loss.backward()
-        self.optimizer.step()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.optimizer.zero_grad()
         if self.device != "cpu":
             torch.cuda.synchronize(self.device)
@@ -67,16 +74,16 @@ def status_bytes(field: str) -> int:
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{field}:"))
 
 
-def resident_growth(work: Workload, mode: Mode, layout: str) -> int:
+def resident_growth(work: Workload, mode: Mode, layout: str, precision: str) -> int:
     """What the weights, the batch and two steps add to peak resident memory on the CPU."""
     # A small step first loads the modules and library code, which are not training's memory.
     # Nor is the compiler's, and it compiles for one size.
     first = work if mode is Mode.COMPILED else replace(work, batch=min(work.batch, 2))
-    Training(first, mode, layout, "cpu").step()
+    Training(first, mode, layout, "cpu", precision).step()
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = status_bytes("VmRSS")
-    training = Training(work, mode, layout, "cpu")
+    training = Training(work, mode, layout, "cpu", precision)
     training.step()
     training.step()  # Momentum is allocated at the end of the first.
     return status_bytes("VmHWM") - before
@@ -95,8 +102,8 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
     work, mode, layout = Workload(**request["work"]), Mode(request["mode"]), request["layout"]
     if request["job"] == "weigh":
-        return {"bytes": resident_growth(work, mode, layout)}
-    return time_steps(Training(work, mode, layout, device), request["steps"])
+        return {"bytes": resident_growth(work, mode, layout, request["precision"])}
+    return time_steps(Training(work, mode, layout, device, request["precision"]), request["steps"])
 
 
 if __name__ == "__main__":
