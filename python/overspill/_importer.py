@@ -77,6 +77,7 @@ class Importer:
         *,
         batch_size: int | None,
         any_length: bool,
+        may_be_narrow: bool = False,
         every_output: bool = False,
         cache: Path | None = None,
     ) -> None:
@@ -88,6 +89,7 @@ class Importer:
         self._samples = max(self.batch_size, 2)  # As it is recorded.
         self._any_length, self._every_output, self._cache = any_length, every_output, cache
         self._subject = Subject(model, trained, list(placed))
+        self._subject.may_be_narrow = may_be_narrow
         self._signature = Signature.of(self._subject.positional, placed)
         self.names = self._signature.names
         self._sample = small_batch(tensors, min(self._samples, 4))

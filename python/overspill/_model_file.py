@@ -31,7 +31,13 @@ def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) 
                 "register that buffer with persistent=False"
             )
     importer = Importer(
-        model, example_inputs, trained, modes_of(model), batch_size=4, any_length=False
+        model,
+        example_inputs,
+        trained,
+        modes_of(model),
+        batch_size=4,
+        any_length=False,
+        may_be_narrow=True,
     )
     importer.warn_of_other_outputs(importer.first)
     loss, lowered = Classification(nn.CrossEntropyLoss()), importer.first

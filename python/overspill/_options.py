@@ -49,6 +49,10 @@ class Resources:
     deterministic: bool = True
 
     @property
+    def is_narrow(self) -> bool:
+        return self.precision in ("fp16", "bf16")
+
+    @property
     def cache(self) -> Path | None:
         if not self.measure:
             return None

@@ -117,6 +117,7 @@ class Trainer:
                     groups,
                     self._modes,
                     any_length=dynamic_shapes,
+                    may_be_narrow=resources.is_narrow,
                     batch_size=size,
                     every_output=keep_outputs or self._loss is None,
                     cache=resources.cache,

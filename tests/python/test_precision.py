@@ -251,3 +251,48 @@ def test_slow_arithmetic_is_mentioned_once(command):
     flags = ["--model", "convnet", "--input-shape", "28x28x1", "--machine", "rtx2080"]
     assert "--precision fp16 is recommended" in command("plan", *flags)
     assert json.loads(command("plan", *flags, "--json"))["recommended_precision"] == "fp16"
+
+
+def copied(model, x):
+    room = torch.zeros(x.shape)
+    room[:] = model.a(x)
+    return room
+
+
+def in_bf16(model, x):
+    hidden = model.a(x)
+    with torch.autocast("cpu", torch.bfloat16):
+        return model.b(hidden.float() * 1e6).float() * 1e-6
+
+
+WIDENINGS = {
+    "float": lambda m, x: m.a(x).float(),
+    "to": lambda m, x: m.a(x).to(torch.float32),
+    "double": lambda m, x: m.a(x).double(),
+    "a mask": lambda m, x: m.a(x) * (x > 0).float(),
+    "a copy": copied,
+    "a mean": lambda m, x: m.a(x).mean(1, keepdim=True, dtype=torch.float32),
+    "autocast's list": lambda m, x: nn.functional.l1_loss(m.a(x), m.a(-x), reduction="none"),
+    "a region": in_bf16,
+}
+
+
+@pytest.mark.filterwarnings("ignore:this .* no fast arithmetic")
+@pytest.mark.parametrize("name", WIDENINGS)
+def test_what_the_model_widens_has_the_range_of_32_bits(name):
+    def beyond_fp16(model, x):
+        return nn.functional.max_pool1d(WIDENINGS[name](model, x) * 1e6, 2) * 1e-6
+
+    model, x = (
+        Computes(beyond_fp16, a=nn.Linear(16, 16), b=nn.Linear(16, 16)),
+        torch.randn(4, 6, 16),
+    )
+    with torch.autocast("cpu", torch.float16):
+        expected, found = model(x), [tiled(model)(x)]
+    if name in ("float", "to", "double"):
+        found += [
+            tiled(model, precision="fp16")(x),
+            trainer_for(model, x, precision="fp16").predict(x),
+        ]
+    for one in found:
+        torch.testing.assert_close(one.float(), expected.float(), atol=0.02, rtol=0.02)

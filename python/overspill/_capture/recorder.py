@@ -74,9 +74,11 @@ class Recorder(TorchDispatchMode):
         changing: Iterable[Tensor] = (),
         draw: Draw | None = None,
         follows_autocast: bool = False,
+        shows_widening: bool = False,
     ) -> None:
         super().__init__()
         self.recording = Recording()
+        self.shows_widening = shows_widening  # Whether `float()` is recorded even on 32 bits.
         self.places = Places(model)
         self.functions: list[FunctionUse] = []
         self.hooks: list[Place] = []  # Where the model asked for a tensor's gradient.

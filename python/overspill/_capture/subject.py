@@ -92,6 +92,7 @@ class Subject(nn.Module):
         """`trained` gives the group of each parameter that is to be trained, by its id."""
         super().__init__()
         self.model = _copy_structure(original, trained)
+        self.may_be_narrow = False  # Whether the runtime may give its activations 16 bits.
         self._places, self._keys = Places(self.model), list(keys)
         inner = original
         while (name := _wrapped_name(inner)) is not None:

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .._torch_internals import schema_of
-from .autocast import NARROW
 from .batch_axis import BatchAxis
 from .places import Place
 from .recording import Call, Geometry, Recording, with_operands
 
+_WIDE = (torch.float32, torch.float64)
 _CONVERSIONS = ("to", "_to_copy", "type_as")
 _JOINS = ("cat", "concat", "stack", "where")
 _FP32_NORMS = ("layer_norm", "rms_norm")
@@ -113,14 +113,16 @@ class Trace:
 
     def _keeps_fp32(self, call: Call) -> bool:
         """The runtime's own rules leave out these cases, which only PyTorch's operators show."""
-        recording, name = self.recording, call.traits.name
+        recording, name, casting = self.recording, call.traits.name, call.casting
         results = {recording.geometry(one).dtype for one in call.results}
-        if torch.float32 not in results:
+        if self._narrow and casting.narrow != self._narrow:
+            return any(one.is_floating_point for one in results)
+        if results.isdisjoint(_WIDE):
             return False
-        if call.casting.is_off or (self._narrow and call.casting.narrow != self._narrow):
+        if casting.is_off or casting.narrow:
             return True
         if name in _CONVERSIONS:
-            return recording.geometry(call.operands[0]).dtype in NARROW
+            return bool(recording.geometry(call.operands[0]).dtype.is_floating_point)
         if torch.Tag.pointwise in call.op.tags or name in _JOINS:
             return any(map(self._promotes, call.read))
         return name in _FP32_NORMS

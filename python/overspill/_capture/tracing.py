@@ -40,7 +40,12 @@ class Take:
 
     def __init__(self, subject: Subject, inputs: Sequence[Tensor], samples: int) -> None:
         given = placeholders_like(inputs, samples)
-        recorder = Recorder(subject.model, given, changing=subject.changing_tensors())
+        recorder = Recorder(
+            subject.model,
+            given,
+            changing=subject.changing_tensors(),
+            shows_widening=subject.may_be_narrow,
+        )
         redraws: list[None] = []
         with preserving_draws(lambda: redraws.append(None)):
             result = recorder.record(lambda: subject.call(given))

@@ -24,6 +24,18 @@ _GRADIENT_SETTERS = (Tensor.requires_grad_, Tensor.requires_grad.__set__)
 _SET_DATA = Tensor.data.__set__
 
 
+def _asks_for_floats(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    """Whether it would widen an activation of 16 bits, but does nothing to this one of 32."""
+    names_type = function in (Tensor.to, Tensor.type) and any(
+        one is torch.float32 for one in (*args, *kwargs.values())
+    )
+    return (
+        (function is Tensor.float or names_type)
+        and isinstance(args[0], Placeholder)
+        and args[0].dtype == torch.float32
+    )
+
+
 class Watch(TorchFunctionMode):
     NEEDS_VALUES = (
         "needs a tensor's values in Python, as a branch on the data, item() or tolist() does. They "
@@ -44,6 +56,8 @@ class Watch(TorchFunctionMode):
             (values,) = recorder.values_of(args[:1], self.NEEDS_VALUES)
             with outside_modes():
                 return function(values.detach(), *args[1:], **kwargs)
+        if recorder.shows_widening and _asks_for_floats(function, args, kwargs):
+            return args[0].to(torch.float32, copy=True)
         if function in _RESHAPERS:
             recorder.reshape_in_place(args[0], _RESHAPERS[function](*args, **kwargs))
             return args[0]

@@ -47,14 +47,19 @@ def convert(x: Value, dtype: torch.dtype) -> Value:
     return x.to(dtype)
 
 
+def _widened(x: Value) -> Value:
+    """In a call that has to give 32 bits, it takes a node to pass those on."""
+    is_wide = x.node.fp32 or x.node.shared or x.node.op == "input"
+    is_wide |= x.node.attributes.get("function") == "softmax"
+    widens = x.graph.fp32 and x.dtype.is_floating_point and not is_wide
+    return x.apply("affine", 1) if widens else x
+
+
 @rule("to", "_to_copy", "type_as")
 def to(x: Value, *args: object, **kwargs: object) -> Value:
     for arg in (*args, *kwargs.values()):
         if isinstance(arg, Value | torch.dtype):
-            y = convert(x, arg.dtype if isinstance(arg, Value) else arg)
-            # It takes a node to give what follows its 32 bits.
-            widens = x.graph.fp32 and x.dtype == y.dtype == torch.float32 and not x.node.fp32
-            return y.apply("affine", 1) if widens else y
+            return _widened(convert(x, arg.dtype if isinstance(arg, Value) else arg))
     return x
 
 
@@ -119,7 +124,7 @@ def pad(x: Value, amounts: list[int], fill: float = 0) -> Value:
 
 rules(
     constant_pad_nd=pad,
-    copy=lambda x, source, _blocking: convert(source, x.dtype).expand(x.shape),
+    copy=lambda x, source, _blocking: _widened(convert(source, x.dtype)).expand(x.shape),
     detach=Value.detach,
     expand_as=lambda x, other: x.expand(other.shape),
     fill=lambda x, value: x.like(value).expand(x.shape),

@@ -81,6 +81,7 @@ class Calls:
                 kwargs,
                 rehearsal=rehearsal,
                 follows_autocast=self._follows_autocast(),
+                shows_widening=self.resources.is_narrow and not self._follows_autocast(),
                 known=self._outlines,
             )
             with capture.undone_on_failure():
@@ -95,8 +96,8 @@ class Calls:
 
     def _follows_autocast(self) -> bool:
         """Outside autocast, a loop expects the 32-bit outputs that the model has always given."""
-        asked = self.resources.precision
-        return asked is None or (asked in ("fp16", "bf16") and enclosing_region() is not None)
+        resources = self.resources
+        return not resources.precision or (resources.is_narrow and enclosing_region() is not None)
 
     def _check_inputs(self, capture: Capture) -> None:
         title = self._device.title

@@ -59,6 +59,7 @@ class Capture:
         *,
         rehearsal: bool,
         follows_autocast: bool = False,
+        shows_widening: bool = False,
         known: Container[object] = (),
     ) -> None:
         self.model, self._arguments = model, (args, kwargs)
@@ -71,6 +72,7 @@ class Capture:
         self.device = self._inputs[0].device if inputs else torch.device("cpu")
         self.samples = next((len(x) for x in self._inputs if x.dim()), 1)
         self._follows_autocast = follows_autocast
+        self._shows_widening = shows_widening
         self.draws = draws = _Draws()
         self.outline = model.training, *(x.shape for x in self._inputs)
         self.before = Snapshot(model, args, kwargs, deep=self.outline not in known)
@@ -79,6 +81,7 @@ class Capture:
             self._inputs,
             draw=draws.repeat if rehearsal else draws.make,
             follows_autocast=follows_autocast,
+            shows_widening=shows_widening,
         )
         self.recording = self.recorder.recording
         self.names = {
@@ -150,7 +153,11 @@ class Capture:
         kept = {id(one): one for one in self._leaves.values()}
         swaps = kept | dict(zip(map(id, self._inputs), inputs, strict=True))
         recorder = Recorder(
-            self.model, inputs, draw=self.draws.repeat, follows_autocast=self._follows_autocast
+            self.model,
+            inputs,
+            draw=self.draws.repeat,
+            follows_autocast=self._follows_autocast,
+            shows_widening=self._shows_widening,
         )
         try:
             with without_warnings():
