@@ -14,6 +14,7 @@ add_library(overspill_kernels_cpu STATIC
   cpu/matmul.cpp cpu/narrow_products.cpp
   cpu/neighbours.cpp
   cpu/reverse_neighbours.cpp
+  cpu/sort.cpp
   cpu/winograd.cpp)
 target_include_directories(overspill_kernels_cpu PRIVATE .)
 target_link_libraries(overspill_kernels_cpu

@@ -24,6 +24,7 @@ add_library(overspill_runtime STATIC
   models/model.cpp
   ops/activation.cpp
   ops/add.cpp
+  ops/assign.cpp
   ops/attention.cpp
   ops/batch_norm.cpp
   ops/chain.cpp
@@ -39,6 +40,8 @@ add_library(overspill_runtime STATIC
   ops/edge_conv.cpp
   ops/edge_features.cpp
   ops/function.cpp
+  ops/host.cpp
+  ops/instance_norm.cpp
   ops/linear.cpp
   ops/lookup.cpp
   ops/loss.cpp
@@ -53,6 +56,8 @@ add_library(overspill_runtime STATIC
   ops/registry.cpp
   ops/resample.cpp
   ops/reshape.cpp
+  ops/sampling.cpp
+  ops/sort.cpp
   ops/strided.cpp
   ops/sum.cpp
   ops/update.cpp
@@ -67,6 +72,7 @@ add_library(overspill_runtime STATIC
   passes/guard.cpp
   passes/hand_back.cpp
   passes/host_layout.cpp
+  passes/host_slots.cpp
   passes/layout.cpp
   passes/loss.cpp
   passes/optimiser.cpp

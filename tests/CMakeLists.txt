@@ -33,6 +33,7 @@ add_library(overspill_test_cases OBJECT
   kernels/norm_cases.cpp
   kernels/point_cases.cpp
   kernels/rig.cpp
+  kernels/search_cases.cpp
   kernels/sequence_cases.cpp
   kernels/simple_cases.cpp
   kernels/window_cases.cpp
@@ -40,6 +41,7 @@ add_library(overspill_test_cases OBJECT
   runtime/fit_test.cpp
   runtime/fusion_test.cpp
   runtime/gradient_test.cpp
+  runtime/host_task_test.cpp
   runtime/import_test.cpp
   runtime/invariants_test.cpp
   runtime/measurement_test.cpp

@@ -46,7 +46,7 @@ void run_step(const Chain::Step& step, const Block& block, const float* a, const
       team.each([=](Index i) { y[i] = combined(op, a[i], b[i]); });
     });
   }
-  with_constant<UnaryOp::floor>(step.function.op, [&](auto op) {
+  with_constant<UnaryOp::log1p>(step.function.op, [&](auto op) {
     const Function f{op, step.function.a, step.function.b};
     if (step.kind == Chain::Kind::function)
       return team.each([=](Index i) { y[i] = f.value(a[i]); });

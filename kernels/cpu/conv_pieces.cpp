@@ -3,20 +3,25 @@
 namespace overspill::kernels::cpu {
 namespace {
 
+/// Bands are cut along this.
+Slide ConvShape::*outer_axis(const ConvShape& shape) {
+  return shape.has_depth() ? &ConvShape::deep : &ConvShape::down;
+}
+
 ConvPiece band(const ConvShape& whole, Index image, Range inputs, Range outputs) {
+  const Slide& all = whole.*outer_axis(whole);
   ConvShape shape = whole;
   shape.images = 1;
-  shape.down.input = inputs.end - inputs.begin;
-  shape.down.output = outputs.end - outputs.begin;
-  shape.down.padding = inputs.begin - whole.down.origin(outputs.begin);
-  return {shape, (image * whole.down.input + inputs.begin) * whole.across.input * whole.inputs,
-          (image * whole.down.output + outputs.begin) * whole.across.output * whole.outputs};
+  shape.*outer_axis(whole) = {inputs.end - inputs.begin, outputs.end - outputs.begin, all.size,
+                              all.stride, inputs.begin - all.origin(outputs.begin)};
+  return {shape, (image * all.input + inputs.begin) * (whole.input_image() / all.input),
+          (image * all.output + outputs.begin) * (whole.output_image() / all.output)};
 }
 
 }  // namespace
 
 std::vector<ConvPiece> cut_convolution(ConvPass pass, const ConvShape& shape, Index most) {
-  const Slide& down = shape.down;
+  const Slide& down = shape.*outer_axis(shape);
   // A band has at least a window's height of outputs, so that it is never all padding.
   const Index bands = lesser(most / shape.images, down.output / greater(down.size, 2));
   std::vector<ConvPiece> pieces;

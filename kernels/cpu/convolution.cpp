@@ -23,9 +23,13 @@ memory::desc describe(const memory::dims& dims, Format format, Tag tag) {
 }
 
 memory::dims weight_dims(const ConvShape& s) {
-  if (s.groups > 1)
-    return {s.groups, s.group_outputs(), s.group_inputs(), s.down.size, s.across.size};
-  return {s.outputs, s.inputs, s.down.size, s.across.size};
+  if (s.groups > 1) return s.by_axis(&Slide::size, {s.groups, s.group_outputs(), s.group_inputs()});
+  return s.by_axis(&Slide::size, {s.outputs, s.inputs});
+}
+
+Tag weight_tag(const ConvShape& s) {
+  if (s.has_depth()) return s.groups > 1 ? Tag::godhwi : Tag::odhwi;
+  return s.groups > 1 ? Tag::gohwi : Tag::ohwi;
 }
 
 bool is_empty(const memory::desc& desc) {
@@ -52,15 +56,16 @@ std::optional<Primitive> make_primitive(const dnnl::engine& engine, const Convol
   const ConvPass pass = call.pass;
   const Format format = call.first.format();
   const ConvShape& s = piece.shape;
-  const auto x = describe({s.images, s.inputs, s.down.input, s.across.input}, format, Tag::nhwc);
-  const auto y = describe({s.images, s.outputs, s.down.output, s.across.output}, format, Tag::nhwc);
+  const Tag layout = s.has_depth() ? Tag::ndhwc : Tag::nhwc;
+  const auto x = describe(s.by_axis(&Slide::input, {s.images, s.inputs}), format, layout);
+  const auto y = describe(s.by_axis(&Slide::output, {s.images, s.outputs}), format, layout);
   const auto w = describe(weight_dims(s), format, Tag::any);
   const auto overhang = [](const Slide& slide) {
     return greater(slide.origin(slide.output - 1) + slide.size - slide.input, 0);
   };
-  const memory::dims strides{s.down.stride, s.across.stride};
-  const memory::dims before{s.down.padding, s.across.padding};
-  const memory::dims after{overhang(s.down), overhang(s.across)};
+  const memory::dims strides = s.by_axis(&Slide::stride);
+  const memory::dims before = s.by_axis(&Slide::padding);
+  const memory::dims after = s.by_axis(overhang);
   const auto direct = dnnl::algorithm::convolution_direct;
   const auto finish = [&](const auto& chosen, dnnl::query weights) -> std::optional<Primitive> {
     if (!is_worth_running(chosen)) return std::nullopt;
@@ -95,10 +100,15 @@ std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& c
   const Index blocks = shape.outputs / kFilterBlock;
   memory::dims one_block = weight_dims(shape);
   one_block[0] = kFilterBlock;
+  const auto from_filter = [&](Index first) {
+    memory::dims offsets(one_block.size());
+    offsets[0] = first;
+    return offsets;
+  };
   // oneDNN cuts its layouts only between its own blocks, which may be of 24 filters.
-  const bool divisible = shape.groups == 1 && shape.outputs % kFilterBlock == 0 &&
-                         shape.inputs % kFilterBlock == 0 && blocks > 1 &&
-                         !is_empty(theirs.submemory_desc(one_block, {kFilterBlock, 0, 0, 0}, true));
+  const bool divisible =
+      shape.groups == 1 && shape.outputs % kFilterBlock == 0 && shape.inputs % kFilterBlock == 0 &&
+      blocks > 1 && !is_empty(theirs.submemory_desc(one_block, from_filter(kFilterBlock), true));
   const Index parts = divisible ? lesser(blocks, thread_count()) : 1;
   dnnl::primitive_attr attributes;
   if (call.accumulate) {
@@ -109,15 +119,14 @@ std::vector<Reorder> make_reorders(const dnnl::engine& engine, const Convolve& c
   const Format format = call.pass == ConvPass::weight_gradient ? Format::f32 : call.second.format();
   std::vector<Reorder> reorders;
   for (Index i = 0; i < parts; ++i) {
-    memory::desc from =
-        describe(weight_dims(shape), format, shape.groups > 1 ? Tag::gohwi : Tag::ohwi);
+    memory::desc from = describe(weight_dims(shape), format, weight_tag(shape));
     memory::desc to = theirs;
     if (parts > 1) {
       const Index first = blocks * i / parts * kFilterBlock;
       memory::dims dims = weight_dims(shape);
       dims[0] = blocks * (i + 1) / parts * kFilterBlock - first;
-      from = from.submemory_desc(dims, {first, 0, 0, 0});
-      to = to.submemory_desc(dims, {first, 0, 0, 0});
+      from = from.submemory_desc(dims, from_filter(first));
+      to = to.submemory_desc(dims, from_filter(first));
     }
     if (call.pass == ConvPass::weight_gradient) std::swap(from, to);
     const dnnl::reorder::primitive_desc chosen(engine, from, engine, to, attributes);

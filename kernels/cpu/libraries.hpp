@@ -17,6 +17,7 @@ void run_widened(Launcher& launcher, const AttentionGradient& call);
 void run(const Chain& call);
 void run(const NearestNeighbours& call);
 void run(const ReverseNeighbours& call);
+void run(const Sort& call);
 
 /// False, with nothing done, unless the convolution is 3 x 3 and large enough to gain by it.
 bool try_winograd(const Convolve& call);

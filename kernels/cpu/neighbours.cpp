@@ -174,9 +174,9 @@ void measure(const std::array<const float*, kTogether>& queries, const float* bl
   }
 }
 
-void search(const NearestNeighbours& call, const float* cloud, const float* blocks,
+void search(const NearestNeighbours& call, const float* all_queries, const float* blocks,
             Index first_query, std::int32_t* neighbours) {
-  const Index count = std::min(kQueries, call.points - first_query);
+  const Index count = std::min(kQueries, call.query_count - first_query);
   const Index padded = ceil_div(call.points, NearestNeighbours::kBlock) * NearestNeighbours::kBlock;
   std::array<Shortlist, kQueries> lists;
   alignas(kWidest * sizeof(float)) std::array<float, kTogether * kChunk> distances;
@@ -186,7 +186,7 @@ void search(const NearestNeighbours& call, const float* cloud, const float* bloc
     for (Index group = 0; group < count; group += kTogether) {
       std::array<const float*, kTogether> queries{};
       for (Index q = 0; q < kTogether; ++q) {
-        queries[q] = cloud + (first_query + std::min(group + q, count - 1)) * call.stride;
+        queries[q] = all_queries + (first_query + std::min(group + q, count - 1)) * call.stride;
       }
       measure(queries, blocks + first * call.channels, candidates, call.channels, distances.data());
       for (Index q = 0; q < kTogether; ++q) {
@@ -210,19 +210,21 @@ HWY_EXPORT(search);
 
 void run(const NearestNeighbours& call) {
   constexpr Index kBlock = NearestNeighbours::kBlock;
-  static_assert(kBlock == HWY_NAMESPACE::kQueries, "both passes cut a cloud alike");
+  constexpr Index kQueries = HWY_NAMESPACE::kQueries;
   const Index blocks = ceil_div(call.points, kBlock);
-  const auto cloud = [&](Index i) { return call.x + i / blocks * call.points * call.stride; };
-  const auto interleaved = [&](Index i) {
-    return static_cast<float*>(call.workspace.data) + i / blocks * blocks * kBlock * call.channels;
+  const auto interleaved = [&](Index cloud) {
+    return static_cast<float*>(call.workspace.data) + cloud * blocks * kBlock * call.channels;
   };
   tbb::parallel_for(Index{0}, call.clouds * blocks, [&](Index i) {
-    HWY_DYNAMIC_DISPATCH(interleave)(call, cloud(i), i % blocks * kBlock, interleaved(i));
+    const float* points = call.x + i / blocks * call.points * call.stride;
+    HWY_DYNAMIC_DISPATCH(interleave)(call, points, i % blocks * kBlock, interleaved(i / blocks));
   });
-  tbb::parallel_for(Index{0}, call.clouds * blocks, [&](Index i) {
+  const Index groups = ceil_div(call.query_count, kQueries);
+  tbb::parallel_for(Index{0}, call.clouds * groups, [&](Index i) {
+    const Index earlier = i / groups * call.query_count;
     HWY_DYNAMIC_DISPATCH(search)
-    (call, cloud(i), interleaved(i), i % blocks * kBlock,
-     call.neighbours + i / blocks * call.points * call.k);
+    (call, call.queries + earlier * call.stride, interleaved(i / groups), i % groups * kQueries,
+     call.neighbours + earlier * call.k);
   });
 }
 

@@ -1,6 +1,7 @@
 // Winograd's F(2 x 2, 3 x 3), as in Lavin and Gray's "Fast Algorithms for Convolutional Neural
 // Networks". A patch of 2 x 2 outputs takes 16 products for each pair of channels, and not 36. Its
-// factors are only 1 and 1/2, so it rounds about as the plain sum does.
+// factors are only 1 and 1/2, so it rounds about as the plain sum does. The taps of a third axis
+// count as further channels.
 #include <dnnl.h>
 
 #include <array>
@@ -46,6 +47,9 @@ struct Planes {
   [[nodiscard]] float* end() const { return first + kPlanes * stride(); }
   [[nodiscard]] float* plane(Index number) const { return first + number * stride(); }
 
+  /// The same with each `depth` rows as one.
+  [[nodiscard]] Planes joining(Index depth) const { return {first, rows / depth, columns * depth}; }
+
   template <class L>
   OVERSPILL_SHARED void store(Index row, Index column,
                               const Square<typename L::Float, 4>& square) const {
@@ -72,17 +76,23 @@ struct Patches {
   Index across;
   Planes planes;
   Range own;
+  Slide deep;  ///< A patch has a row of the planes for each of its taps.
 
-  [[nodiscard]] Grid grid() const { return {own.end - own.begin, planes.columns, kPlanes}; }
+  [[nodiscard]] Grid grid() const {
+    return {(own.end - own.begin) * deep.size, planes.columns, kPlanes};
+  }
 
   /// Gives the address of a patch's pixel, or null outside the image.
   [[nodiscard]] OVERSPILL_SHARED auto pixels(Index row, Index channel) const {
-    const Pixel patch(own.begin + row, down, across);
-    return [*this, patch, channel](Index dy, Index dx) -> Number* {
+    const Index number = quotient(row, deep.size);
+    const Voxel patch(own.begin + number, deep.output, down, across);
+    const Index z = deep.origin(patch.z) + row - number * deep.size;
+    return [*this, patch, z, channel](Index dy, Index dx) -> Number* {
       const Index y = top + 2 * patch.y + dy;
       const Index x = left + 2 * patch.x + dx;
-      if (y < 0 || y >= height || x < 0 || x >= width) return nullptr;
-      return images + ((patch.image * height + y) * width + x) * planes.columns + channel;
+      if (z < 0 || z >= deep.input || y < 0 || y >= height || x < 0 || x >= width) return nullptr;
+      return images + (((patch.image * deep.input + z) * height + y) * width + x) * planes.columns +
+             channel;
     };
   }
   template <class L>
@@ -129,13 +139,16 @@ struct SpreadOutputs : Patches<const float> {
 struct SpreadWeights {
   const float* weights;
   Planes planes;
-  bool flips;
+  bool flips;  ///< Then the rows go by tap, from the last, and not by filter.
+  Index depth;
 
   [[nodiscard]] Grid grid() const { return {planes.rows, planes.columns, kPlanes}; }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Index filters = planes.rows / depth;
+    const Index source = flips ? (row % filters + 1) * depth - 1 - row / filters : row;
     const auto tap = [&](Index y, Index x) {
-      return L::load(weights + (9 * row + (flips ? 8 - 3 * y - x : 3 * y + x)) * planes.columns +
+      return L::load(weights + (9 * source + (flips ? 8 - 3 * y - x : 3 * y + x)) * planes.columns +
                      column);
     };
     planes.store<L>(
@@ -184,10 +197,11 @@ Index patches_at_once(const Convolve& call, Index patches, Index free_floats) {
   const auto suits = [](const Slide& one) {
     return one.size == 3 && one.stride == 1 && one.padding <= 2;
   };
-  if (s.groups > 1 || !suits(s.down) || !suits(s.across) ||
-      lesser(s.inputs, s.outputs) < kLeastChannels)
+  if (s.groups > 1 || !suits(s.down) || !suits(s.across) || s.deep.stride > 1 ||
+      s.deep.padding >= s.deep.size || lesser(s.inputs, s.outputs) < kLeastChannels)
     return 0;
-  const Index each = kPlanes * (s.inputs + s.outputs);
+  const Index each =
+      kPlanes * (s.inputs + s.outputs + (s.deep.size - 1) * greater(s.inputs, s.outputs));
   const Index most =
       lesser(lesser(greater(kCachedFloats / each, 4 * kLeastPatches), free_floats / each), patches);
   return most < kLeastPatches ? 0 : ceil_div(patches, ceil_div(patches, most));
@@ -200,36 +214,40 @@ bool try_winograd(const Convolve& call) {
   const bool goes_back = call.pass == ConvPass::input_gradient;
   // The input's gradient is a convolution the other way, with the weights flipped.
   const auto forward = [&](const Slide& one) {
-    return goes_back ? Slide{one.output, one.input, 3, 1, 2 - one.padding} : one;
+    return goes_back ? Slide{one.output, one.input, one.size, 1, one.size - 1 - one.padding} : one;
   };
+  const Slide deep = forward(s.deep);
+  const Slide plain = Slide::identity(deep.output);
   const Slide down = forward(s.down);
   const Slide across = forward(s.across);
   const Index rows = ceil_div(down.output, 2);
   const Index columns = ceil_div(across.output, 2);
-  const Index patches = s.images * rows * columns;
-  const Planes weights{static_cast<float*>(call.workspace.data), s.outputs, s.inputs};
+  const Index patches = s.images * deep.output * rows * columns;
+  const Planes weights{static_cast<float*>(call.workspace.data), s.outputs * deep.size, s.inputs};
   const Index gaps = 2 * kPlanes * Planes{}.stride();
   const Index at_once = patches_at_once(
       call, patches, call.workspace.bytes / kFloatBytes - kPlanes * weights.stride() - gaps);
   if (at_once == 0) return false;
 
-  const Planes from{weights.end(), at_once, goes_back ? s.outputs : s.inputs};
+  const Planes from{weights.end(), at_once * deep.size, goes_back ? s.outputs : s.inputs};
   const Planes to{from.end(), at_once, goes_back ? s.inputs : s.outputs};
+  const Planes windows = from.joining(deep.size);
+  const Planes filters = weights.joining(goes_back ? 1 : deep.size);
   if (call.pass != ConvPass::weight_gradient)
-    run_grid(SpreadWeights{call.second.floats(), weights, goes_back});
+    run_grid(SpreadWeights{call.second.floats(), weights, goes_back, deep.size});
   for (Index first = 0; first < patches; first += at_once) {
     const Range own{first, lesser(first + at_once, patches)};
     run_grid(SpreadInputs{{call.first.floats(), down.input, across.input, -down.padding,
-                           -across.padding, rows, columns, from, own}});
+                           -across.padding, rows, columns, from, own, deep}});
     if (call.pass == ConvPass::weight_gradient) {
       run_grid(SpreadOutputs{
-          {call.second.floats(), down.output, across.output, 0, 0, rows, columns, to, own}});
-      multiply_planes("TN", to, from, weights, s.outputs, own.end - first, first > 0);
+          {call.second.floats(), down.output, across.output, 0, 0, rows, columns, to, own, plain}});
+      multiply_planes("TN", to, windows, filters, s.outputs, own.end - first, first > 0);
     } else {
-      multiply_planes(goes_back ? "NN" : "NT", from, weights, to, own.end - first, from.columns,
-                      false);
+      multiply_planes(goes_back ? "NN" : "NT", windows, filters, to, own.end - first,
+                      windows.columns, false);
       run_grid(GatherOutputs{
-          {call.result.floats(), down.output, across.output, 0, 0, rows, columns, to, own}});
+          {call.result.floats(), down.output, across.output, 0, 0, rows, columns, to, own, plain}});
     }
   }
   if (call.pass == ConvPass::weight_gradient)

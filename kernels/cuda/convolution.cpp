@@ -48,8 +48,11 @@ class Descriptor {
     check(cudnnBackendSetAttribute(raw(), name, type, std::ssize(values), values.begin()),
           kDescribing);
   }
-  void set(Name name, std::initializer_list<std::int64_t> values) {
-    set(name, CUDNN_TYPE_INT64, values);
+  void set(Name name, std::initializer_list<std::int64_t> values) { set_list(name, values); }
+  void set_list(Name name, const std::vector<std::int64_t>& values) {
+    check(
+        cudnnBackendSetAttribute(raw(), name, CUDNN_TYPE_INT64, std::ssize(values), values.data()),
+        kDescribing);
   }
   /// `part` must outlive this.
   void set(Name name, const Descriptor& part) {
@@ -82,17 +85,20 @@ constexpr std::int64_t kX = 'x';
 constexpr std::int64_t kW = 'w';
 constexpr std::int64_t kY = 'y';
 
-/// Channels-last. Sizes are given in N, C, H, W order whatever the layout.
-Descriptor describe_tensor(std::int64_t id, Format format, Index count, Index channels,
-                           Index height, Index width) {
+/// Channels-last. Sizes are given in N, C, D, H, W order whatever the layout.
+Descriptor describe_tensor(std::int64_t id, Format format, const std::vector<Index>& sizes) {
+  std::vector<Index> strides(sizes.size(), 1);
+  Index stride = sizes[1];
+  for (std::size_t axis = sizes.size(); axis-- > 2; stride *= sizes[axis]) strides[axis] = stride;
+  strides[0] = stride;
   Descriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id});
   tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
              {format == Format::f32   ? CUDNN_DATA_FLOAT
               : format == Format::f16 ? CUDNN_DATA_HALF
                                       : CUDNN_DATA_BFLOAT16});
-  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {count, channels, height, width});
-  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {height * width * channels, 1, width * channels, channels});
+  tensor.set_list(CUDNN_ATTR_TENSOR_DIMENSIONS, sizes);
+  tensor.set_list(CUDNN_ATTR_TENSOR_STRIDES, strides);
   tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16});
   tensor.finalize();
   return tensor;
@@ -103,11 +109,11 @@ Descriptor describe_window(const ConvShape& s) {
   window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, {CUDNN_DATA_FLOAT});
   window.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
              {CUDNN_CROSS_CORRELATION});
-  window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2});
-  window.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, 1});
-  window.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {s.down.stride, s.across.stride});
-  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {s.down.padding, s.across.padding});
-  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {s.down.padding, s.across.padding});
+  window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {s.has_depth() ? 3 : 2});
+  window.set_list(CUDNN_ATTR_CONVOLUTION_DILATIONS, s.by_axis([](const Slide&) { return 1; }));
+  window.set_list(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, s.by_axis(&Slide::stride));
+  window.set_list(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, s.by_axis(&Slide::padding));
+  window.set_list(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, s.by_axis(&Slide::padding));
   window.finalize();
   return window;
 }
@@ -175,9 +181,9 @@ bool allows(const Numerics& numerics, const Descriptor& configuration) {
 class Operation {
  public:
   Operation(ConvPass pass, const ConvShape& s, Format format, Index images, bool accumulate)
-      : x_(describe_tensor(kX, format, images, s.inputs, s.down.input, s.across.input)),
-        w_(describe_tensor(kW, format, s.outputs, s.group_inputs(), s.down.size, s.across.size)),
-        y_(describe_tensor(kY, format, images, s.outputs, s.down.output, s.across.output)),
+      : x_(describe_tensor(kX, format, s.by_axis(&Slide::input, {images, s.inputs}))),
+        w_(describe_tensor(kW, format, s.by_axis(&Slide::size, {s.outputs, s.group_inputs()}))),
+        y_(describe_tensor(kY, format, s.by_axis(&Slide::output, {images, s.outputs}))),
         window_(describe_window(s)),
         operation_(kPassNames.at(static_cast<int>(pass)).operation) {
     const PassNames& names = kPassNames.at(static_cast<int>(pass));

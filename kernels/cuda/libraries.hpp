@@ -19,6 +19,7 @@ void run(const Chain& call, cudaStream_t stream);
 void run(const Rearrange& call, cudaStream_t stream);
 void run(const NearestNeighbours& call, cudaStream_t stream);
 void run(const ReverseNeighbours& call, cudaStream_t stream);
+void run(const Sort& call, cudaStream_t stream);
 
 /// Matrix products through cuBLAS.
 class Products {

@@ -83,14 +83,14 @@ struct alignas(16) Tiles {
 /// Copies `width` channels of `kPoints` points. Past the cloud's end, the last point repeats.
 template <int kPoints>
 __device__ __forceinline__ void load_tile(const NearestNeighbours& call, const float* channels,
-                                          int width, Index first,
+                                          Index count, int width, Index first,
                                           float (&tile)[kChannels][kPoints + 4]) {
   constexpr int kSector = 8;  // Floats, which as many neighbouring threads read.
   const auto thread = static_cast<int>(threadIdx.x);
 #pragma unroll
   for (int pass = 0; pass < kPoints * kSector / kSearchThreads; ++pass) {
     const int point = (pass * kSearchThreads + thread) / kSector;
-    const float* own = channels + lesser(first + point, call.points - 1) * call.stride;
+    const float* own = channels + lesser(first + point, count - 1) * call.stride;
 #pragma unroll
     for (int sector = 0; sector < kChannels / kSector; ++sector) {
       const int c = sector * kSector + thread % kSector;
@@ -100,17 +100,21 @@ __device__ __forceinline__ void load_tile(const NearestNeighbours& call, const f
 }
 
 /// Leaves a row of distances for each query in `tiles.candidates`. All of a block must call it.
-__device__ __forceinline__ void measure(const NearestNeighbours& call, const float* cloud,
+__device__ __forceinline__ void measure(const NearestNeighbours& call, Index cloud,
                                         Index first_query, Index first, Tiles& tiles) {
   const unsigned query = threadIdx.x / (kCandidates / kEach) * kEach;
   const unsigned candidate = threadIdx.x % (kCandidates / kEach) * kEach;
+  const float* points = call.x + cloud * call.points * call.stride;
+  const float* queries = call.queries + cloud * call.query_count * call.stride;
   float4 sums[kEach]{};
   for (Index first_channel = 0; first_channel < call.channels; first_channel += kChannels) {
     const int width = static_cast<int>(lesser(kChannels, call.channels - first_channel));
     __syncthreads();
-    load_tile<kCandidates>(call, cloud + first_channel, width, first, tiles.candidates);
+    load_tile<kCandidates>(call, points + first_channel, call.points, width, first,
+                           tiles.candidates);
     if (first == 0 || call.channels > kChannels)
-      load_tile<kQueries>(call, cloud + first_channel, width, first_query, tiles.queries);
+      load_tile<kQueries>(call, queries + first_channel, call.query_count, width, first_query,
+                          tiles.queries);
     __syncthreads();
 #pragma unroll 4
     for (int c = 0; c < width; ++c) {
@@ -140,21 +144,21 @@ __global__ void find_nearest(NearestNeighbours call) {
   const auto k = static_cast<int>(call.k);
   const Heap heap{slots, static_cast<int>(threadIdx.x)};
   const bool has_query = threadIdx.x < kQueries;
-  const Index groups = ceil_div(call.points, kQueries);
+  const Index groups = ceil_div(call.query_count, kQueries);
   for (Index group = blockIdx.x; group < call.clouds * groups; group += gridDim.x) {
     const Index cloud = quotient(group, groups);
     const Index first_query = (group - cloud * groups) * kQueries;
     // Valid indices, in case too few distances displace them.
     for (int slot = 0; has_query && slot < k; ++slot) heap.at(slot) = key_of(~0U, k - 1 - slot);
     for (Index first = 0; first < call.points; first += kCandidates) {
-      measure(call, call.x + cloud * call.points * call.stride, first_query, first, tiles);
+      measure(call, cloud, first_query, first, tiles);
       const auto count = static_cast<int>(lesser(kCandidates, call.points - first));
       if (has_query) heap.offer(tiles.candidates[threadIdx.x], first, count, k);
     }
     if (has_query) heap.sort(k);
     __syncthreads();
-    std::int32_t* neighbours = call.neighbours + (cloud * call.points + first_query) * k;
-    const auto count = static_cast<int>(lesser(kQueries, call.points - first_query)) * k;
+    std::int32_t* neighbours = call.neighbours + (cloud * call.query_count + first_query) * k;
+    const auto count = static_cast<int>(lesser(kQueries, call.query_count - first_query)) * k;
     for (auto i = static_cast<int>(threadIdx.x); i < count; i += kSearchThreads)
       neighbours[i] = static_cast<std::int32_t>(slots[i % k][i / k]);
     __syncthreads();
@@ -167,7 +171,7 @@ __global__ void find_nearest(NearestNeighbours call) {
 
 void run(const NearestNeighbours& call, cudaStream_t stream) {
   launch(call.k <= kFewNeighbours ? find_nearest<kFewNeighbours> : find_nearest<kMostNeighbours>,
-         call.clouds * ceil_div(call.points, kQueries), kSearchThreads, stream, call);
+         call.clouds * ceil_div(call.query_count, kQueries), kSearchThreads, stream, call);
 }
 
 }  // namespace overspill::kernels::cuda

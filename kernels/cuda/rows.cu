@@ -70,10 +70,12 @@ __global__ void visit_rows(Teams<Kernel> teams) {
 }
 
 /// A warp, unless a row is shorter than that, or too long for the first cache to hold many.
+template <class Kernel>
 unsigned team_size(Index columns) {
-  constexpr Index kMostEach = 32;
+  Index most_each = 32;
+  if constexpr (requires { Kernel::kColumnsEach; }) most_each = Kernel::kColumnsEach;
   unsigned size = 1;
-  while (size < kMostTeam && (size < kWarp ? size : size * kMostEach) < columns) size *= 2;
+  while (size < kMostTeam && (size < kWarp ? size : size * most_each) < columns) size *= 2;
   return size;
 }
 
@@ -84,7 +86,7 @@ struct RowVisitor {
   void operator()(const Kernel& kernel) const {
     if constexpr (RowKernel<Kernel>) {
       const Grid shape = kernel.shape();
-      const unsigned size = team_size(shape.columns);
+      const unsigned size = team_size<Kernel>(shape.columns);
       const int threads = size > kWarp ? static_cast<int>(size) : kBlockThreads;
       with_format(kernel, [&](auto format) {
         launch(visit_rows<Kernel, decltype(format)::value>, ceil_div(shape.rows * size, threads),

@@ -25,6 +25,7 @@ Index launches_of(const kernels::Convolve& call) {
 }
 Index launches_of(const kernels::AttentionGradient& /*unused*/) { return 2; }
 Index launches_of(const kernels::ReverseNeighbours& /*unused*/) { return 5; }
+Index launches_of(const kernels::Sort& call) { return call.card_passes(); }
 
 /// Most kernels are a whole task, and are charged its operands. So would each of several in a task
 /// be, which is too much. Those that often share a task, or use a part of a tensor, are sized here.
@@ -84,6 +85,31 @@ struct BytesOf {
   }
   Index operator()(const kernels::MaxRows<kernels::DenseRows>& k) const {
     return k.groups * k.columns * (bytes(k.x.x, k.group) + bytes(k.y, 1) + 1);
+  }
+  /// Of a norm, with its coefficients.
+  static Index matrices(Index rows, Index columns, std::initializer_list<kernels::Reals> all,
+                        const std::uint8_t* mask = nullptr) {
+    Index total = mask != nullptr ? kernels::ceil_div(rows, kernels::kMaskRows) : 0;
+    for (const kernels::Reals one : all) total += one ? bytes(one, rows) : 0;
+    return (total + floats(kernels::kCoefficientRows)) * columns;
+  }
+  Index operator()(const kernels::Moments<kernels::DenseRows>& k) const {
+    return matrices(k.tree.rows, k.tree.columns, {k.x.x});
+  }
+  Index operator()(const kernels::Normalize& k) const {
+    return matrices(k.rows, k.channels, {k.x, k.y, k.residual}, k.mask);
+  }
+  Index operator()(const kernels::NormGradientSums& k) const {
+    return matrices(k.tree.rows, k.tree.columns, {k.x, k.dy, k.gated, k.more_dy}, k.mask);
+  }
+  Index operator()(const kernels::NormGradient& k) const {
+    return matrices(k.rows, k.channels, {k.x, k.dy, k.dx});
+  }
+  Index operator()(const kernels::RepeatRows& k) const {
+    return (bytes(k.x, k.rows / k.repeats) + bytes(k.y, k.rows)) * k.columns;
+  }
+  Index operator()(const kernels::GroupCoefficients& k) const {
+    return floats(k.images * k.channels * (kernels::kMomentRows + kernels::kCoefficientRows));
   }
   Index operator()(const kernels::ReverseNeighbours& k) const {
     return floats(k.clouds * (2 * k.cloud_edges + k.points + 1));

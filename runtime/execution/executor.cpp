@@ -1,5 +1,7 @@
 #include "execution/executor.hpp"
 
+#include "overspill/import.hpp"
+
 #include <stdexcept>
 #include <utility>
 
@@ -58,10 +60,36 @@ void Executor::abandon() {
   if (!paused_) return;
   broken_ = true;
   paused_.reset();
+  drop_step();
+  broken_ = false;
+}
+
+void Executor::drop_step() {
   carried_ready_ = false;
   device_.synchronize();
   if (recorder_ != nullptr) std::exchange(recorder_, nullptr)->drop_step();
-  broken_ = false;
+}
+
+void Executor::run_on_host(std::size_t id) {
+  const passes::Instance& instance = active_->tiled.instances[id];
+  const ops::NodeView n = instance.in(active_->program);
+  const scheduler::Yield& yield = active_->tiled.graph.tasks[id].yield.value();
+  const auto slot = [&](scheduler::ValueId value) {
+    const scheduler::Value& own = active_->tiled.graph.values[value];
+    return std::span(arenas_.host + own.host_offset, own.bytes);
+  };
+  HostTask task{n.size("task", 0), instance.samples, n.node.op != "host"};
+  for (const scheduler::ValueId value : yield.handed) task.inputs.emplace_back(slot(value));
+  task.outputs.resize(task.is_gradient ? task.inputs.size() - 1 : 1);
+  for (std::size_t i = 0; i < yield.returned.size(); ++i)
+    task.outputs[task.is_gradient ? n.sizes("differentiable", 0)[i] : 0] = slot(yield.returned[i]);
+  try {
+    n.graph.host_function(task);
+  } catch (...) {
+    drop_step();
+    broken_ = !n.node.is_forward && !n.graph.caller_owns_weights();  // Updates may have begun.
+    throw;
+  }
 }
 
 void Executor::play(Replay replay) {
@@ -86,6 +114,10 @@ void Executor::play(Replay replay) {
     if (events.is_awaited(id)) device_.record(stream, events.for_record(id));
     if (!yields) continue;
     device_.wait_on_host(events.for_wait(id));
+    if (ops::is_host_task(step.node_of(instruction.subject))) {
+      run_on_host(instruction.subject);
+      continue;
+    }
     paused_ = std::move(replay);
     broken_ = false;
     return;

@@ -30,8 +30,8 @@ class Executor {
     std::function<std::optional<std::size_t>()> next;
   };
 
-  /// Runs one step to its end or to a yield, where it pauses. `step` must outlive the next call of
-  /// `run` or `bring_state_home`.
+  /// Runs one step to its end or to the yield for its loss, where it pauses. `step` must outlive
+  /// the next call of `run` or `bring_state_home`.
   void run(const CompiledStep& step, ops::StepInputs inputs, Feed feed,
            Recorder* recorder = nullptr);
   /// While it is, what the yield hands over is in its slots, and some copies may still be running.
@@ -59,6 +59,8 @@ class Executor {
   void require_whole_state() const;
   void play(Replay replay);
   void finish(const Feed& feed);
+  void drop_step();
+  void run_on_host(std::size_t id);
   template <class Issue>
   void issue(const Happening& happening, const Issue& work);
   /// A copy between a value's host slot and its lasting place on the device.

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "execution/counts.hpp"
@@ -86,6 +87,14 @@ std::vector<LayerPlan> layers_of(const CompiledStep& step) {
   return layers;
 }
 
+std::vector<std::string> host_operators_of(const ir::Graph& graph) {
+  std::set<std::string> names;
+  for (const ir::Node& node : graph.nodes) {
+    if (ops::is_host_task(node)) names.insert(std::get<std::string>(node.attributes.at("name")));
+  }
+  return {names.begin(), names.end()};
+}
+
 /// The untiled step has other task sizes, which may not have been measured. So its time is the
 /// tiled tasks' time, in the ratio that the roofline gives the two.
 double in_core_seconds(const CompiledStep& step, passes::TiledProgram& whole,
@@ -136,7 +145,8 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
           .costs = machine.name + (machine.measured.empty() ? ", estimated" : ", measured"),
           .layers = layers_of(step),
           .launches = counts.launches,
-          .kernel_bytes = counts.bytes};
+          .kernel_bytes = counts.bytes,
+          .host_operators = host_operators_of(*step.program.graph)};
 }
 
 }  // namespace execution

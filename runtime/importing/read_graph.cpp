@@ -211,9 +211,11 @@ ValueId add_checked(ops::Builder& builder, const ir::Node& node) {
   return builder.add(node.op, node.inputs, node.attributes);
 }
 
-Model read_graph(const std::string& text, const Shape& input_order) try {
+Model read_graph(const std::string& text, const Shape& input_order,
+                 std::function<void(const HostTask&)> host_function) try {
   Model model;
   ir::Graph& graph = ir::Access::graph(model);
+  graph.host_function = std::move(host_function);
   read_parsed(Json::parse(text), input_order, graph);
   graph.source = text;
   return model;
@@ -225,5 +227,9 @@ Model read_graph(const std::string& text, const Shape& input_order) try {
 }  // namespace importing
 
 Model parse_model(const std::string& description) { return importing::read_graph(description); }
+
+Model parse_model(const std::string& description, std::function<void(const HostTask&)> compute) {
+  return importing::read_graph(description, {}, std::move(compute));
+}
 
 }  // namespace overspill

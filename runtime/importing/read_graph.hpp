@@ -14,7 +14,8 @@ using ops::NodeView;
 using Json = nlohmann::json;
 
 /// `input_order`, if given, lists the first input's axes as they are stored, outermost first.
-Model read_graph(const std::string& text, const Shape& input_order = {});
+Model read_graph(const std::string& text, const Shape& input_order = {},
+                 std::function<void(const HostTask&)> host_function = {});
 
 /// Each member of an object, except for those that are `skipped`.
 ops::Attributes read_attributes(const Json& object,

@@ -5,12 +5,17 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <variant>
 #include <vector>
+
+namespace overspill {
+struct HostTask;
+}
 
 namespace overspill::ir {
 
@@ -109,6 +114,8 @@ enum class Role : std::uint8_t {
   output,           ///< One of `Graph::outputs`.
   output_gradient,  ///< The caller's gradient by one of those, which a `yield` node takes back.
   input_gradient,
+  handed,    ///< A host task reads it. These two have slots that are their plan's own.
+  returned,  ///< A host task writes it.
 };
 
 struct Value {
@@ -197,7 +204,8 @@ struct Graph {
   std::map<std::string, std::string> tied_names;
   std::string source;       ///< The JSON that an imported model was read from.
   Index tensors_built = 0;  ///< By layers.hpp. The count so far is the key of a dropout's masks.
-  Hardware hardware = Hardware::cpu;  ///< Set after the passes, for tiling.
+  std::function<void(const HostTask&)> host_function;  ///< Computes the `host` nodes.
+  Hardware hardware = Hardware::cpu;                   ///< Set after the passes, for tiling.
 
   [[nodiscard]] const Type& type(ValueId id) const { return values[id].type; }
   [[nodiscard]] bool caller_owns_loss() const { return output == kAbsent; }

@@ -2,7 +2,8 @@
 // which the next tile waits; the running update; and `normalize`. The coefficients outlive the
 // update of the weights, so what reads them can be recomputed at any time.
 //
-// Attributes: `channels`; `rows` of a sample; and `measured` if it uses the batch's statistics.
+// Attributes: `channels`; `rows` of a sample; and `measured` if it uses the batch's statistics. A
+// sixth input is a momentum that changes from step to step.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -17,6 +18,7 @@ Types infer_batch_norm(const NodeView& n) {
     n.require(n.graph.values[n.in(i)].role == ir::Role::parameter,
               "needs stored weights and statistics");
   }
+  if (n.has(5)) n.expect(5, kWeights, {1});
   n.require(n.in(3) != n.in(4), "needs two running statistics");
   n.require(n.real("epsilon") >= 0 && n.real("momentum") >= 0,
             "needs no negative epsilon or momentum");
@@ -39,8 +41,9 @@ ValueId decompose_batch_norm(const NodeView& n, Builder& b) {
       b.add("norm_coefficients", sources, with(norm, {{"epsilon", n.real("epsilon")}}),
             per_group(kernels::kCoefficientRows));
   if (n.flag("measured"))
-    b.add_update("norm_running_update", {sources[2]},
-                 with(norm, {{"momentum", n.real("momentum")}}), {n.in(3), n.in(4)});
+    b.add_update("norm_running_update", {sources[2], n.in(5)},
+                 with(norm, {{"momentum", n.real("momentum")}, {"is_momentum_given", n.has(5)}}),
+                 {n.in(3), n.in(4)});
   return b.add("normalize", {n.in(0), coefficients}, norm, {n.result()});
 }
 
@@ -84,14 +87,15 @@ void run_norm_parameter_gradients(const Launch& k) {
   k(copies);
 }
 
-/// From each item's moments, and perhaps the loss.
+/// From each item's moments, the momentum if that is given, and perhaps the loss.
 void run_norm_running_update(const Launch& k) {
   kernels::Many<kernels::UpdateRunningMoments> updates;
+  const std::size_t given = k.flag("is_momentum_given") ? 1 : 0;
   for (std::size_t i = 0; i < k.items(); ++i) {
     updates.add({k.x(i), k.updated(2 * i), k.updated(2 * i + 1),
                  k.type(i).elements() / kernels::kMomentRows,
                  (k.group.end - k.group.begin) * k.of_item("rows", i), k.real("momentum"),
-                 k.x(k.items())});
+                 k.x(k.items() + given), given > 0 ? k.x(k.items()) : nullptr});
   }
   k(updates);
 }
@@ -203,7 +207,7 @@ std::vector<std::string> measured_norms(const ir::Graph& graph) {
   std::vector<std::string> names;
   for (const ir::Node& node : graph.nodes) {
     const NodeView n(graph, node);
-    if (node.op == "batch_norm" && n.flag("measured")) names.push_back(norm_name(n));
+    if (node.op == "batch_norm" && n.flag("measured") && !n.has(5)) names.push_back(norm_name(n));
   }
   return names;
 }

@@ -19,9 +19,10 @@ namespace {
 using kernels::Chain;
 using Names = std::initializer_list<std::string_view>;
 
-const Names kUnaryNames{"affine", "clamp",   "clip",     "power", "exp",  "log",
-                        "tanh",   "sigmoid", "softplus", "silu",  "gelu", "gelu_tanh",
-                        "erf",    "abs",     "sin",      "cos",   "floor"};
+const Names kUnaryNames{"affine", "clamp",   "clip",     "power", "exp",   "log",
+                        "tanh",   "sigmoid", "softplus", "silu",  "gelu",  "gelu_tanh",
+                        "erf",    "abs",     "sin",      "cos",   "floor", "round",
+                        "asin",   "acos",    "atan",     "expm1", "log1p"};
 const Names kBinaryNames{"add", "subtract", "multiply", "greater", "equal", "keep"};
 constexpr std::string_view kGradient = "_gradient";
 

@@ -1,5 +1,6 @@
-// The convolution that the back ends have: channels-last, on two axes, with even padding. If it is
-// `transposed`, its input is on the side of `outputs`. convolution.cpp reduces all others to it.
+// The convolution that the back ends have: channels-last, with even padding, on two axes or with
+// `deep` on three. If it is `transposed`, its input is on the side of `outputs`. convolution.cpp
+// reduces all others to it.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -13,7 +14,8 @@ kernels::ConvShape conv_shape(const NodeView& n, Index images) {
           read_slide(n, "across"),
           n.size("inputs"),
           n.size("outputs"),
-          n.node.attributes.contains("groups") ? n.size("groups") : 1};
+          n.node.attributes.contains("groups") ? n.size("groups") : 1,
+          n.node.attributes.contains("deep") ? read_slide(n, "deep") : kernels::Slide::identity(1)};
 }
 
 Index conv_channels(const NodeView& n) {
@@ -32,11 +34,12 @@ Types infer_conv2d(const NodeView& n) {
   const kernels::ConvShape s = conv_shape(n, 0);
   n.require(s.inputs % s.groups == 0 && s.outputs % s.groups == 0,
             "has channels that its groups do not divide");
-  Shape from{s.down.input, s.across.input, s.inputs};
-  Shape to{s.down.output, s.across.output, s.outputs};
+  Shape from{s.deep.input, s.down.input, s.across.input, s.inputs};
+  Shape to{s.deep.output, s.down.output, s.across.output, s.outputs};
   if (n.flag("transposed")) std::swap(from, to);
   to.insert(to.begin(), n.units(0, kSampleFloats, n.product(from)));
-  n.expect(1, kWeights, {s.outputs, n.product({s.down.size, s.across.size, s.inputs / s.groups})});
+  n.expect(1, kWeights,
+           {s.outputs, n.product({s.deep.size, s.down.size, s.across.size, s.inputs / s.groups})});
   if (n.has(2)) n.expect(2, kWeights, {to.back()});
   return with_mask(n, {{n.product(to) / to.back(), to.back()}}, to.back());
 }

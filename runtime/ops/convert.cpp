@@ -21,21 +21,20 @@ ValueId decompose_convert(const NodeView& n, Builder& /*unused*/) {
 }
 
 void run_convert(const Launch& k) {
-  k(kernels::Convert{
-      {k.x(0), number_of(k.type(0))}, k.y(), number_of(k.result()), k.count(k.result())});
+  k(kernels::Convert{numbers_of(k, 0), k.y(), number_of(k.result()), k.count(k.result())});
 }
 
 /// Row numbers that a kernel can trust, as kernels::ToIndices makes them.
 void run_to_indices(const Launch& k) {
-  k(kernels::ToIndices{{k.x(0), number_of(k.type(0))},
-                       k.y<std::int32_t>(),
-                       k.count(k.result()),
-                       k.integer("first"),
-                       k.size("rows"),
-                       k.size("beyond", 0)});
+  k(kernels::ToIndices{numbers_of(k, 0), k.y<std::int32_t>(), k.count(k.result()),
+                       k.integer("first"), k.size("rows"), k.size("beyond", 0)});
 }
 
 }  // namespace
+
+kernels::Numbers numbers_of(const Launch& k, std::size_t input) {
+  return {k.x(input), number_of(k.type(input))};
+}
 
 ValueId add_indices(Builder& b, ValueId numbers, Index first, Index rows, Index beyond) {
   return b.add("to_indices", {numbers}, {{"first", first}, {"rows", rows}, {"beyond", beyond}},

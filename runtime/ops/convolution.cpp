@@ -43,6 +43,9 @@ struct Convolution {
 
   [[nodiscard]] std::size_t rank() const { return size.size(); }
   [[nodiscard]] Index span(std::size_t a) const { return dilation[a] * (kernel[a] - 1) + 1; }
+  [[nodiscard]] bool is_depthwise() const {
+    return groups > 1 && !transposed && groups == inputs && groups == outputs;
+  }
   [[nodiscard]] Shape output_size() const {
     Shape result(rank());
     for (std::size_t a = 0; a < rank(); ++a) {
@@ -179,14 +182,17 @@ ValueId crop_output(Convolution c, Builder& b, std::size_t a) {
   });
 }
 
+void drop_first_axis(Convolution& c) {
+  for (Shape* list : {&c.size, &c.kernel, &c.stride, &c.dilation, &c.before, &c.after})
+    list->erase(list->begin());
+}
+
 /// A sum, over the taps of the first axis, of convolutions on the other axes. That axis has no
 /// padding.
 ValueId peel_axis(Convolution c, Builder& b) {
   return c.add_bias_after(b, [&] {
     Convolution slab = c;
-    for (Shape* list :
-         {&slab.size, &slab.kernel, &slab.stride, &slab.dilation, &slab.before, &slab.after})
-      list->erase(list->begin());
+    drop_first_axis(slab);
     ValueId sum = kAbsent;
     for (Index tap = 0; tap < c.kernel[0]; ++tap) {
       const Index first = tap * c.dilation[0];
@@ -203,16 +209,17 @@ ValueId peel_axis(Convolution c, Builder& b) {
   });
 }
 
-/// On one or two axes, with nothing left that the kernels lack.
+/// On one to three axes, with nothing left that the kernels lack.
 ValueId to_kernel(Convolution c, Builder& b) {
   const Shape result = c.output_size();
   const auto slide = [&](std::size_t a) {
     return Shape{(c.transposed ? result : c.size)[a], (c.transposed ? c.size : result)[a],
                  c.kernel[a], c.stride[a], c.before[a]};
   };
-  const Attributes slides{{"down", c.rank() == 2 ? slide(0) : Shape{1, 1, 1, 1, 0}},
-                          {"across", slide(c.rank() - 1)}};
-  if (c.groups > 1 && !c.transposed && c.groups == c.inputs && c.groups == c.outputs) {
+  Attributes slides{{"down", c.rank() > 1 ? slide(c.rank() - 2) : Shape{1, 1, 1, 1, 0}},
+                    {"across", slide(c.rank() - 1)}};
+  if (c.rank() == 3) slides["deep"] = slide(0);
+  if (c.is_depthwise()) {
     return c.add_bias_after(b, [&] {
       const ValueId by_tap =
           add_gather(b, c.weight, View::of({ir::element_count(c.kernel), c.inputs}, {1, 0}));
@@ -232,9 +239,14 @@ ValueId to_kernel(Convolution c, Builder& b) {
 
 ValueId decompose_convolution(const NodeView& n, Builder& b) {
   Convolution c(n);
-  if (c.rank() > 2 && !c.transposed) pad_input(c, b, 0, c.before[0], c.after[0]);
-  if (c.rank() > 2)
+  if (c.rank() > 2 && c.kernel[0] * c.stride[0] == 1 && c.before[0] == 0 && c.after[0] == 0) {
+    drop_first_axis(c);  // Its positions are just more images.
+    return c.add_to(b);
+  }
+  if (c.rank() > (c.is_depthwise() ? 2 : 3)) {
+    if (!c.transposed) pad_input(c, b, 0, c.before[0], c.after[0]);
     return c.before[0] != 0 || c.after[0] != 0 ? crop_output(c, b, 0) : peel_axis(c, b);
+  }
   if (!c.transposed && !all_are(c.dilation, 1)) return split_phases(c, b);
   for (std::size_t a = 0; a < c.rank(); ++a) {
     const Index even = std::min(c.before[a], c.after[a]);

@@ -1,5 +1,6 @@
 // The mask is a hash of the seed, the step, the node's `key`, the sample and the element's place in
 // [images, channels, positions], so it repeats when it is recomputed. Memory is channels-last.
+// `random` gives uniform numbers in the same way, for each sample or, if `shared`, for the batch.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -25,6 +26,17 @@ void dropout_gradient(const NodeView& n, Backward& back) {
   back.emit(n.in(0), "dropout", {back.gradient(n.out())}, n.node.attributes);
 }
 
+Types infer_random(const NodeView& n) {
+  n.require(n.node.inputs.empty() && n.size("key", 0) >= 0, "has too many operands");
+  return {{{n.size("elements")}, Element::f32, n.flag("shared") ? Scope::batch : Scope::sample}};
+}
+
+void run_random(const Launch& k) {
+  const kernels::DropoutMask mask = dropout_mask(k, k.size("key", 0), 0);
+  k(kernels::Uniform{k.y(), k.copies(k.result()), k.result().elements(), mask.first_sample,
+                     mask.key});
+}
+
 }  // namespace
 
 kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability) {
@@ -33,7 +45,8 @@ kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability)
 }
 
 Operators dropout_ops() {
-  return {{"dropout", infer_dropout, dropout_gradient, run_dropout, any_format}};
+  return {{"dropout", infer_dropout, dropout_gradient, run_dropout, any_format},
+          {"random", infer_random, run_random}};
 }
 
 }  // namespace overspill::ops

@@ -26,7 +26,8 @@ void function_gradient(const NodeView& n, Backward& back) {
 /// As under autocast, results that can leave the range of 16 bits have 32.
 Casting function_casting(const NodeView& n) {
   const UnaryOp op = unary_op(n);
-  const bool is_wide = op == UnaryOp::power || op == UnaryOp::exp || op == UnaryOp::log;
+  const bool is_wide = op == UnaryOp::power || op == UnaryOp::exp || op == UnaryOp::log ||
+                       op == UnaryOp::expm1 || op == UnaryOp::log1p;
   return {is_wide ? Casting::Results::wide : Casting::Results::follow};
 }
 

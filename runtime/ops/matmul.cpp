@@ -1,23 +1,27 @@
-// `batch` products of [m, k] and [k, n] for each sample. A transposed operand is stored the other
-// way.
+// `batch` products of [m, k] and [k, n] for each sample, or once if the batch shares both. A
+// transposed operand is stored the other way.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
 namespace {
 
 Types infer_matmul(const NodeView& n) {
-  n.expect(0, kSampleFloats, {n.size("batch"), n.size("m"), n.size("k")});
-  n.expect(1, kSampleFloats, {n.size("batch"), n.size("k"), n.size("n")});
-  return {{{n.size("batch"), n.size("m"), n.size("n")}}};
+  const int kind = n.type(0).is_per_sample() ? kSampleFloats : kWeights;
+  n.expect(0, kind, {n.size("batch"), n.size("m"), n.size("k")});
+  n.expect(1, kind, {n.size("batch"), n.size("k"), n.size("n")});
+  return {{{n.size("batch"), n.size("m"), n.size("n")}, Element::f32, n.type(0).scope}};
 }
 
 Index matmul_workspace(const NodeView& n, Index samples) {
-  return product_workspace(
-      n,
-      {.m = n.size("m"), .n = n.size("n"), .k = n.size("k"), .batch = samples * n.size("batch")});
+  return product_workspace(n,
+                           {.m = n.size("m"),
+                            .n = n.size("n"),
+                            .k = n.size("k"),
+                            .batch = (n.result().is_per_sample() ? samples : 1) * n.size("batch")});
 }
 
 Cost matmul_cost(const NodeView& n) {
+  if (!n.result().is_per_sample()) return {};
   return {2.0 * static_cast<double>(n.result().elements()) * static_cast<double>(n.size("k")), 0,
           true};
 }
@@ -25,7 +29,7 @@ Cost matmul_cost(const NodeView& n) {
 void run_matmul(const Launch& k) {
   k(kernels::MatMul{k.from(0), k.flag("transpose_first"), k.from(1), k.flag("transpose_second"),
                     k.to(), k.size("m"), k.size("n"), k.size("k"), false, k.workspace,
-                    k.samples * k.size("batch")});
+                    k.copies(k.result()) * k.size("batch")});
 }
 
 /// Each gradient is stored as its operand is.

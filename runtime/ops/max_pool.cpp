@@ -1,4 +1,5 @@
-// Max pooling on two axes, channels-last. A second input is as for `max`.
+// Max pooling on two axes, channels-last. A second input is as for `max`. `max_pool_taps` gives
+// the place of each maximum in its window instead, row by row.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -36,10 +37,29 @@ void run_max_pool_norm_gradient(const Launch& k) {
                                                           norm_totals(k, 3, 4)});
 }
 
+Types infer_max_pool_taps(const NodeView& n) {
+  return {Type::of_indices(infer_max_pool(n)[0].shape, {read_windows(n, true).taps()})};
+}
+
+/// For the maxima, and then their taps as bytes.
+Index taps_workspace(const NodeView& n, Index samples) {
+  return samples * n.result().elements() * (kFloatBytes + 1);
+}
+
+void run_max_pool_taps(const Launch& k) {
+  const kernels::DepthwiseShape s = read_windows(k, true);
+  const Index count = k.count(k.result());
+  auto* taps = reinterpret_cast<std::uint8_t*>(k.scratch() + count);
+  k(kernels::MaxPool{k.x(0), k.x(1), k.scratch(), taps, k.samples * s.images, s.down, s.across,
+                     s.channels});
+  k(kernels::ToIndices{{taps, kernels::Number::uint8}, k.y<std::int32_t>(), count, 0, s.taps(), 0});
+}
+
 }  // namespace
 
 Operators max_pool_ops() {
   return {{"max_pool", infer_max_pool, max_pool_gradient, run_max_pool, any_format},
+          {"max_pool_taps", infer_max_pool_taps, run_max_pool_taps, taps_workspace},
           {"max_pool_gradient", run_max_pool_gradient, any_format},
           {"max_pool_norm_gradient", run_max_pool_norm_gradient, any_format}};
 }

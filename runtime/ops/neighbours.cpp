@@ -1,4 +1,5 @@
-// Each point's k nearest points, by `compared` of its channels from `first_channel` on.
+// Each point's k nearest points, by `compared` of its channels from `first_channel` on. With a
+// second input, the nearest points of each of its `queries`.
 #include <algorithm>
 
 #include "ops/shared.hpp"
@@ -6,14 +7,17 @@
 namespace overspill::ops {
 namespace {
 
+Index query_count(const NodeView& n) { return n.size(n.has(1) ? "queries" : "points"); }
+
 Types infer_neighbours(const NodeView& n) {
   const kernels::EdgeShape s = edge_shape(n);
   n.expect(0, kSampleFloats, {s.clouds, s.points, s.channels});
+  if (n.has(1)) n.expect(1, kSampleFloats, {s.clouds, query_count(n), s.channels});
   n.require(s.k <= std::min(s.points, kernels::kMostNeighbours),
             "needs a k of at most 128, and at most the points");
   n.require(n.size("first_channel", 0) + n.size("compared") <= s.channels,
             "does not have the channels that it is to compare");
-  return {Type::of_indices({s.clouds, s.points, s.k}, {s.points})};
+  return {Type::of_indices({s.clouds, query_count(n), s.k}, {s.points})};
 }
 
 Index neighbours_workspace(const NodeView& n, Index samples) {
@@ -23,13 +27,14 @@ Index neighbours_workspace(const NodeView& n, Index samples) {
 
 Cost neighbours_cost(const NodeView& n) {
   return {3.0 * static_cast<double>(n.size("clouds") * n.size("points") * n.size("compared")) *
-          static_cast<double>(n.size("points"))};
+          static_cast<double>(query_count(n))};
 }
 
 void run_neighbours(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
   k(kernels::NearestNeighbours{k.x(0) + k.size("first_channel", 0), s.channels, k.y<std::int32_t>(),
-                               s.clouds, s.points, k.size("compared"), s.k, k.workspace});
+                               s.clouds, s.points, k.size("compared"), s.k, k.workspace,
+                               k.x(k.has(1) ? 1 : 0) + k.size("first_channel", 0), query_count(k)});
 }
 
 }  // namespace

@@ -138,6 +138,7 @@ void Builder::shape_last(const Shape& shape, const Shape& layout) {
 }
 
 void Builder::add_update(std::string op, Values inputs, Attributes attributes, Values updates) {
+  while (!inputs.empty() && inputs.back() == kAbsent) inputs.pop_back();
   graph.nodes.push_back({std::move(op),
                          std::move(attributes),
                          std::move(inputs),

@@ -19,7 +19,8 @@ ValueId epilogue_gradient(const NodeView& n, Backward& back, Index columns);
 
 // batch_norm.cpp
 
-/// The names of the layers that use the batch's statistics, once for each call.
+/// The names of the layers that use the batch's statistics, once for each call. Those
+/// that are given their momentum count their calls themselves, and are left out.
 std::vector<std::string> measured_norms(const ir::Graph& graph);
 /// The layer that a `batch_norm` node is a call of.
 std::string norm_name(const NodeView& n);
@@ -42,6 +43,7 @@ kernels::DepthwiseShape read_windows(const NodeView& n, bool pools);
 
 // convert.cpp
 
+kernels::Numbers numbers_of(const Launch& k, std::size_t input);
 /// Row numbers counted from `first`, with `beyond` for any that is not among the next `rows`.
 ValueId add_indices(Builder& b, ValueId numbers, Index first, Index rows, Index beyond);
 
@@ -55,6 +57,10 @@ kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability)
 kernels::EdgeShape edge_shape(const NodeView& n, Index samples = 1);
 /// Adds the two lists over which a gradient gathers: each point's start, and the edges.
 Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours);
+
+// host.cpp
+
+bool is_host_task(const ir::Node& node);
 
 // matmul.cpp
 

@@ -43,7 +43,7 @@ class Finder {
 
   ValueId replace(const NodeView& n, Builder& b) {
     for (; indexed_ < graph_.nodes.size(); ++indexed_) index(graph_.nodes[indexed_]);
-    const ValueId fused = n.node.op == "matmul"   ? fuse(n, b)
+    const ValueId fused = n.node.op == "matmul" && n.result().is_per_sample() ? fuse(n, b)
                           : n.node.op == "gather" ? interleave_output(n, b)
                                                   : kAbsent;
     if (fused == kAbsent) return kAbsent;
@@ -88,7 +88,7 @@ class Finder {
     for (bool is_scaled = false;;) {
       const auto maker = sole(scores);
       if (!maker || view(*maker).flag("detached")) return std::nullopt;
-      if (maker->op == "matmul") {
+      if (maker->op == "matmul" && view(*maker).result().is_per_sample()) {
         middle.product = *maker;
         return middle;
       }

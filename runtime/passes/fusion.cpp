@@ -147,7 +147,7 @@ class Fuser {
   }
 
   ValueId fuse_activation(const NodeView& n, Builder& b) {
-    for (const char* op : {"linear", "conv2d", "normalize", "edge_conv"}) {
+    for (const char* op : {"linear", "conv2d", "instance_norm", "normalize", "edge_conv"}) {
       auto before = sole(n.in(0), op);
       if (!before) continue;
       const NodeView m = view(*before);

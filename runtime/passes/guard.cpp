@@ -46,6 +46,7 @@ Graph guard_state(Graph graph) {
     for (ValueId& id : values) id = copies.contains(id) ? copies.at(id) : id;
   };
   std::vector<ir::Node> waiting;
+  std::vector<ir::Node> last;
   ValueId loss = kAbsent;
   ValueId verdict = kAbsent;
   for (ir::Node& node : nodes) {
@@ -55,6 +56,10 @@ Graph guard_state(Graph graph) {
       follow(node.updates);
     }
     follow(node.inputs);
+    if (node.op == "write_buffer") {
+      last.push_back(std::move(node));
+      continue;
+    }
     if (node.op == "clip_factor" && node.outputs.size() > 1) {
       verdict = node.outputs[1];
       if (loss != kAbsent) node.inputs.push_back(loss);
@@ -72,6 +77,10 @@ Graph guard_state(Graph graph) {
       if (loss != kAbsent) update.inputs.push_back(loss);
       graph.nodes.push_back(std::move(update));
     }
+  }
+  for (ir::Node& write : last) {
+    if (loss != kAbsent) write.inputs.push_back(loss);
+    graph.nodes.push_back(std::move(write));
   }
   return graph;
 }

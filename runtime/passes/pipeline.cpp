@@ -66,6 +66,7 @@ Graph training_graph(const Graph& model, const TrainerOptions& options, const Ob
     graph = checked("optimiser", prune(add_optimiser(std::move(graph), options), true), observer);
     graph = checked("guard", guard_state(std::move(graph)), observer);
   }
+  graph = checked("host_slots", give_host_slots(std::move(graph)), observer);
   return checked("bundling", bundle_small_nodes(std::move(graph)), observer);
 }
 
@@ -75,12 +76,13 @@ Graph evaluation_graph(const Graph& model, Precision precision) {
   graph.outputs.clear();
   for (ir::Node& node : graph.nodes) {
     if (node.op == "batch_norm") node.attributes["measured"] = false;
+    if (node.op == "assign") node = {"view", {}, {node.inputs[1]}, node.outputs, {}, node.layer};
     if (node.op == "dropout") node.attributes["probability"] = 0;
   }
   graph = prune(chain_elementwise(cast(forward_graph(std::move(graph), {}), storage_of(precision))),
                 true);
   graph.output = expose(graph, graph.output, ir::Role::prediction);
-  return checked("prediction", std::move(graph), {});
+  return checked("prediction", give_host_slots(std::move(graph)), {});
 }
 
 }  // namespace overspill::passes

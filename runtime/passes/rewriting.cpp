@@ -62,7 +62,8 @@ Graph prune(Graph graph, bool is_final) {
   std::vector<ir::Node> nodes = std::exchange(graph.nodes, {});
   for (; !nodes.empty(); nodes.pop_back()) {
     ir::Node& node = nodes.back();
-    const bool will_update = node.op == "batch_norm" && NodeView(graph, node).flag("measured");
+    const bool will_update =
+        node.op == "assign" || (node.op == "batch_norm" && NodeView(graph, node).flag("measured"));
     if (node.updates.empty() && !will_update &&
         std::none_of(node.outputs.begin(), node.outputs.end(), is_needed))
       continue;

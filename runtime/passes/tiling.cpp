@@ -96,7 +96,8 @@ std::vector<Turn> turns_of_groups(const Graph& graph) {
 scheduler::Role scheduler_role(ir::Role role) {
   if (role == ir::Role::temporary) return scheduler::Role::transient;
   if (role == ir::Role::input || role == ir::Role::labels) return scheduler::Role::input;
-  if (role == ir::Role::output_gradient) return scheduler::Role::returned;
+  if (role == ir::Role::output_gradient || role == ir::Role::returned)
+    return scheduler::Role::returned;
   return role >= ir::Role::loss ? scheduler::Role::output : scheduler::Role::state;
 }
 
@@ -165,9 +166,12 @@ class Instantiator {
          cut(all_, type.scope != ir::Scope::batch ? program_.group : all_.end)) {
       for (const kernels::Range tile : cut(group, type.is_per_sample() ? tile_ : all_.end)) {
         const Index count = type.is_per_sample() ? tile.end - tile.begin : 1;
-        result_.graph.values.push_back(
-            {static_cast<std::size_t>(type.bytes() * count), scheduler_role(value.role),
-             program_.layout.offset_of(value) + type.bytes() * tile.begin});
+        const auto bytes = static_cast<std::size_t>(type.bytes() * count);
+        std::size_t& end = result_.graph.slot_bytes;
+        const std::size_t slot = value.role >= ir::Role::handed
+                                     ? std::exchange(end, end + scheduler::aligned(bytes))
+                                     : program_.layout.offset_of(value) + type.bytes() * tile.begin;
+        result_.graph.values.push_back({bytes, scheduler_role(value.role), slot});
       }
     }
   }
@@ -210,6 +214,8 @@ class Instantiator {
       (adds ? task.updates : task.writes).push_back(value_of(id));
     }
     for (const ValueId id : node.updates) task.updates.push_back(value_of(id));
+    if (ops::is_host_task(node))
+      return result_.graph.tasks.push_back({.yield = scheduler::Yield{task.reads, task.writes}});
     auto& [samples, bytes] = workspaces_[instance.node];
     if (std::exchange(samples, instance.samples) != instance.samples) {
       const auto workspace = ops::operator_of(node).workspace;

@@ -213,6 +213,7 @@ double Engine::count_step(double loss) {
   if (recorder_ && steps_done_ < recorded_after_) recorder_->skip();
   if (!std::isfinite(loss)) return loss;
   ++steps_done_;
+  inferences_ = 0;
   if (scales_loss()) {
     const float verdict =
         *reinterpret_cast<const float*>(executor_.host() + plans_->layout().verdict);
@@ -250,7 +251,9 @@ std::span<const float> Engine::infer(int bank, Index samples) {
     const std::span<std::byte> padding = slot.subspan(slot.size() / options_.batch_size * samples);
     std::fill(padding.begin(), padding.end(), std::byte{0});
   }
-  executor_.run(plans_->evaluation(), {}, {bank * plans_->layout().bank_bytes});
+  // Each batch gets other random numbers, and the same ones after a resume.
+  const ops::StepInputs inputs{steps_done_, kernels::derive_key(options_.seed, inferences_++)};
+  executor_.run(plans_->evaluation(), inputs, {bank * plans_->layout().bank_bytes});
   if (recorder_) recorder_->skip();
   return {reinterpret_cast<const float*>(executor_.host() + plans_->layout().logits),
           static_cast<std::size_t>(samples * graph().type(graph().evaluation_output).elements())};

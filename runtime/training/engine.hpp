@@ -103,6 +103,7 @@ class Engine {
   PlanSummary summary_;  ///< Of the first plans, but with the sizes that the arenas have now.
   std::int64_t steps_done_ = 0;
   LossScale loss_scale_;
+  std::uint64_t inferences_ = 0;  ///< Since the last step.
   Index last_samples_ = 0;  ///< Of the step whose outputs are in their slots, if there is one.
   std::function<void()> give_up_banks_;
   std::optional<execution::Recorder> recorder_;

@@ -44,6 +44,7 @@ std::string to_json(const PlanSummary& plan) {
       {"minimum_device_bytes", plan.minimum_device_bytes},
       {"precision", training::name_of(plan.precision)},
       {"recommended_precision", training::name_of(plan.recommended_precision)},
+      {"host_operators", plan.host_operators},
       {"tile", plan.tile},
       {"tasks", plan.tasks},
       {"recomputed_tasks", plan.recomputed_tasks},

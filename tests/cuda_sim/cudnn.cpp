@@ -118,7 +118,9 @@ const Record& Record::part(Name name) const {
   return own;
 }
 
-/// A tensor or a filter: sizes and strides in N, C, H, W order.
+using Position = std::array<std::int64_t, 3>;
+
+/// A tensor or a filter: sizes and strides in N, C, D, H, W order. With two axes, D is 1.
 struct Array {
   std::int64_t id;
   Numbers size, stride;
@@ -131,17 +133,25 @@ struct Array {
     const std::int64_t type = tensor.numbers.at(CUDNN_ATTR_TENSOR_DATA_TYPE)[0];
     if (type != CUDNN_DATA_FLOAT) format = type == CUDNN_DATA_HALF ? Format::f16 : Format::bf16;
     require((type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_HALF || type == CUDNN_DATA_BFLOAT16) &&
-                size.size() == 4,
-            "a tensor is not four axes of real numbers");
+                (size.size() == 4 || size.size() == 5),
+            "a tensor is not four or five axes of real numbers");
+    if (size.size() == 4) {
+      size.insert(size.begin() + 2, 1);
+      stride.insert(stride.begin() + 2, 0);
+    }
     require(tensor.numbers.at(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)[0] <= 16,
             "a tensor promises more alignment than operands are checked for");
   }
 
-  [[nodiscard]] std::size_t at(std::size_t n, std::size_t c, std::size_t h, std::size_t w) const {
-    return n * stride[0] + c * stride[1] + h * stride[2] + w * stride[3];
+  [[nodiscard]] std::size_t at(std::size_t n, std::size_t c, const Position& p) const {
+    return n * stride[0] + c * stride[1] + p[0] * stride[2] + p[1] * stride[3] + p[2] * stride[4];
+  }
+  [[nodiscard]] std::int64_t positions() const { return size[2] * size[3] * size[4]; }
+  [[nodiscard]] Position position(std::int64_t number) const {
+    return {number / (size[3] * size[4]) % size[2], number / size[4] % size[3], number % size[4]};
   }
   [[nodiscard]] std::size_t span() const {
-    return at(size[0] - 1, size[1] - 1, size[2] - 1, size[3] - 1) + 1;
+    return at(size[0] - 1, size[1] - 1, position(positions() - 1)) + 1;
   }
   [[nodiscard]] std::size_t bytes() const { return span() * bytes_of(format); }
   [[nodiscard]] MutableReals at(const Buffer& buffer, std::size_t place) const {
@@ -220,9 +230,14 @@ struct Problem {
         alpha(operation.factors.at(roles.alpha)),
         beta(operation.factors.at(roles.beta)) {
     const auto& window = operation.part(roles.window).numbers;
-    padding = window.at(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
-    stride = window.at(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
-    dilation = window.at(CUDNN_ATTR_CONVOLUTION_DILATIONS);
+    const auto by_axis = [&](Name name, std::int64_t neutral) {
+      Numbers numbers = window.at(name);
+      numbers.insert(numbers.begin(), 3 - numbers.size(), neutral);
+      return numbers;
+    };
+    padding = by_axis(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 0);
+    stride = by_axis(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, 1);
+    dilation = by_axis(CUDNN_ATTR_CONVOLUTION_DILATIONS, 1);
     flipped = window.at(CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] == CUDNN_CONVOLUTION;
     require(x.format == w.format && x.format == y.format &&
                 window.at(CUDNN_ATTR_CONVOLUTION_COMP_TYPE)[0] == CUDNN_DATA_FLOAT,
@@ -230,9 +245,9 @@ struct Problem {
     require(x.size[1] % w.size[1] == 0 && w.size[0] % (x.size[1] / w.size[1]) == 0,
             "a convolution's groups do not divide its channels");
     Numbers expected{x.size[0], w.size[0]};
-    for (const int a : {0, 1}) {
+    for (const int a : {0, 1, 2}) {
       const std::int64_t padded =
-          padding[a] + x.size[2 + a] + window.at(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS)[a];
+          padding[a] + x.size[2 + a] + by_axis(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, 0)[a];
       expected.push_back((padded - (w.size[2 + a] - 1) * dilation[a] - 1) / stride[a] + 1);
     }
     require(expected == y.size,
@@ -243,21 +258,22 @@ struct Problem {
   template <class Visit>
   void for_each_tap(const Visit& visit) const {
     const std::int64_t group_outputs = w.size[0] / (x.size[1] / w.size[1]);
-    for (std::int64_t pixel = 0; pixel < y.size[0] * y.size[2] * y.size[3]; ++pixel) {
-      const std::int64_t n = pixel / (y.size[2] * y.size[3]);
-      const std::int64_t p = pixel / y.size[3] % y.size[2];
-      const std::int64_t q = pixel % y.size[3];
-      for (std::int64_t tap = 0; tap < w.size[2] * w.size[3]; ++tap) {
-        const std::int64_t r = tap / w.size[3];
-        const std::int64_t s = tap % w.size[3];
-        const std::int64_t row =
-            p * stride[0] - padding[0] + (flipped ? w.size[2] - 1 - r : r) * dilation[0];
-        const std::int64_t column =
-            q * stride[1] - padding[1] + (flipped ? w.size[3] - 1 - s : s) * dilation[1];
-        if (row < 0 || row >= x.size[2] || column < 0 || column >= x.size[3]) continue;
+    for (std::int64_t pixel = 0; pixel < y.size[0] * y.positions(); ++pixel) {
+      const std::int64_t n = pixel / y.positions();
+      const Position out = y.position(pixel);
+      for (std::int64_t tap = 0; tap < w.positions(); ++tap) {
+        const Position offset = w.position(tap);
+        Position in{};
+        bool is_inside = true;
+        for (const int a : {0, 1, 2}) {
+          in[a] = out[a] * stride[a] - padding[a] +
+                  (flipped ? w.size[2 + a] - 1 - offset[a] : offset[a]) * dilation[a];
+          is_inside = is_inside && in[a] >= 0 && in[a] < x.size[2 + a];
+        }
+        if (!is_inside) continue;
         for (std::int64_t k = 0, channel = 0; k < w.size[0]; channel += w.size[1]) {
           for (const std::int64_t end = k + group_outputs; k < end; ++k)
-            visit(x.at(n, channel, row, column), w.at(k, 0, r, s), y.at(n, k, p, q));
+            visit(x.at(n, channel, in), w.at(k, 0, offset), y.at(n, k, out));
         }
       }
     }

@@ -7,5 +7,6 @@
 #include "kernels/cuda/neighbours.cu"
 #include "kernels/cuda/reverse_neighbours.cu"
 #include "kernels/cuda/rows.cu"
+#include "kernels/cuda/sort.cu"
 #include "kernels/cuda/transpose.cu"
 #include "kernels/cuda/tree.cu"

@@ -18,7 +18,8 @@ TEST_CASE("usual convolutions get oneDNN's fast code, never its reference code o
         square_conv(1, 224, 224, 3, 64, 3, 1, 1), square_conv(8, 28, 28, 1, 16, 3, 1, 1),
         square_conv(1, 4, 4, 64, 128, 3, 1, 1), square_conv(2, 56, 56, 128, 128, 3, 1, 1, 32),
         square_conv(2, 14, 14, 1024, 1024, 3, 2, 1, 32),
-        square_conv(2, 28, 28, 240, 60, 1, 1, 0, 3)}) {
+        square_conv(2, 28, 28, 240, 60, 1, 1, 0, 3),
+        with_depth(square_conv(1, 32, 32, 16, 16, 3, 1, 1), 32, 3, 1, 1)}) {
     const devices::Pages workspace(shape.workspace_bytes());
     const std::size_t largest =
         std::max(shape.images * std::max(shape.input_image(), shape.output_image()),
@@ -46,12 +47,16 @@ TEST_CASE("convolutions are right however many threads share them") {
   const auto from = [&](int low, int high) {
     return low + static_cast<int>(engine() % (high - low + 1));
   };
-  for (int trial = 0; trial < 80; ++trial) {
+  for (int trial = 0; trial < 110; ++trial) {
     const int size = from(1, 5);
-    const int groups = trial < 60 ? 1 : from(2, 5);
-    const ConvShape shape =
+    const int groups = trial < 60 || trial >= 90 ? 1 : from(2, 5);
+    ConvShape shape =
         square_conv(from(1, 4), from(size, 40), from(size, 12), groups * from(1, 3) * from(1, 8),
                     groups * from(1, 3) * from(1, 8), size, from(1, 3), from(0, size - 1), groups);
+    if (trial >= 80) {
+      const int depth = from(1, 3);
+      shape = with_depth(shape, from(depth, 9), depth, from(1, 2), from(0, depth - 1));
+    }
     CAPTURE(trial);
     const ConvReference reference(shape);
     const devices::Pages workspace(shape.workspace_bytes());
@@ -79,9 +84,11 @@ TEST_CASE("convolutions are right however many threads share them") {
 TEST_CASE("Winograd's convolution is the plain one, at odd sizes and in several rounds") {
   for (const ConvShape& shape :
        {square_conv(2, 13, 15, 64, 67, 3, 1, 1), square_conv(1, 43, 40, 75, 64, 3, 1, 0),
-        square_conv(3, 9, 10, 64, 64, 3, 1, 2)}) {
+        square_conv(3, 9, 10, 64, 64, 3, 1, 2),
+        with_depth(square_conv(2, 7, 8, 64, 65, 3, 1, 1), 4, 3, 1, 1),
+        with_depth(square_conv(1, 12, 11, 66, 64, 3, 1, 1), 5, 2, 1, 0)}) {
     const ConvReference reference(shape);
-    const Index bytes = Index{2} << 20U;
+    const Index bytes = shape.deep.size * (Index{2} << 20U);
     const devices::Pages workspace(bytes);
     const auto check = [&](ConvPass pass, const Floats& a, const Floats& b,
                            const std::vector<double>& expected) {

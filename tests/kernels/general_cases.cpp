@@ -50,6 +50,18 @@ RealFunction definition_of(const Function& f) {
       return [](double x) { return std::sin(x); };
     case UnaryOp::cos:
       return [](double x) { return std::cos(x); };
+    case UnaryOp::round:
+      return [](double x) { return std::nearbyint(x); };
+    case UnaryOp::asin:
+      return [](double x) { return std::asin(x); };
+    case UnaryOp::acos:
+      return [](double x) { return std::acos(x); };
+    case UnaryOp::atan:
+      return [](double x) { return std::atan(x); };
+    case UnaryOp::expm1:
+      return [](double x) { return std::expm1(x); };
+    case UnaryOp::log1p:
+      return [](double x) { return std::log1p(x); };
     case UnaryOp::floor:
       break;
   }
@@ -154,7 +166,7 @@ void check_functions(Rig& rig) {
                      {.kind = kind, .function = function});
   };
   std::vector<Function> functions;
-  for (int op = 0; op <= static_cast<int>(UnaryOp::floor); ++op)
+  for (int op = 0; op <= static_cast<int>(UnaryOp::log1p); ++op)
     functions.push_back({static_cast<UnaryOp>(op), -0.7F, 0.4F});
   for (const float exponent : {0.0F, 1.0F, 2.0F, -1.0F, 0.5F})
     functions.push_back({UnaryOp::power, exponent});
@@ -163,7 +175,10 @@ void check_functions(Rig& rig) {
     INFO("op ", static_cast<int>(function.op), " with ", function.a);
     Floats x = random_floats(count, 1);
     const bool positive = function.op == UnaryOp::power || function.op == UnaryOp::log;
-    for (float& value : x) value = positive ? std::exp(value) : 2 * value;
+    const bool bounded = function.op == UnaryOp::asin || function.op == UnaryOp::acos ||
+                         function.op == UnaryOp::log1p;
+    for (float& value : x)
+      value = positive ? std::exp(value) : bounded ? 0.9F * std::tanh(value) : 2 * value;
     const RealFunction f = definition_of(function);
     rig.expect(apply(Chain::Kind::function, function, x, dy),
                tabulate(count, [&](Index i) { return f(x[i]); }));
@@ -385,6 +400,69 @@ void conform<Lookup>(Rig& rig) {
                const Index index = graph.neighbours[i / c];
                return index == rows ? 0 : table[(i / c / N::kEdges * rows + index) * c + i % c];
              }));
+}
+
+template <>
+void conform<JoinRows>(Rig& rig) {
+  using N = Neighbourhood;
+  const N graph;
+  const Index c = rig.columns;
+  const Index rows = N::kPoints - 1;
+  const Floats x = random_floats(2 * N::kEdges * c, 1);
+  for (const bool greatest : {false, true}) {
+    Doubles expected(2 * rows * c);
+    for (Index i = 0; i < std::ssize(x); ++i) {
+      double& cell = expected[(i / c / N::kEdges * rows + graph.neighbours[i / c]) * c + i % c];
+      if (!greatest || cell == 0 || x[i] > cell) cell = x[i];
+    }
+    float* table = rig.result(2 * rows * c);
+    rig.run(JoinRows{rig.put(x),
+                     rig.put(graph.starts),
+                     rig.put(graph.edges),
+                     table,
+                     {2, rows, N::kEdges, c},
+                     greatest});
+    rig.expect(table, expected);
+  }
+}
+
+template <>
+void conform<Uniform>(Rig& rig) {
+  float* all = rig.result(3 * rig.cells);
+  float* last = rig.result(rig.cells);
+  rig.run(Uniform{all, 3, rig.cells, 0, 7});
+  rig.run(Uniform{last, 1, rig.cells, 2, 7});
+  const Floats numbers = rig.get(all);
+  CHECK(rig.get(last) == Floats(numbers.end() - rig.cells, numbers.end()));
+  std::array<double, 4> quarters{};
+  for (const float number : numbers)
+    ++quarters.at(static_cast<std::size_t>(std::floor(4 * number)));
+  for (const double count : quarters)
+    CHECK(count == doctest::Approx(0.75 * rig.cells).epsilon(0.1));
+}
+
+template <>
+void conform<Assign>(Rig& rig) {
+  const Floats values = random_floats(rig.columns, 1);
+  float* state = rig.put(Floats(rig.columns, 5));
+  rig.run(Assign{rig.put(values), state, rig.columns, rig.put(Floats{NAN})});
+  CHECK(rig.get(state) == Floats(rig.columns, 5));
+  rig.run(Assign{rig.put(values), state, rig.columns, rig.put(Floats{1})});
+  CHECK(rig.get(state) == values);
+}
+
+template <>
+void conform<GroupCoefficients>(Rig& rig) {
+  // Two rows of an image: its channels hold 0 and 2, and 3 and 7. The second image is twice that.
+  const float* moments = rig.put(Floats{1, 5, 2, 8, 2, 10, 8, 32});
+  float* coefficients = rig.result(16);
+  rig.run(GroupCoefficients{moments, rig.put(Floats{3, 4}), rig.put(Floats{5, 6}), coefficients, 2,
+                            2, 1, 2, 0});
+  rig.expect(coefficients, {1, 5, 1, 0.5, 3, 2, 5, 6, 2, 10, 0.5, 0.25, 1.5, 1, 5, 6});
+  rig.run(GroupCoefficients{moments, nullptr, nullptr, coefficients, 2, 2, 2, 2, 0.5});
+  const double a = 1 / std::sqrt(7.0);
+  const double b = 1 / std::sqrt(26.5);
+  rig.expect(coefficients, {3, 3, a, a, a, a, 0, 0, 6, 6, b, b, b, b, 0, 0});
 }
 
 template <>

@@ -35,6 +35,14 @@ void check_nearest(Rig& rig, Index points, Index channels, Index k) {
       NearestNeighbours{rig.put(x) + 1, stride, neighbours, 2, points, channels, k,
                         rig.workspace(NearestNeighbours::workspace_bytes(2, points, channels))});
   CHECK(rig.get(neighbours) == expected);
+
+  // Queries of their own: the first cloud's last three points.
+  auto* some = rig.result<std::int32_t>(3 * k);
+  const float* first = rig.put(x) + 1;
+  rig.run(NearestNeighbours{first, stride, some, 1, points, channels, k,
+                            rig.workspace(NearestNeighbours::workspace_bytes(1, points, channels)),
+                            first + (points - 3) * stride, 3});
+  CHECK(rig.get(some) == Ints(expected.begin() + (points - 3) * k, expected.begin() + points * k));
 }
 
 /// Two clouds, whose points have these many edges, in shuffled order.

@@ -77,7 +77,9 @@ void check_convolutions(Rig& rig, std::initializer_list<ConvPass> passes, bool u
         square_conv(1, 31, 9, 3, 17, 7, 2, 3), square_conv(2, 6, 6, 9, 5, 1, 2, 0),
         square_conv(5, 1, 2, 1, 3, 3, 1, 1), square_conv(2, 3, 3, 2, 2, 2, 1, 3),
         square_conv(2, 2, 2, 64, 128, 3, 1, 1), square_conv(3, 7, 5, 12, 24, 3, 1, 1, 3),
-        square_conv(2, 9, 6, 12, 10, 3, 2, 1, 2), square_conv(2, 5, 5, 4, 8, 1, 1, 0, 4)}) {
+        square_conv(2, 9, 6, 12, 10, 3, 2, 1, 2), square_conv(2, 5, 5, 4, 8, 1, 1, 0, 4),
+        with_depth(square_conv(2, 4, 5, 3, 8, 3, 1, 1), 3, 3, 1, 1),
+        with_depth(square_conv(1, 3, 4, 4, 6, 2, 2, 0, 2), 14, 3, 2, 1)}) {
     const ConvReference reference(shape);
     const Workspace workspace = rig.workspace(
         unfolded ? MatMul::kLeastWorkspace + 21 * shape.groups * shape.filter() * kFloatBytes

@@ -39,6 +39,41 @@ struct NormCoefficients {
   }
 };
 
+/// The coefficients of each image, from its moments. Each `group` of channels shares its
+/// statistics.
+struct GroupCoefficients {
+  const float* moments;
+  const float* weight;  ///< May be null, as may the bias.
+  const float* bias;
+  float* coefficients;
+  Index images;
+  Index channels;
+  Index group;
+  Index rows;  ///< Of an image.
+  float epsilon;
+
+  static constexpr bool kOneLane = true;
+
+  [[nodiscard]] Grid grid() const { return {images, channels, group}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index image, Index c) const {
+    const float* means = moments + image * kMomentRows * channels + quotient(c, group) * group;
+    float mean = 0;
+    for (Index i = 0; i < group; ++i) mean += means[i];
+    mean /= static_cast<float>(group);
+    float squares = 0;
+    for (Index i = 0; i < group; ++i)
+      squares +=
+          means[channels + i] / static_cast<float>(rows) + (means[i] - mean) * (means[i] - mean);
+    const float inverse = 1 / sqrtf(squares / static_cast<float>(group) + epsilon);
+    float* own = coefficients + image * kCoefficientRows * channels + c;
+    own[0] = mean;
+    own[channels] = inverse;
+    own[2 * channels] = weight != nullptr ? inverse * weight[c] : inverse;
+    own[3 * channels] = bias != nullptr ? bias[c] : 0;
+  }
+};
+
 /// Merges moments by Chan's update.
 struct JoinsMoments {
   template <class L>
@@ -101,16 +136,18 @@ struct UpdateRunningMoments {
   Index channels;
   Index batch_rows;
   float momentum;
-  const float* loss = nullptr;  ///< See `is_void_step`.
+  const float* loss = nullptr;            ///< See `is_void_step`.
+  const float* given_momentum = nullptr;  ///< If there is one, it takes the place of `momentum`.
 
   [[nodiscard]] Grid grid() const { return {1, channels}; }
   template <class L>
   OVERSPILL_SHARED void at(Index /*row*/, Index c) const {
     if (is_void_step(loss)) return;
     const auto variance = L::load(moments + channels + c) / static_cast<float>(batch_rows - 1);
-    const float keep = 1.0F - momentum;
-    L::store(running_mean + c, L::load(running_mean + c) * keep + L::load(moments + c) * momentum);
-    L::store(running_variance + c, L::load(running_variance + c) * keep + variance * momentum);
+    const float share = given_momentum != nullptr ? *given_momentum : momentum;
+    const float keep = 1.0F - share;
+    L::store(running_mean + c, L::load(running_mean + c) * keep + L::load(moments + c) * share);
+    L::store(running_variance + c, L::load(running_variance + c) * keep + variance * share);
   }
 };
 

@@ -22,6 +22,8 @@
 #include "kernels/recurrent.hpp"
 #include "kernels/reduction.hpp"
 #include "kernels/row_norms.hpp"
+#include "kernels/sampling.hpp"
+#include "kernels/sorting.hpp"
 #include "kernels/strided.hpp"
 
 namespace overspill::kernels {
@@ -38,7 +40,8 @@ using Call = std::variant<
     EdgeNormGradient, CrossEntropy, ClipFactor, Many<SgdUpdate>, Many<AdamUpdate>, Rearrange, Chain,
     Fill, RowTotals, Attention, AttentionGradient, NormalizeRows, NormalizeRowsGradient, Convert,
     CombineIntegers, ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows, Depthwise,
-    DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc>;
+    DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc,
+    FarthestPoints, BallQuery, Sort, JoinRows, Uniform, Assign, GroupCoefficients>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

@@ -82,4 +82,23 @@ struct Dropout {
   }
 };
 
+/// Multiples of 2^-24 from 0 to below 1, which follow from the key and the place as a mask does.
+struct Uniform {
+  float* y;
+  Index samples;
+  Index elements;
+  Index first_sample;
+  std::uint64_t key;
+
+  static constexpr bool kOneLane = true;
+
+  [[nodiscard]] Grid grid() const { return {samples, elements, 4}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index sample, Index i) const {
+    const std::uint64_t bits = derive_key(derive_key(key, first_sample + sample), i);
+    y[sample * elements + i] =
+        static_cast<float>(static_cast<std::uint32_t>(bits >> 40U)) * 0x1p-24F;
+  }
+};
+
 }  // namespace overspill::kernels

@@ -47,6 +47,12 @@ enum class UnaryOp : std::uint8_t {
   sin,
   cos,
   floor,
+  round,  ///< To the nearest, with ties to even.
+  asin,
+  acos,
+  atan,
+  expm1,
+  log1p,
 };
 
 struct Function {
@@ -91,6 +97,18 @@ struct Function {
         return sine(x, 1);
       case UnaryOp::floor:
         return floorf(x);
+      case UnaryOp::round:
+        return rintf(x);
+      case UnaryOp::asin:
+        return asinf(x);
+      case UnaryOp::acos:
+        return acosf(x);
+      case UnaryOp::atan:
+        return atanf(x);
+      case UnaryOp::expm1:
+        return expm1f(x);
+      case UnaryOp::log1p:
+        return log1pf(x);
     }
     return x;
   }
@@ -106,9 +124,12 @@ struct Function {
       case UnaryOp::power:
         return a == 0 ? 0 : a * raised(x, a - 1);
       case UnaryOp::exp:
+      case UnaryOp::expm1:
         return exponential(x);
       case UnaryOp::log:
         return 1 / x;
+      case UnaryOp::log1p:
+        return 1 / (1 + x);
       case UnaryOp::tanh:
         return 4 * logistic(2 * x) * logistic(-2 * x);
       case UnaryOp::sigmoid:
@@ -130,7 +151,13 @@ struct Function {
       case UnaryOp::cos:
         return sine(x, 2);
       case UnaryOp::floor:
+      case UnaryOp::round:
         return 0;
+      case UnaryOp::asin:
+      case UnaryOp::acos:
+        return (op == UnaryOp::asin ? 1.0F : -1.0F) / sqrtf((1 - x) * (1 + x));
+      case UnaryOp::atan:
+        return 1 / (1 + x * x);
     }
     return 1;
   }

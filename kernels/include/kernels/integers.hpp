@@ -6,7 +6,7 @@
 
 namespace overspill::kernels {
 
-enum class Number : std::uint8_t { float32, int32, int64 };
+enum class Number : std::uint8_t { float32, int32, int64, uint8 };
 
 struct Numbers {
   const void* data;
@@ -25,6 +25,7 @@ struct Numbers {
 
  private:
   [[nodiscard]] OVERSPILL_SHARED Index integer(Index i) const {
+    if (type == Number::uint8) return static_cast<const std::uint8_t*>(data)[i];
     return type == Number::int32 ? static_cast<const std::int32_t*>(data)[i]
                                  : static_cast<const Index*>(data)[i];
   }

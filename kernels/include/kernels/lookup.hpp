@@ -83,6 +83,36 @@ struct LookupGradient {
   }
 };
 
+/// As LookupGradient, but each row takes the last or the greatest of its picks, or else zeros.
+struct JoinRows {
+  Reals x;
+  const std::int32_t* starts;
+  const std::int32_t* picks;
+  MutableReals table;
+  LookupShape shape;
+  bool takes_greatest;
+
+  [[nodiscard]] bool is_narrow() const { return any_narrow(x, table); }
+  [[nodiscard]] Grid grid() const { return {shape.tables * shape.rows, shape.columns}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    const Index number = quotient(row, shape.rows);
+    const Index begin = starts[row + 2 * number];
+    const Index end = starts[row + 2 * number + 1];
+    const Index first = number * shape.picks;
+    const auto pick = [&](Index i) {
+      return L::load(x + (first + picks[first + i]) * shape.columns + column);
+    };
+    typename L::Float result{};
+    if (begin < end) result = pick(end - 1);
+    for (Index i = begin; takes_greatest && i + 1 < end; ++i) {
+      const auto value = pick(i);
+      result = where(value > result, value, result);
+    }
+    L::store(table + row * shape.columns + column, result);
+  }
+};
+
 /// A sparse linear map from [groups, inputs, columns] to [groups, outputs, columns], as resizing
 /// and averaging are along one axis.
 struct MixRows {

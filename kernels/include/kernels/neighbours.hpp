@@ -8,7 +8,7 @@ namespace overspill::kernels {
 
 inline constexpr Index kMostNeighbours = 128;
 
-/// Each point's k nearest points, itself included, nearest first; ties go to the lower index.
+/// Each query's k nearest points, nearest first; ties go to the lower index.
 /// Distances are sums of squared differences, since the expanded square loses close neighbours to
 /// rounding. They are never stored. Indices are valid even if coordinates are NaN.
 struct NearestNeighbours {
@@ -20,6 +20,8 @@ struct NearestNeighbours {
   Index channels;
   Index k;
   Workspace workspace;
+  const float* queries = x;    ///< They lie as the points do.
+  Index query_count = points;  ///< In each cloud.
 
   /// The CPU interleaves the channels of at most this many points.
   static constexpr Index kBlock = 32;

@@ -89,4 +89,18 @@ struct AdamUpdate {
   }
 };
 
+/// Gives a buffer its new values.
+struct Assign {
+  const float* values;
+  float* state;
+  Index count;
+  const float* loss;  ///< See `is_void_step`.
+
+  [[nodiscard]] Grid grid() const { return {1, count}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index /*row*/, Index i) const {
+    if (!is_void_step(loss)) L::store(state + i, L::load(values + i));
+  }
+};
+
 }  // namespace overspill::kernels

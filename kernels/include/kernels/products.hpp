@@ -3,6 +3,9 @@
 
 #include <array>
 
+#include <functional>
+#include <vector>
+
 #include "kernels/window.hpp"
 
 namespace overspill::kernels {
@@ -53,8 +56,8 @@ struct MatMul {
   }
 };
 
-/// A cross-correlation of [images, height, width, inputs] with a weight of
-/// [outputs, height, width, inputs / groups].
+/// A cross-correlation of [images, depth, height, width, inputs] with a weight of
+/// [outputs, depth, height, width, inputs / groups].
 struct ConvShape {
   Index images;
   Slide down;
@@ -62,20 +65,32 @@ struct ConvShape {
   Index inputs;
   Index outputs;
   Index groups = 1;  ///< Each of these equal runs of outputs reads only its own run of inputs.
+  Slide deep = Slide::identity(1);
+
+  [[nodiscard]] bool has_depth() const { return deep.input * deep.output * deep.size > 1; }
+  [[nodiscard]] OVERSPILL_SHARED Index taps() const { return deep.size * down.size * across.size; }
+  [[nodiscard]] OVERSPILL_SHARED Index input_pixels() const {
+    return deep.input * down.input * across.input;
+  }
+  [[nodiscard]] OVERSPILL_SHARED Index output_pixels() const {
+    return deep.output * down.output * across.output;
+  }
 
   [[nodiscard]] OVERSPILL_SHARED Index group_inputs() const { return quotient(inputs, groups); }
   [[nodiscard]] Index group_outputs() const { return outputs / groups; }
-  [[nodiscard]] OVERSPILL_SHARED Index input_image() const {
-    return down.input * across.input * inputs;
-  }
-  [[nodiscard]] OVERSPILL_SHARED Index output_image() const {
-    return down.output * across.output * outputs;
-  }
-  [[nodiscard]] OVERSPILL_SHARED Index filter() const {
-    return down.size * across.size * group_inputs();
-  }
+  [[nodiscard]] OVERSPILL_SHARED Index input_image() const { return input_pixels() * inputs; }
+  [[nodiscard]] OVERSPILL_SHARED Index output_image() const { return output_pixels() * outputs; }
+  [[nodiscard]] OVERSPILL_SHARED Index filter() const { return taps() * group_inputs(); }
 
-  [[nodiscard]] Index pixels() const { return images * down.output * across.output; }
+  [[nodiscard]] Index pixels() const { return images * output_pixels(); }
+
+  /// `list`, and after it a number for each of the two or three axes, as libraries take them.
+  template <class Number>
+  [[nodiscard]] std::vector<Index> by_axis(Number number, std::vector<Index> list = {}) const {
+    if (has_depth()) list.push_back(std::invoke(number, deep));
+    for (const Slide& slide : {down, across}) list.push_back(std::invoke(number, slide));
+    return list;
+  }
 
   /// Room for three copies of the weights, and to change the layout of a few images. It follows
   /// from shapes alone, so plans need no device.
@@ -90,8 +105,8 @@ struct ConvShape {
   /// For 16 bits. cuDNN copies the images to pad their channels to the eight that tensor cores
   /// take.
   [[nodiscard]] Index narrow_card_workspace_bytes() const {
-    const Index padded = down.input * across.input * ceil_div(inputs, 8) +
-                         down.output * across.output * ceil_div(outputs, 8);
+    const Index padded =
+        input_pixels() * ceil_div(inputs, 8) + output_pixels() * ceil_div(outputs, 8);
     return greater(card_bytes(16 * padded), widening_bytes());
   }
 
@@ -120,7 +135,7 @@ struct ConvShape {
   [[nodiscard]] Index blocked_weight_bytes() const {
     constexpr Index kBlock = 16;
     return groups * ceil_div(group_outputs(), kBlock) * ceil_div(group_inputs(), kBlock) * kBlock *
-           kBlock * down.size * across.size * kFloatBytes;
+           kBlock * taps() * kFloatBytes;
   }
 };
 
@@ -130,7 +145,7 @@ enum class ConvPass : std::uint8_t {
   weight_gradient,  ///< x and dy give the weights' gradient.
 };
 
-using ConvKey = std::array<Index, 18>;
+using ConvKey = std::array<Index, 23>;
 
 /// All three tensors have one format, except that the weights' gradient is always of floats.
 struct Convolve {
@@ -163,7 +178,12 @@ struct Convolve {
             a.output,
             a.size,
             a.stride,
-            a.padding};
+            a.padding,
+            shape.deep.input,
+            shape.deep.output,
+            shape.deep.size,
+            shape.deep.stride,
+            shape.deep.padding};
   }
 };
 
@@ -176,23 +196,26 @@ struct Unfold {
   Range pixels;
 
   [[nodiscard]] Grid grid() const {
-    return {shape.groups * (pixels.end - pixels.begin) * shape.down.size * shape.across.size,
-            shape.group_inputs()};
+    return {shape.groups * (pixels.end - pixels.begin) * shape.taps(), shape.group_inputs()};
   }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {
-    const Pixel tap(row, shape.down.size, shape.across.size);  // Its "image" is the window.
+    const Voxel tap(row, shape.deep.size, shape.down.size,
+                    shape.across.size);  // Its "image" is the window.
     const Index count = pixels.end - pixels.begin;
     const Index group = shape.groups > 1 ? quotient(tap.image, count) : 0;
     const Index channels = shape.group_inputs();
-    const Pixel out(pixels.begin + tap.image - group * count, shape.down.output,
+    const Voxel out(pixels.begin + tap.image - group * count, shape.deep.output, shape.down.output,
                     shape.across.output);
+    const Index iz = shape.deep.origin(out.z) + tap.z;
     const Index iy = shape.down.origin(out.y) + tap.y;
     const Index ix = shape.across.origin(out.x) + tap.x;
     typename L::Float value{};
-    if (iy >= 0 && iy < shape.down.input && ix >= 0 && ix < shape.across.input) {
+    if (iz >= 0 && iz < shape.deep.input && iy >= 0 && iy < shape.down.input && ix >= 0 &&
+        ix < shape.across.input) {
       value = L::load(x + out.image * shape.input_image() +
-                      (iy * shape.across.input + ix) * shape.inputs + group * channels + channel);
+                      ((iz * shape.down.input + iy) * shape.across.input + ix) * shape.inputs +
+                      group * channels + channel);
     }
     L::store(windows + row * channels + channel, value);
   }
@@ -206,35 +229,37 @@ struct Fold {
   ConvShape shape;
   Range pixels;
 
-  [[nodiscard]] OVERSPILL_SHARED Index image_pixels() const {
-    return shape.down.output * shape.across.output;
-  }
   [[nodiscard]] Grid grid() const {
-    const Index images = ceil_div(pixels.end, image_pixels()) - pixels.begin / image_pixels();
-    return {images * shape.down.input * shape.across.input * shape.groups, shape.group_inputs(),
-            shape.down.size * shape.across.size};
+    const Index images =
+        ceil_div(pixels.end, shape.output_pixels()) - pixels.begin / shape.output_pixels();
+    return {images * shape.input_pixels() * shape.groups, shape.group_inputs(), shape.taps()};
   }
   template <class L>
   OVERSPILL_SHARED void at(Index row, Index channel) const {
-    const Index first_image = pixels.begin / image_pixels();
+    const Index first_image = pixels.begin / shape.output_pixels();
     const Index channels = shape.group_inputs();
     const Index position = quotient(row, shape.groups);
     const Index group = row - position * shape.groups;
     const float* own = windows + group * (pixels.end - pixels.begin) * shape.filter();
-    const Pixel in(position, shape.down.input, shape.across.input);
-    const Index first_pixel = (first_image + in.image) * image_pixels();
+    const Voxel in(position, shape.deep.input, shape.down.input, shape.across.input);
+    const Index first_pixel = (first_image + in.image) * shape.output_pixels();
     float* cell = dx + first_image * shape.input_image() + row * channels + channel;
     typename L::Float sum{};
     if (first_pixel < pixels.begin) sum = L::load(cell);
+    const Range zs = shape.deep.outputs_of(in.z);
     const Range ys = shape.down.outputs_of(in.y);
     const Range xs = shape.across.outputs_of(in.x);
-    for (Index oy = ys.begin; oy < ys.end; ++oy) {
-      for (Index ox = xs.begin; ox < xs.end; ++ox) {
-        const Index pixel = first_pixel + oy * shape.across.output + ox;
-        if (pixel < pixels.begin || pixel >= pixels.end) continue;
-        const Index tap =
-            (in.y - shape.down.origin(oy)) * shape.across.size + in.x - shape.across.origin(ox);
-        sum += L::load(own + (pixel - pixels.begin) * shape.filter() + tap * channels + channel);
+    for (Index oz = zs.begin; oz < zs.end; ++oz) {
+      for (Index oy = ys.begin; oy < ys.end; ++oy) {
+        for (Index ox = xs.begin; ox < xs.end; ++ox) {
+          const Index pixel =
+              first_pixel + (oz * shape.down.output + oy) * shape.across.output + ox;
+          if (pixel < pixels.begin || pixel >= pixels.end) continue;
+          const Index line =
+              (in.z - shape.deep.origin(oz)) * shape.down.size + in.y - shape.down.origin(oy);
+          const Index tap = line * shape.across.size + in.x - shape.across.origin(ox);
+          sum += L::load(own + (pixel - pixels.begin) * shape.filter() + tap * channels + channel);
+        }
       }
     }
     L::store(cell, sum);

@@ -15,9 +15,9 @@ inline void convolve_by_products(Launcher& launcher, const Convolve& call) {
   // Groups make a batch of products. Each needs its own outputs in a matrix, and those are the
   // windows of a 1 x 1 convolution on y.
   const bool is_grouped = groups > 1;
-  const auto each = [](const Slide& slide) { return Slide{slide.output, slide.output, 1, 1, 0}; };
-  const ConvShape by_group{shape.images,  each(shape.down), each(shape.across),
-                           shape.outputs, shape.outputs,    groups};
+  const auto each = [](const Slide& slide) { return Slide::identity(slide.output); };
+  const ConvShape by_group{shape.images,  each(shape.down), each(shape.across), shape.outputs,
+                           shape.outputs, groups,           each(shape.deep)};
   const Workspace library{call.workspace.data, MatMul::kLeastWorkspace};
   const Index pixel_floats = groups * filter + (is_grouped ? shape.outputs : 0);
   // A multiple of four pixels keeps every operand on a 16-byte boundary.

@@ -18,6 +18,9 @@ struct Slide {
   Index stride;
   Index padding;
 
+  /// Leaves each of so many positions as it is.
+  static constexpr Slide identity(Index length) { return {length, length, 1, 1, 0}; }
+
   /// The input position of the window's first tap, which may lie in the padding.
   [[nodiscard]] OVERSPILL_SHARED Index origin(Index out) const { return out * stride - padding; }
   [[nodiscard]] OVERSPILL_SHARED Range inputs_of(Index out) const {
@@ -39,6 +42,16 @@ struct Pixel {
       : image(quotient(row, height * width)),
         y(quotient(row, width) - image * height),
         x(row - (image * height + y) * width) {}
+};
+
+/// The same with three axes.
+struct Voxel : Pixel {
+  Index z;
+
+  OVERSPILL_SHARED Voxel(Index row, Index depth, Index height, Index width)
+      : Pixel(row, height, width), z(image - quotient(image, depth) * depth) {
+    image = quotient(image, depth);
+  }
 };
 
 }  // namespace overspill::kernels

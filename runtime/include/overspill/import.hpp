@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <span>
 #include <string>
 
 #include "overspill/model.hpp"
@@ -11,6 +13,22 @@ namespace overspill {
 
 /// From a description in JSON. `Trainer::save_weights` makes a model file of such a model.
 Model parse_model(const std::string& description);
+
+/// One tile of a `host` node, in host memory. A tensor that the batch shares is there once.
+struct HostTask {
+  std::int64_t number = 0;  ///< The node's `task`.
+  std::int64_t samples = 0;
+  bool is_gradient = false;
+  /// The node's inputs. For a gradient, that of the node's result follows.
+  std::vector<std::span<const std::byte>> inputs;
+  /// The result, or else each input's gradient, which is empty if it is not wanted. If only the
+  /// input is shared, its gradient has a term for each sample.
+  std::vector<std::span<std::byte>> outputs;
+};
+
+/// For a model with `host` nodes. `compute` runs on the thread that steps. What it throws ends the
+/// step, which in the forward pass changes nothing.
+Model parse_model(const std::string& description, std::function<void(const HostTask&)> compute);
 
 struct ModelFile {
   Model model;

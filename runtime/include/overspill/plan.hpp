@@ -112,6 +112,9 @@ struct PlanSummary {
   Precision recommended_precision = Precision::fp32;  ///< For the device.
   /// Among the notes, if the device has to compute its 16-bit products in 32. Otherwise empty.
   std::string precision_note;
+
+  /// The names of the model's host tasks. No prediction includes the time that their caller takes.
+  std::vector<std::string> host_operators;
 };
 
 class BudgetError : public std::runtime_error {
