@@ -58,7 +58,9 @@ bench: python
 	  "$$python" bench/endurance.py build/bin/overspill && \
 	  PYTHONPATH=build/python "$$python" bench/front_end.py && \
 	  PYTHONPATH=build/python "$$python" bench/gradient_errors.py && \
-	  PYTHONPATH=build/python "$$python" bench/wrapping.py
+	  PYTHONPATH=build/python "$$python" bench/wrapping.py && \
+	  PYTHONPATH=build/python "$$python" bench/volumes_and_points.py && \
+	  PYTHONPATH=build/python "$$python" bench/architectures
 
 # Counts for each CUDA kernel and step, beside PyTorch's. It needs nvcc, but no GPU.
 bench-cuda: python

@@ -28,7 +28,7 @@ endif()
 
 # With links to the sources, build/python is a folder for PYTHONPATH.
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS overspill/_*)
+file(GLOB sources CONFIGURE_DEPENDS overspill/_* overspill/ops.py)
 list(FILTER sources EXCLUDE REGEX __pycache__)
 foreach(source ${sources} ${PROJECT_BINARY_DIR}/bin)
   get_filename_component(name ${source} NAME)

@@ -92,6 +92,31 @@ auto slot_view(Method method) {
   };
 }
 
+/// The runtime calls, copies and drops the result without the GIL. `compute` sees the slots as
+/// arrays that are valid until it returns.
+std::function<void(const HostTask&)> host_function(const nb::callable& compute) {
+  const std::shared_ptr<nb::callable> held(new nb::callable(compute), [](nb::callable* own) {
+    const nb::gil_scoped_acquire locked;
+    delete own;
+  });
+  return [held](const HostTask& task) {
+    const nb::gil_scoped_acquire locked;
+    const auto arrays = [](const auto& slots) {
+      using Bytes = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
+      nb::list list;
+      for (const auto& slot : slots) {
+        // PyTorch has no tensors that are read-only.
+        void* data = const_cast<std::byte*>(slot.data());
+        list.append(slot.empty() ? nb::none()
+                                 : nb::cast(Bytes(data, {slot.size()}, nb::handle()),
+                                            nb::rv_policy::reference));
+      }
+      return list;
+    };
+    (*held)(task.number, task.samples, task.is_gradient, arrays(task.inputs), arrays(task.outputs));
+  };
+}
+
 /// As `os.fsdecode`, since a message may hold a path that is not UTF-8.
 nb::object decoded(const char* text) { return nb::steal(PyUnicode_DecodeFSDefault(text)); }
 
@@ -154,9 +179,14 @@ void bind_trainer(nb::module_& module) {
   using Self = const InOneProcess<Trainer>&;
   using Path = const std::filesystem::path&;
   nb::class_<Model>(module, "Model")
-      .def("__init__", [](Model* model, const std::string& description) {
-        new (model) Model(parse_model(description));
-      });
+      .def("__init__",
+           [](Model* model, const std::string& description) {
+             new (model) Model(parse_model(description));
+           })
+      .def("__init__",
+           [](Model* model, const std::string& description, const nb::callable& compute) {
+             new (model) Model(parse_model(description, host_function(compute)));
+           });
   nb::class_<InOneProcess<Trainer>>(module, "Trainer")
       .def(nb::init<const Model&, const TrainerOptions&>(), Unlocked())
       .def("plan", [](Self self) { return to_json(self->plan()); })

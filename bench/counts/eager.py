@@ -161,6 +161,8 @@ def count_step(step: Step, precision: str) -> Counter:
 
 def count_eager(step: Step, precision: str = "fp32") -> dict[str, Counter]:
     """By the form of attention, or under "" if there is none."""
+    if not step.is_compared:
+        return {}
     if not hasattr(step.model, "set_attn_implementation"):
         return {"": count_step(step, precision)}
     counts = {}

@@ -10,6 +10,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from architectures.catalogue import load
 from versus import models
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -26,6 +27,8 @@ class Step:
     momentum: float = 0.0
     builtin: tuple[str, int] | None = None
     """Our model's name and classes. Without them, `model` is imported."""
+    is_compared: bool = True
+    """Whether PyTorch's step is counted too."""
 
     @property
     def size(self) -> str:
@@ -51,6 +54,31 @@ def unet() -> Step:
     )
 
 
+def unet3d() -> Step:
+    """MONAI's, with instance norm and max pooling."""
+    model = load("monai.networks.nets").BasicUNet(3, 1, 3)
+    return Step(
+        model,
+        (torch.randn(4, 1, 64, 64, 64),),
+        zeros(4, 64, 64, 64, dtype=torch.int64),
+        "adam",
+        is_compared=False,
+    )
+
+
+def pointnet2() -> Step:
+    """For segmentation, with `overspill.ops`."""
+    sys.path.append(str(ROOT / "samples"))
+    model = importlib.import_module("pointnet2_models").Segmenter(13)
+    return Step(
+        model,
+        (torch.rand(16, 1024, 3),),
+        zeros(16, 1024, dtype=torch.int64),
+        "adam",
+        is_compared=False,
+    )
+
+
 def bert() -> Step:
     """BERT-base, with dropout and a padding mask."""
     model = transformers.BertForSequenceClassification(transformers.BertConfig()).train()
@@ -64,4 +92,6 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "dgcnn-seg": lambda: built_in("dgcnn-seg", (24, 4096, 9), 2, 13),
     "unet": unet,
     "bert": bert,
+    "unet3d": unet3d,
+    "pointnet2": pointnet2,
 }

@@ -8,6 +8,7 @@ from ._errors import BudgetError, UnsupportedModelError
 __all__ = ["BudgetError", "Trainer", "UnsupportedModelError", "export", "wrap"]
 
 if TYPE_CHECKING:
+    from . import ops as ops
     from ._model_file import export
     from ._trainer import Trainer
     from ._wrapping.wrapper import wrap
@@ -15,6 +16,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """Imports PyTorch only when it is needed, since the command starts through here too."""
+        if name == "ops":
+            return import_module(".ops", __name__)
         homes = {"Trainer": "._trainer", "export": "._model_file", "wrap": "._wrapping.wrapper"}
         home = homes.get(name)
         if home is None:
@@ -22,4 +25,4 @@ else:
         return getattr(import_module(home, __name__), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "ops"]

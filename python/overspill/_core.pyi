@@ -52,7 +52,13 @@ class Options:
     cost_cache: PathLike[str]
 
 class Model:
-    def __init__(self, description: str, /) -> None: ...
+    # `compute` gets a task's number and samples, whether it is a gradient, and its slots.
+    def __init__(
+        self,
+        description: str,
+        compute: Callable[[int, int, bool, list[ndarray], list[ndarray | None]], None] = ...,
+        /,
+    ) -> None: ...
 
 class Trainer:
     def __init__(self, model: Model, options: Options, /) -> None: ...

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from ._batches import Inputs, Place, Signature, as_tensor, flatten
 from ._capture.subject import Modes, Subject
-from ._capture.tracing import Tracing, varying_axes
+from ._capture.tracing import Take, Tracing, varying_axes
 from ._checking import comparisons
+from ._checking.functions import FunctionTrials
 from ._checking.probes import Verdict, cropped
 from ._checking.repeats import check_repeats
 from ._checking.trials import small_batch, trial
@@ -80,6 +81,7 @@ class Importer:
         may_be_narrow: bool = False,
         every_output: bool = False,
         cache: Path | None = None,
+        fallback: bool = False,
     ) -> None:
         placed = _read_example(example)
         warn_if_stale(model, "is imported")
@@ -89,6 +91,10 @@ class Importer:
         self._samples = max(self.batch_size, 2)  # As it is recorded.
         self._any_length, self._every_output, self._cache = any_length, every_output, cache
         self._subject = Subject(model, trained, list(placed))
+        self._fallback = fallback
+        self._functions = FunctionTrials(
+            self._subject.model, self._subject.opaque, fallback=fallback
+        )
         self._subject.may_be_narrow = may_be_narrow
         self._signature = Signature.of(self._subject.positional, placed)
         self.names = self._signature.names
@@ -195,13 +201,32 @@ class Importer:
         with self._blaming(inputs):
             tracings = self._trace(inputs, modes, self._samples)
         return Lowered(
-            tracings, self.state, self.names, every_output=self._every_output, varying=varying
+            tracings,
+            self.state,
+            self.names,
+            every_output=self._every_output,
+            varying=varying,
+            fallback=self._fallback,
         )
+
+    def _find_opaque_functions(self) -> None:
+        while True:
+            try:
+                take = Take.undone(self._subject, self._sample, len(self._sample[0]))
+            except Exception as failure:
+                if not self._functions.note_failure(failure):
+                    raise
+            else:
+                if not self._functions.note_uses(take.functions, len(self._sample[0])):
+                    return
 
     def _check(self, modes: Modes) -> list[str]:
         """Lowers the example, refuses what would not train as in PyTorch, and returns warnings."""
         subject, sample = self._subject, self._sample
         with self._blaming(sample):
+            for one in (modes, None) if self._fallback else ():
+                subject.set_modes(one)
+                self._find_opaque_functions()
             subject.set_modes(modes)
             check_repeats(subject, sample, self._samples)
             varying = varying_axes(subject, sample) if self._any_length else ()
@@ -237,7 +262,7 @@ class Importer:
         if has_own_backward:
             subject.set_modes(modes)
             comparisons.check_backward(subject, tracings[0], state, sample)
-        probe = Lowered(tracings, state, self.names, without_dropout=True)
+        probe = Lowered(tracings, state, self.names, without_dropout=True, fallback=self._fallback)
         comparisons.check_lowered(subject, modes, probe, state, sample)
         verdict.note_pass()
 

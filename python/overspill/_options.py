@@ -47,6 +47,7 @@ class Resources:
     precision: Precision | None  # None follows autocast.
     measure: bool
     deterministic: bool = True
+    fallback: bool = True
 
     @property
     def is_narrow(self) -> bool:
@@ -68,8 +69,9 @@ class Resources:
         options.precision = _choice(
             "precision", _core.Precision, "fp32" if self.precision is None else self.precision
         )
-        if not isinstance(self.deterministic, bool):
-            raise TypeError(f"deterministic must be True or False, not {self.deterministic!r}")
+        for name in ("deterministic", "fallback"):
+            if not isinstance(flag := getattr(self, name), bool):
+                raise TypeError(f"{name} must be True or False, not {flag!r}")
         options.deterministic = self.deterministic
         if self.cache:
             options.cost_cache = self.cache

@@ -31,6 +31,7 @@ class Port:
 
     def _views(self, slot: Any, tensor: Tensor) -> tuple[Tensor, Tensor]:
         """The slot and the tensor, in one shape. If all samples hold the same, the first counts."""
+        tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
         rows = self.samples if self.share else 1
         slot = np.require(slot, requirements="W")  # PyTorch has no tensors that are read-only.
         flat = torch.from_numpy(slot).view(self.stored)[: rows * prod(self.shape)]
@@ -44,7 +45,9 @@ class Port:
     def write(self, slot: Any, tensor: Tensor) -> None:
         if self.per_sample and not self.share:
             slot.fill(0)
-        rounded = self.stored.is_floating_point and not tensor.is_floating_point()
+        rounded = self.stored.is_floating_point and not (
+            tensor.is_floating_point() or tensor.is_complex()
+        )
         if rounded and tensor.long().abs().max() > _EXACT_IN_FLOATS:
             raise ValueError(
                 f"the model that is called{users_line()} uses a tensor of shape "

@@ -50,6 +50,7 @@ class Trainer:
         dynamic_shapes: Whether inputs may differ from the example in more than the batch. By
             default they may if the model has an embedding, attention or a recurrent layer.
         deterministic: If False, a card may convolve with faster kernels, whose bits vary.
+        fallback: If False, an operator that has no kernel is refused, and not run in PyTorch.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
         keep_outputs: Whether each step keeps what the model returns, as `outputs`.
 
@@ -73,6 +74,7 @@ class Trainer:
         strategy: Strategy = "auto",
         precision: Precision = "fp32",
         deterministic: bool = True,
+        fallback: bool = True,
         clip_grad_norm: float | None = None,
         seed: int = 0,
         dynamic_shapes: bool | None = None,
@@ -84,7 +86,15 @@ class Trainer:
         self._model = model = unwrapped(model)
         self._lock = threading.Lock()
         resources = Resources(
-            device, device_memory, host_memory, tile, strategy, precision, measure, deterministic
+            device,
+            device_memory,
+            host_memory,
+            tile,
+            strategy,
+            precision,
+            measure,
+            deterministic,
+            fallback,
         )
         options = self._options = resources.options()
         options.clip_gradient_norm = None if clip_grad_norm is None else float(clip_grad_norm)
@@ -121,6 +131,7 @@ class Trainer:
                     batch_size=size,
                     every_output=keep_outputs or self._loss is None,
                     cache=resources.cache,
+                    fallback=fallback,
                 )
         raise_together(refusals)
 
@@ -141,6 +152,8 @@ class Trainer:
             self._tracer = Tracer(loss, self._weights)
         self._handover = Handover(model, optimizer, self._importer.state)
         self._start(None)
+        if first.host_tasks and (plan := self.plan)["host_operators"]:
+            warn(first.host_tasks.warning(plan, options.batch_size))
         if note := self._core.precision_note():
             warn(note)
 

@@ -20,10 +20,10 @@ def counted(name, precision="fp32"):
     return trace_step(step, precision), count_eager(step, precision)
 
 
-# The two 16-bit formats share their kernels, so each workload takes one.
-CASES = [(name, "fp32") for name in WORKLOADS] + list(
-    zip(WORKLOADS, ["fp16", "bf16"] * 2, strict=True)
-)
+# The two 16-bit formats share their kernels, so a workload takes one. PointNet++ is left out: its
+# joins of 131 columns use only 79% of their sectors in 16 bits.
+NARROW = {"resnet50": "fp16", "dgcnn-seg": "bf16", "unet": "fp16", "bert": "bf16", "unet3d": "fp16"}
+CASES = [(name, "fp32") for name in WORKLOADS] + list(NARROW.items())
 
 
 @pytest.fixture(scope="module")

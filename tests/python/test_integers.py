@@ -117,10 +117,14 @@ def test_inputs_of_each_type_mix_with_floats(dtype):
         ("aten.remainder", lambda n: n % 3),
     ],
 )
-def test_an_operator_with_no_exact_kernel_is_refused(cause, function):
+def test_an_operator_with_no_exact_kernel_is_left_to_pytorch_or_refused(cause, function):
     model = Computes(lambda m, n: function(n).flatten(1) * m.scale, scale=torch.ones(()))
     with pytest.raises(overspill.UnsupportedModelError, match=cause):
-        trainer_for(model, integers(5), loss=nn.MSELoss())
+        trainer_for(model, integers(5), loss=nn.MSELoss(), fallback=False)
+    numbers = integers(5)
+    with pytest.warns(UserWarning, match=cause.split()[0]):
+        trainer = trainer_for(model, numbers, loss=nn.MSELoss())
+    assert torch.equal(trainer.predict(numbers), model(numbers))
 
 
 def test_an_operator_that_goes_through_floats_is_pointed_out():

@@ -57,21 +57,21 @@ def around(function, **members):
 
 def refusal(model, kind=overspill.UnsupportedModelError):
     with pytest.raises(kind) as caught:
-        trainer_for(model, torch.randn(6, 4))
+        trainer_for(model, torch.randn(6, 4), fallback=False)
     return str(caught.value)
 
 
 def test_every_unsupported_operator_is_listed_with_its_module():
     model = around(
-        lambda m, x: m.inner(x.sort(1)[0]).lgamma() + torch.randn_like(x),
+        lambda m, x: m.inner(x.cummax(1)[0]).lgamma() + torch.poisson(x),
         inner=Computes(lambda _, x: x.cumprod(1)),
     )
     lines = re.sub(rf" at {re.escape(__file__)}:\d+", " here", refusal(model)).splitlines()[1:]
     assert sorted(line.strip() for line in lines) == [
+        "aten.cummax, in 1 (Computes) here",
         "aten.cumprod, in 1.inner (Computes) here",
         "aten.lgamma, in 1 (Computes) here",
-        "aten.randn_like, in 1 (Computes) here",
-        "aten.sort, in 1 (Computes) here",
+        "aten.poisson, in 1 (Computes) here",
     ]
 
 
@@ -89,7 +89,7 @@ def counting(model, x):
 
 def masked(_, x):
     x = x.clone()
-    x[x > 0] *= 2  # Here.
+    x[x > 0] = x[x < 0]  # Here.
     return x
 
 
@@ -133,7 +133,6 @@ CAUSES = {
     "aten.full_like with the size of the batch": lambda _, x: x + torch.full_like(x, x.shape[0]),
     "must not depend on the data": lambda _, x: x if x.sum() > 0 else -x,
     "tolist()": lambda _, x: x * x.tolist()[0][0],
-    "aten.topk other than": lambda _, x: x.gather(1, x.topk(4)[1]),
     "stays on in evaluation mode": lambda _, x: nn.functional.dropout(x),
 }
 ACCUSATIONS = ["hook", "across the samples", "size of the batch", "unknown", "checkpoint"]
@@ -199,7 +198,7 @@ def test_the_loss_the_optimizer_and_the_operators_are_refused_together():
     with pytest.raises(
         TypeError, match=r"(?s)a function.*amsgrad.*maximize.*aten\.cumprod"
     ) as caught:
-        trainer_for(model, torch.randn(6, 4), loss="huber", optimizer=optimizer)
+        trainer_for(model, torch.randn(6, 4), loss="huber", optimizer=optimizer, fallback=False)
     assert isinstance(caught.value, overspill.UnsupportedModelError)
 
 
@@ -243,12 +242,17 @@ def test_state_that_a_trace_would_freeze_is_named():
     assert "changes 1.calls, 1.generator, 1.average" in refusal(model)
 
 
+class OwnNorm(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
 def test_settings_that_no_trace_shows_are_named():
     hooked_weight = nn.Linear(4, 3)
     hooked_weight.weight.register_hook(torch.zeros_like)
     for cause, layer in [
         ("0 (Linear) has a hook", hooked_weight),
-        ("momentum of None", nn.BatchNorm1d(4, momentum=None)),
+        ("momentum of None", OwnNorm(4, momentum=None)),
         ("max_norm", nn.Embedding(4, 4, max_norm=1)),
     ]:
         assert cause in refusal(nn.Sequential(layer))

@@ -104,7 +104,7 @@ FAULTS = {
 def test_a_side_branch_that_cannot_run_is_named_and_the_rest_trains(cause):
     model = FAULTS[cause]()
     with pytest.warns(UserWarning, match=f"statistics of side, .*{cause}"):
-        trainer = make(model, batch()[0])
+        trainer = make(model, batch()[0], fallback=False)
     start = copy.deepcopy(model.side.state_dict(prefix="side."))
     ours, theirs = follow_pytorch(model, trainer, [batch()])
     torch.testing.assert_close(ours, theirs | start)

@@ -61,7 +61,7 @@ def test_a_trap_is_named_with_its_place_and_changes_nothing(cause):
     model = around(CAUSES[cause]).insert(0, nn.BatchNorm1d(4))
     before = copy.deepcopy(model.state_dict())
     with pytest.raises(overspill.UnsupportedModelError) as caught:
-        tiled(model)(torch.randn(6, 4))
+        tiled(model, fallback=False)(torch.randn(6, 4))
     message = str(caught.value)
     assert cause in message and "2" + place_in(CAUSES[cause])[1:] in message
     assert re.search("wrap|detach", message.lower().replace("test_wrap", ""))
@@ -108,7 +108,7 @@ def test_a_custom_function_is_tried_again_with_other_arguments():
             context.scale = scale
             return x.clone()
 
-    model = tiled(around(lambda m, x: Scaling.apply(x, m.scale), scale=1.0))
+    model = tiled(around(lambda m, x: Scaling.apply(x, m.scale), scale=1.0), fallback=False)
     model(torch.randn(6, 4))
     model[1].scale = 0.5
     with pytest.raises(overspill.UnsupportedModelError, match="Scaling"):

@@ -5,7 +5,7 @@ samples, shows which axes and arguments grow with the batch. No value is ever co
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .._errors import UnsupportedModelError
 from .._torch_internals import schema_of, tree_leaves
+from .draws import DRAWS
 from .recording import Call, Operand, Recording, Symbol
 
 ACROSS = "across the samples of the batch, which only BatchNorm may join"
@@ -33,6 +34,15 @@ _COPIES = _RESHAPES | _CUTS | _JOINS | _MOVES | {"_to_copy", "alias", "clone", "
 _COPIES |= {"detach", "expand", "expand_as", "repeat", "select", "t", "to", "transpose", "type_as"}
 _NOT_SIZES = {"diagonal", "index", "n", "m", "shifts", "step"}  # Whole numbers among arguments.
 _LOOKUPS = {"embedding", "gather", "index", "index_select"}
+_PUTS = {
+    "index_add",
+    "index_copy",
+    "index_put",
+    "index_reduce",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
+}
 # How many of the last axes an operator works along, if no argument says so.
 _LAST_AXES = {"scaled_dot_product_attention": 2, "tril": 2, "triu": 2}
 _LAST_AXES |= {"pixel_shuffle": 3, "pixel_unshuffle": 3}
@@ -79,8 +89,11 @@ def indices_of(call: Call) -> Iterator[tuple[int, int]]:
         yield from ((axis, call.symbol(one)) for axis, one in enumerate(given) if one is not None)
 
 
-def is_lookup(call: Call) -> bool:
-    return call.traits.name in _LOOKUPS
+def is_lookup(recording: Recording, call: Call) -> bool:
+    """Whether it reads or writes its first operand at indices."""
+    if call.traits.name == "index_put":
+        return all(recording.geometry(one).dtype != torch.bool for _, one in indices_of(call))
+    return call.traits.name in _LOOKUPS or call.traits.name in _PUTS
 
 
 class BatchAxis:
@@ -112,6 +125,17 @@ class BatchAxis:
                     self._steps.pop(own.memory(symbol), None)
                     if symbol not in self._shares:
                         self._find_share(symbol, None)
+
+    @property
+    def recording(self) -> Recording:
+        return self._own
+
+    def edited(self, edit: Callable[[Recording], Recording]) -> "BatchAxis":
+        doubled = None if self._doubled is self._own else edit(self._doubled)
+        return BatchAxis(edit(self._own), doubled, self.samples)
+
+    def forget_tensors(self) -> None:
+        self._own, self._doubled = (replace(one, given={}) for one in (self._own, self._doubled))
 
     def share(self, symbol: int) -> Share | None:
         return self._shares.get(symbol)
@@ -192,7 +216,7 @@ class BatchAxis:
         if not self.irregular.isdisjoint(call.read):
             raise _ObjectionError(ACROSS)
         batched = [symbol for symbol in call.read if symbol in self._shares]
-        if is_lookup(call):
+        if is_lookup(self._own, call):
             batched = self._check_lookup(call) or batched
         elif batched:
             self._check_axes(index, call, batched)
@@ -209,7 +233,7 @@ class BatchAxis:
                 raise _ObjectionError(ACROSS)
         if not batched and not any(map(self.share, call.results)):
             self._check_shared(call)
-        if not is_lookup(call):
+        if not is_lookup(self._own, call):
             self._follow_steps(call)
 
     def _check_arguments(self, index: int, call: Call) -> None:
@@ -228,7 +252,8 @@ class BatchAxis:
         """For a call that has the batch nowhere, and which each sample would repeat."""
         named = call.named
         probability = named.get("p", named.get("dropout_p", named.get("dropout", True)))
-        if call.traits.random and probability and named.get("train", True):
+        is_draw = call.traits.name in DRAWS
+        if call.traits.random and not is_draw and probability and named.get("train", True):
             raise _ObjectionError("with one random draw for the whole batch")
         if call.statistics:
             raise _ObjectionError("on a tensor that has no axis of the batch")
@@ -238,6 +263,8 @@ class BatchAxis:
         name, named = call.traits.name, call.named
         if name in _MOVES or name in _RESHAPES:
             return set()
+        if name == "sort":
+            return {named.get("dim", -1) % rank}
         if name in ("gru", "lstm"):
             return {int(named["batch_first"])}
         last = _LAST_AXES.get(name, len(named.get("normalized_shape", ())))
@@ -288,7 +315,7 @@ class BatchAxis:
         """Returns the indices, if it is they that place the samples in the result."""
         table = call.operands[0]
         share, shape = self.share(table), self._own.geometry(table).shape
-        if self.counts_samples(table):
+        if any(map(self.counts_samples, set(call.read) - {one for _, one in indices_of(call)})):
             raise _ObjectionError(_WITH_PLACE)
         picking = []
         for axis, indices in indices_of(call):
@@ -299,7 +326,7 @@ class BatchAxis:
                 picking = [one for _, one in indices_of(call) if one in self._shares]
             elif step:
                 raise _ObjectionError(_WITH_PLACE)
-        return picking
+        return [table] if share and call.traits.name in _PUTS else picking
 
     def _inner_after_reshape(self, source: int, result: int) -> int | None:
         """Samples stay apart if as many elements follow their place in row-major order."""

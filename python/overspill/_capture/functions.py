@@ -1,6 +1,7 @@
 """Finds the custom autograd.Function that is running, which PyTorch tells no mode about."""
 
 import inspect
+import traceback
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
@@ -26,6 +27,12 @@ class Functions:
     def outermost(self, frames: Sequence[FrameType]) -> FrameType | None:
         """The frame of a function's `forward`. `frames` go outwards."""
         return next((frame for frame in reversed(frames) if frame.f_code in self._by_code), None)
+
+    def raising(self, failure: BaseException) -> Any:
+        """The outermost function that the failure came out of, if there is one."""
+        frames = [frame for frame, _ in traceback.walk_tb(failure.__traceback__)]
+        frame = self.outermost(frames[::-1])
+        return frame and self._by_code[frame.f_code]
 
     def call_in(self, frame: FrameType) -> tuple[Any, list[Any]]:
         """The function and its arguments, before its first operator has run."""

@@ -10,7 +10,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
 from .._threads import patched
-from .._torch_internals import trusting_is_causal, without_autocast
+from .._torch_internals import BatchNorm, trusting_is_causal, without_autocast
+from .own_operators import BATCH_NORM
 
 
 class _OnCpu(TorchFunctionMode):
@@ -39,6 +40,23 @@ def _run_on_one_device(parallel: nn.DataParallel, *args: Any, **kwargs: Any) -> 
     return parallel.module(*args, **kwargs)
 
 
+_USUAL_NORM = BatchNorm.forward
+
+
+def _run_norm(self: Any, x: Tensor) -> Any:
+    """For a momentum of None, PyTorch would read the count of batches in Python."""
+    if not (self.training and averages_all_batches(self)):
+        return _USUAL_NORM(self, x)
+    state = self.weight, self.bias, self.running_mean, self.running_var
+    return BATCH_NORM(
+        x, *state, True, self.num_batches_tracked.add_(1).reciprocal(), self.eps, False
+    )
+
+
+def averages_all_batches(module: nn.Module) -> bool:
+    return isinstance(module, BatchNorm) and module.momentum is None and module.track_running_stats
+
+
 @contextmanager
 def allowing_idioms(*, tracing: bool) -> Iterator[None]:
     with ExitStack() as patches:
@@ -46,6 +64,7 @@ def allowing_idioms(*, tracing: bool) -> Iterator[None]:
         patches.enter_context(patched(nn.DataParallel, "forward", _run_on_one_device))
         if tracing:
             patches.enter_context(trusting_is_causal())
+            patches.enter_context(patched(BatchNorm, "forward", _run_norm))
             patches.enter_context(
                 patched(torch.backends.mha, "get_fastpath_enabled", lambda: False)
             )

@@ -8,6 +8,7 @@ import torch
 
 from .._torch_internals import schema_of
 
+_KNOWN_LIBRARIES = ("aten", "overspill", "prims")
 # They read only the shape and type of their first tensor. The rest of that kind end in "_like".
 _MADE_LIKE_FIRST = {"new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros"}
 # They read only the shape or type of their second tensor.
@@ -16,7 +17,7 @@ _SHAPED_BY_SECOND = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
 
 @dataclass(frozen=True)
 class Traits:
-    name: str  # Without the overload or the mark of working in place.
+    name: str  # Without the overload or the mark of working in place. A user's has its library.
     title: str  # As messages give it.
     writes: bool  # To its first argument.
     random: bool
@@ -28,15 +29,17 @@ def traits_of(op: Any) -> Traits:
     arguments = schema_of(op).arguments
     alias = arguments[0].alias_info if arguments else None
     writes = alias is not None and bool(alias.is_write)
+    random = torch.Tag.nondeterministic_seeded in op.tags
     name = own = op.overloadpacket.__name__
     if writes:
         name = "__" + own[3:] if own.startswith("__i") else own.removesuffix("_")
+    if op.namespace not in _KNOWN_LIBRARIES:
+        return Traits(f"{op.namespace}.{own}", f"{op.namespace}.{own}", writes, random, None)
     unread = None
     if name in _MADE_LIKE_FIRST or name.endswith("_like"):
         unread = 0
     elif name in _SHAPED_BY_SECOND:
         unread = 1
-    random = torch.Tag.nondeterministic_seeded in op.tags
     return Traits(name, f"{op.namespace}.{own}", writes, random, unread)
 
 

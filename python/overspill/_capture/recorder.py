@@ -31,6 +31,7 @@ from .._torch_internals import (
 from .autocast import Casting, Regions
 from .functions import Functions
 from .idioms import allowing_idioms
+from .opaque import keeping_whole
 from .operators import traits_of
 from .placeholder import Placeholder
 from .places import Place, Places
@@ -63,7 +64,8 @@ class Recorder(TorchDispatchMode):
 
     The model may read the values of what depends neither on `inputs` nor on `changing`. If there is
     a `draw`, it is asked for the random tensors that depend on no other, as `randn` makes them.
-    With `follows_autocast`, tensors have the types that autocast gives them.
+    With `follows_autocast`, tensors have the types that autocast gives them. The custom functions
+    that are `opaque` are each recorded as one call.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class Recorder(TorchDispatchMode):
         draw: Draw | None = None,
         follows_autocast: bool = False,
         shows_widening: bool = False,
+        opaque: Iterable[Any] = (),
     ) -> None:
         super().__init__()
         self.recording = Recording()
@@ -83,7 +86,7 @@ class Recorder(TorchDispatchMode):
         self.functions: list[FunctionUse] = []
         self.hooks: list[Place] = []  # Where the model asked for a tensor's gradient.
         self.leaves: dict[int, Place] = {}  # Its own tensors that it made require a gradient.
-        self._draw = draw
+        self._draw, self._opaque = draw, opaque
         self._regions = Regions(follows=follows_autocast)
         self._changing = set(map(id, changing))
         self._numbers: dict[int, int] = {}  # Of the given tensors, by id.
@@ -104,10 +107,12 @@ class Recorder(TorchDispatchMode):
                 self._regions.watching(),
                 allowing_idioms(tracing=True),
                 without_autograd(),
-                Watch(self),
+                keeping_whole(self._opaque, is_recording),
+                Watch(self) as watch,
                 self,
             ):
                 result = function()
+            watch.selections.refuse_survivors()
             self._note_passing_functions()
             return result
         finally:
@@ -145,6 +150,12 @@ class Recorder(TorchDispatchMode):
 
     def refuse(self, problem: str) -> NoReturn:
         raise UnsupportedModelError(f"{self.place()} {problem}")
+
+    def refuse_changing_shape(self, what: str, place: Place) -> NoReturn:
+        raise UnsupportedModelError(f"{place} {_changing_shape(what)}")
+
+    def varies(self, tensor: Tensor) -> bool:
+        return self.recording.memory(self.symbol_of(tensor)) in self.recording.varying
 
     def symbol_of(self, tensor: Tensor) -> int:
         if type(tensor) is Placeholder and tensor.recording is self.recording:
@@ -198,7 +209,13 @@ class Recorder(TorchDispatchMode):
             self.refuse(f"calls {traits.title}, which changes a tensor's shape in place")
         if traits.name == "lift_fresh":  # A new `torch.tensor`, which the model is free to change.
             op = torch.ops.aten.clone.default
-        elif traits.name == "batch_norm" and args[3] is None and args[5] and self._draw:
+        elif (
+            traits.name == "batch_norm"
+            and args[3] is None
+            and args[5]
+            and self._draw
+            and self.varies(args[0])
+        ):
             spare = [torch.ones(args[0].shape[1]) for _ in range(2)]  # The runtime updates some.
             args = (*args[:3], *spare, *args[5:])
         return self._call(op, args, kwargs)
@@ -278,11 +295,7 @@ class Recorder(TorchDispatchMode):
         if traits.name in (READ_NUMBER, "allclose", "equal", "is_nonzero", "item"):
             use = Watch.NEEDS_VALUES
         else:
-            use = (
-                f"calls {traits.title}{' by a mask' * (traits.name == 'index')}, whose result's "
-                "shape may depend on the data. Use torch.where, or wrap only the "
-                "part of the model that comes before it"
-            )
+            use = _changing_shape(traits.title + " by a mask" * (traits.name == "index"))
             if traits.writes or any(map(self.needs_gradient, tensors)):
                 self.refuse(use)
         args, kwargs = with_operands(arguments, self.values_of(tensors, use))
@@ -339,7 +352,7 @@ class Recorder(TorchDispatchMode):
         recording, traits = self.recording, traits_of(op)
         in_function = self._enclosing_function()
         passes = not in_function and traits.name in ("view", "view_as") and may_be_in_function()
-        in_function = in_function or passes
+        in_function = in_function or passes or traits.name == "function"
         tracked = (in_function or torch.is_grad_enabled()) and traits.name != "detach"
         operands = tuple(map(self.symbol_of, tensors))
         carrying = tuple(
@@ -396,6 +409,13 @@ class Recorder(TorchDispatchMode):
         made.symbol, made.recording = symbol, self.recording
         self._made.append(weakref.ref(made))
         return made
+
+
+def _changing_shape(what: str) -> str:
+    return (
+        f"calls {what}, whose result's shape may depend on the data. Use torch.where, or wrap only "
+        "the part of the model that comes before it"
+    )
 
 
 def is_recording() -> bool:

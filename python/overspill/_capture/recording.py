@@ -82,6 +82,13 @@ class Call:
         return traits_of(self.op)
 
     @property
+    def title(self) -> str:
+        """As messages give it."""
+        if self.traits.name == "function":
+            return str(self.arguments[0][0]).partition(" ")[0]
+        return self.traits.title
+
+    @property
     def read(self) -> list[int]:
         """The operands whose values matter."""
         unread = self.traits.unread

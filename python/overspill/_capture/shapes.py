@@ -1,12 +1,13 @@
 """Finds the shapes of a call's results, and which of its operands they are views of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from .._torch_internals import tree_map_only
 from .operators import traits_of
 from .recording import Geometry, map_arguments, with_operands
 
@@ -27,6 +28,30 @@ class Result(NamedTuple):
 Outcome = tuple[list[Result], type | None]
 
 _known: dict[object, Outcome] = {}
+
+
+def made_up(like: Tensor, generator: torch.Generator) -> Tensor:
+    """Values that most operators take: zeros for indices, and otherwise between 0.1 and 0.9."""
+    numbers = 0.1 + 0.8 * torch.rand(like.shape, generator=generator)
+    return (numbers > 0.5 if like.dtype == torch.bool else numbers).to(like.dtype)
+
+
+def shapes_by_running(function: Callable[[list[Tensor]], Any], operands: list[Tensor]) -> Any:
+    """For code that cannot run without data."""
+    generator, shapes = torch.Generator().manual_seed(0), set()
+    for _ in range(2):
+        with torch.no_grad(), torch.random.fork_rng([]):
+            results = function([made_up(one, generator) for one in operands])
+        results = tree_map_only(Tensor, lambda x: torch.empty_like(x, device="meta"), results)
+        shapes.add(repr(results))
+    if len(shapes) > 1:
+        raise NeedsValuesError
+    return results
+
+
+def _lacks_shape_rule(op: Any, failure: BaseException | None) -> bool:
+    is_missing = isinstance(failure, NotImplementedError) or "no fake impl" in str(failure)
+    return op.namespace != "aten" and is_missing
 
 
 def _without_data(op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -52,7 +77,17 @@ def _infer(op: Any, arguments: Any, geometries: Sequence[Geometry]) -> Outcome:
     )
     if not operands:
         kwargs["device"] = torch.device("meta")
-    found = _without_data(op, args, kwargs)
+
+    def run(tensors: list[Tensor]) -> Any:
+        real_args, real_kwargs = with_operands(arguments, tensors)
+        return op(*real_args, **real_kwargs)
+
+    try:
+        found = _without_data(op, args, kwargs)
+    except (NeedsValuesError, RuntimeError) as failure:
+        if not _lacks_shape_rule(op, failure.__cause__ or failure):
+            raise
+        found = shapes_by_running(run, operands)
     tensors = found if isinstance(found, list | tuple) else [] if found is None else [found]
     if not all(isinstance(one, Tensor) for one in tensors):
         raise NeedsValuesError

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .. import _batches
 from .._errors import UnsupportedModelError
 from .._torch_internals import COMPILED_CHILD, BatchNorm, backward_hooks_of, tree_leaves
-from .idioms import allowing_idioms
+from .idioms import allowing_idioms, averages_all_batches
 from .places import Place, Places, describe_failure
 
 Modes = tuple[bool, ...]  # Whether each module is in training mode.
@@ -45,8 +45,8 @@ def _refuse_what_no_trace_shows(model: nn.Module) -> None:
             problem = "cannot be imported; pass the plain module"
         elif isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
             problem = "has a max_norm, which is not supported"
-        elif isinstance(module, BatchNorm) and module.momentum is None:
-            problem = "has a momentum of None, which is not supported"
+        elif averages_all_batches(module) and type(module).forward is not BatchNorm.forward:
+            problem = "has a momentum of None and a forward of its own, which is not supported"
         elif any(map(backward_hooks_of, module.parameters(recurse=False))):
             problem = "has a hook on a parameter's gradient, which would not run"
         if problem:
@@ -92,6 +92,7 @@ class Subject(nn.Module):
         """`trained` gives the group of each parameter that is to be trained, by its id."""
         super().__init__()
         self.model = _copy_structure(original, trained)
+        self.opaque: set[Any] = set()  # The custom functions that PyTorch has to run.
         self.may_be_narrow = False  # Whether the runtime may give its activations 16 bits.
         self._places, self._keys = Places(self.model), list(keys)
         inner = original

@@ -30,6 +30,8 @@ class Trace:
       floats of 16 bits.
     - place, objection: as the recording and the batch's axis give them.
     - shapes: of its results, for one sample.
+    - call, title, operands: its index in the recording, its name and what it reads.
+    - shared: whether its results lack the batch.
     - fp32: whether its results keep 32 bits in mixed precision.
     - sums: the number of samples, if the call only adds them up.
     - cut: the inputs that get no gradient from it, although one could reach what made them.
@@ -96,6 +98,10 @@ class Trace:
         node.meta |= {"place": call.place, "objection": self.batch.objections.get(index)}
         node.meta["cut"] = self._cut(index, call, operands)
         node.meta["shapes"] = list(map(self.batch.shape, call.results))
+        node.meta |= {"call": index, "operands": operands, "title": call.title}
+        node.meta["shared"] = self.batch.samples > 1 and not any(
+            map(self.batch.share, call.results)
+        )
         node.meta["fp32"] = self._keeps_fp32(call)
         if index in self.batch.sums:
             node.meta["sums"] = self.batch.samples

@@ -14,6 +14,7 @@ from .batch_axis import BatchAxis
 from .placeholder import Placeholder
 from .recorder import Recorder
 from .recording import Geometry, Operand
+from .searches import with_searches
 from .snapshot import Snapshot
 from .subject import Subject
 from .trace import Trace
@@ -45,6 +46,7 @@ class Take:
             given,
             changing=subject.changing_tensors(),
             shows_widening=subject.may_be_narrow,
+            opaque=subject.opaque,
         )
         redraws: list[None] = []
         with preserving_draws(lambda: redraws.append(None)):
@@ -97,13 +99,15 @@ class Tracing:
     def __init__(self, subject: Subject, inputs: Sequence[Tensor], samples: int) -> None:
         self.take = Take.undone(subject, inputs, samples)
         doubled = Take.undone(subject, inputs, 2 * samples)
-        self.recording, self.outputs = self.take.recording, self.take.outputs
-        self.batch = BatchAxis(self.recording, doubled.recording, samples)
+        own, self.outputs = self.take.recording, self.take.outputs
+        self._as_written = BatchAxis(own, doubled.recording, samples)
         if place := self.take.first_other_tensor(doubled):
             raise UnsupportedModelError(
                 f"{place} makes a tensor in Python that depends on the size of the batch; make it "
                 "with PyTorch's own functions, or use overspill.wrap"
             )
+        self.batch = with_searches(self._as_written, self.outputs, own.given.keys() - own.varying)
+        self.recording = self.batch.recording
         known = subject.tensor_names()
         given = self.recording.given.items()
         self.names = {symbol: known[id(one)] for symbol, one in given if id(one) in known}
@@ -131,7 +135,8 @@ class Tracing:
     def __call__(self, *inputs: Tensor) -> Tensor:
         """Computes the first output in PyTorch, from the subject's own tensors."""
         tensors = self.given(inputs)
-        self.batch.resized(len(inputs[0])).run(range(len(self.recording.calls)), tensors)
+        recording = self._as_written.resized(len(inputs[0]))
+        recording.run(range(len(recording.calls)), tensors)
         return tensors[self.outputs[0]]
 
 

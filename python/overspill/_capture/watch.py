@@ -9,12 +9,14 @@ from torch.overrides import TorchFunctionMode
 
 from .._torch_internals import PACK_SEQUENCE, outside_modes
 from .placeholder import Placeholder
+from .selections import Selections
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
 _READERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__}
 _DERIVATIVES = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
+_ARGSORTS = {torch.argsort, Tensor.argsort}
 _HOOKS = {Tensor.register_hook, Tensor.retain_grad}
 _RESHAPERS = {
     getattr(Tensor, f"{name}_"): getattr(Tensor, name)
@@ -47,11 +49,16 @@ class Watch(TorchFunctionMode):
     def __init__(self, recorder: "Recorder") -> None:
         super().__init__()
         self._recorder = recorder
+        self.selections = Selections(recorder)
 
     def __torch_function__(
         self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         recorder, kwargs = self._recorder, kwargs or {}
+        if self.selections.concern(function, args, kwargs):
+            return self.selections.follow(function, args, kwargs)
+        if function in _ARGSORTS:  # A sort's values are dropped anyway if nothing reads them.
+            return torch.sort(*args, **kwargs)[1]
         if function in _READERS:
             (values,) = recorder.values_of(args[:1], self.NEEDS_VALUES)
             with outside_modes():

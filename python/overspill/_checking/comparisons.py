@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -131,7 +131,7 @@ def check_lowered(
         inputs = [
             x * (1 + 1e-5 * noise(x, 2)) if nudged and x.is_floating_point() else x for x in sample
         ]
-        with WithoutDropout() if training else nullcontext():
+        with WithoutDropout():
             return trial(subject, subject, inputs, state.trainable() if training else None)
 
     trained, predicted = eager(True), eager(False)

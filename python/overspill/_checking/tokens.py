@@ -18,10 +18,10 @@ class _Lookup(NamedTuple):
     inputs: list[int]  # Those that the indices come from.
 
 
-def _picks(call: Call) -> Iterable[tuple[int, int]]:
+def _picks(recording: Recording, call: Call) -> Iterable[tuple[int, int]]:
     if call.traits.name == "one_hot":
         return [(-1, call.operands[0])]
-    return indices_of(call) if is_lookup(call) else ()
+    return indices_of(call) if is_lookup(recording, call) else ()
 
 
 class TokenCheck:
@@ -31,7 +31,7 @@ class TokenCheck:
         self._lookups: list[_Lookup] = []
         for index in calls:
             call = recording.calls[index]
-            for axis, indices in _picks(call):
+            for axis, indices in _picks(recording, call):
                 sources = [
                     recording.calls[one] for one in recording.sources([indices], range(index))
                 ]
@@ -58,7 +58,7 @@ class TokenCheck:
             (indices,) = recording.evaluate([symbol], given, index)
             table = call.results[0] if call.traits.name == "one_hot" else call.operands[0]
             rows = recording.geometry(table).shape[axis]
-            least = -rows if call.traits.name == "index" else 0
+            least = -rows if call.traits.name in ("index", "index_put") else 0
             by_sample = share.by_sample(indices, samples) if share else indices[None]
             if not (bad := first_marked((by_sample < least) | (by_sample >= rows), by_sample)):
                 continue

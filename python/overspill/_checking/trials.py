@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._capture.draws import DRAWS, TYPICAL
+from .._capture.operators import bind, traits_of
 from .._capture.snapshot import Snapshot
 from .._capture.subject import Subject
 from .._threads import patched
-from .._torch_internals import TorchDispatchMode, schema_of
+from .._torch_internals import TorchDispatchMode, outside_modes, schema_of
 
 
 def distance(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
@@ -29,7 +31,8 @@ def distance(actual: Iterable[Tensor], expected: Iterable[Tensor]) -> float:
 
 
 def noise(like: Tensor, seed: int) -> Tensor:
-    return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed))
+    with outside_modes():
+        return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed))
 
 
 def small_batch(example: Sequence[Tensor], samples: int) -> list[Tensor]:
@@ -138,10 +141,13 @@ def trial(
 
 
 class WithoutDropout(TorchDispatchMode):
-    """Replaces each random mask by its mean, so that dropout changes nothing."""
+    """Replaces each random mask by its mean, and each other draw by a fixed number."""
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op in (torch.ops.aten.bernoulli_.float, torch.ops.aten.bernoulli.p):
-            mask = args[0] if op is torch.ops.aten.bernoulli_.float else torch.empty_like(args[0])
-            return mask.fill_(args[1] if len(args) > 1 else 0.5)
-        return op(*args, **(kwargs or {}))
+        if (name := traits_of(op).name) not in DRAWS:
+            return op(*args, **(kwargs or {}))
+        named, keywords = bind(op, args, kwargs or {})
+        kind, scale, offset = DRAWS[name](named | keywords)
+        typical = scale if kind == "trial" else TYPICAL * scale
+        typical = torch.as_tensor((int(typical) if kind == "whole" else typical) + offset)
+        return op(*args, **(kwargs or {})).copy_(typical)

@@ -14,7 +14,9 @@ Json = dict[str, Any]
 
 _MOST_NAMED = 8
 _LEAVES = ("parameter", "constant", "input")  # They have a number in the file, but are no nodes.
-_EXACT_ON_INTEGERS = ("combine", "concat", "gather", "lookup", "max", "scatter", "sum")
+_EXACT_ON_INTEGERS = ("combine", "concat", "gather", "lookup", "max", "put_rows", "scatter", "sum")
+_TAKES_ANY_ELEMENTS = ("convert", "edge_features", "farthest_points", "host", "sort")
+_FIRST_DRAW_KEY = 1 << 30  # Beyond those of dropouts.
 _BATCH_FIRST = "inputs have the batch first, so check batch_first"
 _REMEDIES = {
     "_loss": "leave the labels out of the inputs, and pass them as the target",
@@ -89,11 +91,13 @@ class Graph:
         """Appends a node, or returns an earlier one that does the same, unless it is `unique`."""
         if op in _EXACT_ON_INTEGERS:
             element = "i64" if element == "f32" and self[inputs[0]].element == "i64" else element
-        elif op not in ("convert", "edge_features"):
+        elif op not in _TAKES_ANY_ELEMENTS:
             inputs = [self.convert(one, "f32") for one in inputs]
         key = (self.training, self.fp32, op, *inputs, math.prod(shape), element, repr(attributes))
         if unique or key not in self._known:
-            per_sample = op == "input" or attributes.get("spread")
+            per_sample = (
+                op == "input" or attributes.get("spread") or attributes.get("shared") is False
+            )
             shared = op == "sum_samples" or not (
                 per_sample or any(not self[one].shared for one in inputs)
             )
@@ -171,11 +175,11 @@ class Graph:
         targets: list[int],
         results: dict[str, Json],
         outputs: list[Json],
-        side_norms: Iterable[int],
+        side_effects: Iterable[int],
     ) -> str:
         """The model file's JSON. `state` has its parameters, and each result has its "value"."""
         order = self.in_order(
-            [*(one["value"] for one in (*results.values(), *outputs)), *side_norms]
+            [*(one["value"] for one in (*results.values(), *outputs)), *side_effects]
         )
         constants = [one for one in order if self[one].op == "constant"]
         nodes = [one for one in order if self[one].op not in _LEAVES]
@@ -183,6 +187,8 @@ class Graph:
         numbers = {one: self[one].attributes.get("number") for one in order}
         numbers |= {one: number for number, one in enumerate(listed, len(state["parameters"]))}
         keys = self._dropout_keys(nodes, len(inputs) + len(targets))
+        draws = (one for one in nodes if self[one].op == "random")
+        keys |= {one: key for key, one in enumerate(draws, _FIRST_DRAW_KEY)}
 
         def constant(node: Node) -> Json:
             values = map(_finite_or_text, node.attributes["values"])

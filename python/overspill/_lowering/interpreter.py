@@ -11,11 +11,12 @@ from torch.fx import Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .._capture.autocast import converted
+from .._capture.draws import DRAWS
 from .._capture.operators import bind, traits_of
 from .._capture.trace import place_of
 from .._errors import NoRuleError
 from .._operators import RULES
-from .._operators.neighbours import nearest
+from .._operators.draws import random_numbers
 from .._operators.reductions import over_samples
 from .._torch_internals import (
     DECOMPOSITIONS,
@@ -28,6 +29,7 @@ from .._torch_internals import (
 )
 from .aliasing import Memory
 from .graph import Graph
+from .host_tasks import Fallback
 from .values import Value, is_integer
 
 _DEEPEST_DECOMPOSITION = 6
@@ -60,13 +62,23 @@ def _typed(op: Any, result: Any, example: Any) -> Any:
 
 
 class Lowering:
-    """An operator without a rule leaves an "unsupported" node, which matters only if it is used.
+    """An operator without a rule goes to the `fallback`, or else leaves an "unsupported" node.
+
+    Such a node matters only if it is used.
 
     With `sums_samples`, a sum or a mean over the batch is lowered for the trace's own batch size.
     With `fp32`, every result has 32 bits in mixed precision too.
     """
 
-    def __init__(self, graph: Graph, *, sums_samples: bool = False, fp32: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        sums_samples: bool = False,
+        fp32: bool = False,
+        fallback: Fallback | None = None,
+    ) -> None:
+        self._fallback = fallback
         self._graph = graph
         self._sums_samples, self._fp32 = sums_samples, fp32
         self._memory = Memory(graph)
@@ -121,26 +133,33 @@ class Lowering:
                 result = over_samples(result, 1 / samples if traits.name == "mean" else 1)
             result = _typed(op, result, node.meta["val"])
         except NoRuleError as refusal:
-            return self._placeholders(node, refusal, args, kwargs)
+            return self._without_rule(node, refusal, args, kwargs)
         if not isinstance(result, list):
             return result
+        used = {user.args[1] for user in node.users if user.users}
         return [
-            self._placeholders(node, one, args, kwargs)[place]
+            (self._without_rule if place in used else self._placeholders)(node, one, args, kwargs)[
+                place
+            ]
             if isinstance(one, NoRuleError)
             else one
             for place, one in enumerate(result)
         ]
 
     def _lower(self, node: Node, op: Any, pure: Any, args: Any, kwargs: Any) -> Any:
-        name = pure.overloadpacket.__name__
+        name = traits_of(pure).name
+        tensors = [x for x in tree_leaves((args, kwargs, node.meta["val"])) if hasattr(x, "dtype")]
+        if any(x.dtype.is_complex for x in tensors):
+            raise NoRuleError("with complex numbers")
         named, keywords = bind(
             op, *tree_map_only(Tensor, lambda x: Value.constant(self._graph, x), (args, kwargs))
         )
-        if name == "topk":
-            return nearest(node, self.read, list(named.values()))
+        if name in DRAWS and "shapes" in node.meta:
+            draw, shape = DRAWS[name](named | keywords), node.meta["shapes"][0]
+            return random_numbers(self._graph, draw, shape, shared=node.meta["shared"])
         if name in RULES:
             return RULES[name](pure, *named.values(), **keywords)
-        if torch.Tag.nondeterministic_seeded in op.tags or self._depth == _DEEPEST_DECOMPOSITION:
+        if name == "function" or traits_of(op).random or self._depth == _DEEPEST_DECOMPOSITION:
             raise NoRuleError
         return self._decompose(pure, args, kwargs)
 
@@ -180,10 +199,20 @@ class Lowering:
             raise NoRuleError
         return map_arg(module.graph.output_node().args[0], self.read)
 
+    def _without_rule(self, node: Node, refusal: NoRuleError, args: Any, kwargs: Any) -> Any:
+        if self._fallback and "call" in node.meta and not node.meta["objection"]:
+            operands = map_arg(node.meta["operands"], self.read)
+            try:
+                results = self._fallback.lower(self._graph, node.meta["call"], operands, refusal)
+                return results if isinstance(node.meta["val"], list) else results[0]
+            except NoRuleError as better:
+                refusal = better
+        return self._placeholders(node, refusal, args, kwargs)
+
     def _placeholders(self, node: Node, refusal: NoRuleError, args: Any, kwargs: Any) -> Any:
         """Stand-ins for an unsupported node's results, so that later ones are reported too."""
         operands = [value.tensor for value in _values_in((args, kwargs))]
-        what = f"{traits_of(node.target).title} {refusal}".strip()
+        what = f"{node.meta.get('title') or traits_of(node.target).title} {refusal}".strip()
         shapes = iter(node.meta.get("shapes") or [x.shape for x in tree_leaves(node.meta["val"])])
 
         def stand_in(example: Tensor) -> Value:

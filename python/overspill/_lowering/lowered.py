@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import _core
 from .._batches import Output, element_of
 from .._capture.places import describe_failure
-from .._capture.recording import Geometry
+from .._capture.recording import Call, Geometry
+from .._capture.subject import STATISTICS
 from .._capture.tracing import Tracing
 from .._checking.tokens import TokenCheck
 from .._errors import UNKNOWN_CAUSE, UnsupportedModelError
@@ -20,6 +21,7 @@ from .._ports import Port
 from .._syncing.weights import State
 from .._threads import IMPORTING
 from .graph import Graph, Json
+from .host_tasks import Fallback, HostTasks
 from .interpreter import LOWERING_FAILURES, Lowering
 from .values import Value
 
@@ -40,9 +42,11 @@ class Lowered:
         every_output: bool = False,
         varying: tuple[int, ...] = (),
         without_dropout: bool = False,
+        fallback: bool = False,
     ) -> None:
         self.tracings, self._state, self._names = tracings, state, names
-        self._every_output = every_output
+        self._every_output, self._fallback = every_output, fallback
+        self.host_tasks = HostTasks()
         self.graph = graph = Graph(without_dropout=without_dropout)
         recording = tracings[0].recording
         self._inputs = [
@@ -53,7 +57,7 @@ class Lowered:
         self.traced_losses: dict[object, dict[object, Any]] = {}  # By shapes, then by recording.
         self._unused: dict[frozenset[int], frozenset[str]] = {}
         self._tokens: list[TokenCheck] = []
-        self._side_effects: list[int] = []  # Unsupported nodes that matter even if unused.
+        self._side_effects: list[int] = []  # Nodes that matter even if unused.
         self._norms: dict[int, str] = {}  # The calls that update running statistics, by the node.
         self.values = self._lower(tracings[0], training=True)
         self._predicted = self._lower(tracings[1], training=False)[0]
@@ -89,7 +93,8 @@ class Lowered:
     def _lower(self, tracing: Tracing, *, training: bool) -> list[Value]:
         graph, recording, trace = self.graph, tracing.recording, tracing.trace
         graph.training = training
-        lowering = Lowering(graph)
+        hosted = len(recording.calls) if self._fallback else 0
+        lowering = Lowering(graph, fallback=Fallback(self.host_tasks, tracing.batch, hosted))
         self._define_given(tracing, lowering)
         outputs = tracing.outputs if training and self._every_output else tracing.outputs[:1]
         lasting = {
@@ -99,9 +104,12 @@ class Lowered:
             if (name := tracing.names.get(recording.memory(symbol)))
         }
         calls = tracing.calls_for(outputs, lasting)
+        changed: dict[int, int] = {}  # The last call that writes to each buffer, by its symbol.
         for index in calls:
             call, name = recording.calls[index], lasting.get(index)
-            if name and call.traits.writes:
+            if name and call.traits.writes and training and self._may_assign(tracing, call):
+                changed[recording.memory(call.operands[0])], name = index, None
+            elif name and call.traits.writes:
                 lowering.define(
                     trace.calls[index][0], lowering.read(trace.symbols[call.operands[0]])
                 )
@@ -120,9 +128,35 @@ class Lowered:
                 ) from failure
             if name and training:
                 self._norms[lowering.read(trace.calls[index][-1]).tensor] = name.rpartition(".")[0]
+        for symbol, index in changed.items():
+            self._assign(
+                tracing, symbol, recording.calls[index], lowering.read(trace.symbols[symbol])
+            )
         self._tokens.append(TokenCheck(recording, tracing.batch, calls))
         results = [lowering.read(trace.symbols[symbol]) for symbol in outputs]
         return [Value.constant(graph, y) if isinstance(y, Tensor) else y for y in results]
+
+    def _may_assign(self, tracing: Tracing, call: Call) -> bool:
+        memory = tracing.recording.memory(call.operands[0])
+        tensor, is_statistic = (
+            tracing.recording.given[memory],
+            tracing.names[memory].endswith(STATISTICS),
+        )
+        return not (isinstance(tensor, nn.Parameter) or is_statistic) and self._state.stores(tensor)
+
+    def _assign(self, tracing: Tracing, symbol: int, call: Call, value: Value | Tensor) -> None:
+        """Gives a buffer its values for the next step."""
+        graph, buffer = self.graph, self._state.value(self.graph, tracing.recording.given[symbol])
+        value = Value.constant(graph, value) if isinstance(value, Tensor) else value
+        assert buffer
+        stored, new = (one.to(torch.float32).dense() for one in (buffer, value))
+        while graph[stored].op == "convert":
+            (stored,) = graph[stored].inputs
+        if not graph[new].shared:
+            what = f"changing {tracing.names[symbol]} in place by the inputs"
+            self._side_effects.append(graph.unsupported(what, str(call.place)))
+        elif new != stored:
+            self._side_effects.append(graph.add("assign", [stored, new], value.shape))
 
     def _runnable_side_norms(self) -> dict[int, str]:
         needed = self.graph.needed(y.tensor for y in self.values)
@@ -189,7 +223,9 @@ class Lowered:
                     stays_fixed(self._side_norms[tensor], "a batch of 1 gives one value a channel")
                 )
             with IMPORTING:
-                self._models[key] = _core.Model(self.describe(loss, form, side_norms, outputs))
+                self._models[key] = self.host_tasks.model(
+                    self.describe(loss, form, side_norms, outputs)
+                )
         return self._models[key]
 
     def _needs_several_samples(self, tensor: int) -> bool:
@@ -227,7 +263,9 @@ class Lowered:
         if "classes" in results.get("training", ()) and self.prediction == self.output:
             results["evaluation"] = results["training"] | results["evaluation"]
         state = self._state.describe()
-        return graph.describe(state, self._inputs, targets, results, given, side_norms)
+        return graph.describe(
+            state, self._inputs, targets, results, given, [*side_norms, *self._side_effects]
+        )
 
 
 def stays_fixed(norm: str, reason: str) -> str:

@@ -4,6 +4,7 @@ A view costs nothing. Memory is rearranged only when a node needs its input in a
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ _DTYPES = {"i64": torch.int64, "bool": torch.bool}
 
 
 def is_integer(dtype: torch.dtype) -> bool:
-    return not dtype.is_floating_point and dtype != torch.bool
+    return not (dtype.is_floating_point or dtype.is_complex) and dtype != torch.bool
 
 
 def strides_for(shape: Sequence[int], order: Order) -> Shape:
@@ -53,7 +54,10 @@ def merge_axes(axes: Iterable[Sequence[int]], tensors: int = 1) -> list[list[int
 
 @dataclass(frozen=True)
 class Value:
-    """`dtype` is what PyTorch sees. Integers are stored as i64, and all else as f32."""
+    """`dtype` is what PyTorch sees. Integers are stored as i64, and all else as f32.
+
+    Complex numbers have a last axis of their two parts, and only host tasks compute with them.
+    """
 
     graph: Graph
     tensor: int
@@ -70,6 +74,8 @@ class Value:
 
     @staticmethod
     def constant(graph: Graph, values: Tensor) -> "Value":
+        if values.is_complex():
+            return Value.constant(graph, torch.view_as_real(values.resolve_conj())).to(values.dtype)
         distinct = values[tuple(slice(None if stride else 1) for stride in values.stride())]
         element, stored = ("i64", torch.int64) if is_integer(values.dtype) else ("f32", torch.float)
         numbers = distinct.detach().to(stored).flatten().tolist()
@@ -185,12 +191,29 @@ class Value:
         last = [axis % self.rank for axis in innermost]
         return [axis for axis in memory_order(self.strides) if axis not in last] + last
 
+    def _merged(self, order: Order) -> list[list[int]]:
+        return merge_axes((self.shape[axis], self.strides[axis]) for axis in order)
+
+    def _nearer(self, order: Order) -> "Value":
+        """A copy in which as many of the outer axes are in `order` as one node can move."""
+        for count in reversed(range(self.rank)):
+            halfway = [
+                *order[:count],
+                *(axis for axis in self.order() if axis not in order[:count]),
+            ]
+            with suppress(NoRuleError):
+                self._merged(halfway)
+                return Value.of(self.graph, self.dense(halfway), self.shape, halfway).to(self.dtype)
+        raise NoRuleError(f"on over {_MOST_AXES} axes that are apart in memory")
+
     def dense(self, order: Order | None = None, *, tiled: bool = False) -> int:
         """A tensor of just these elements in `order`. If `tiled`, each sample has its own copy."""
         if self.size == 0:
             raise NoRuleError("on an empty tensor")
-        axes = [(self.shape[axis], self.strides[axis]) for axis in order or range(self.rank)]
-        sizes, strides = merge_axes(axes)
+        try:
+            sizes, strides = self._merged(order or range(self.rank))
+        except NoRuleError:
+            return self._nearer(order or range(self.rank)).dense(order, tiled=tiled)
         spread = tiled and self.node.shared
         if strides == [1] and self.size == self.node.elements and not spread:
             return self.tensor

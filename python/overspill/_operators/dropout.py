@@ -1,6 +1,4 @@
-"""Dropout, and the random masks that stochastic depth draws."""
-
-import torch
+"""Dropout."""
 
 from .._errors import NoRuleError
 from .._lowering.values import Value
@@ -25,11 +23,3 @@ def dropout(x: Value, probability: float, training: bool) -> Value:
 @rule("feature_dropout")
 def channel_dropout(x: Value, probability: float, training: bool) -> Value:
     return x * dropout(x.full([*x.shape[:2]] + [1] * (x.rank - 2), 1), probability, training)
-
-
-@rule("bernoulli")
-def bernoulli(x: Value, probability: Value | float | None = None, **_generator: object) -> Value:
-    if not isinstance(probability, float):
-        raise NoRuleError("with probabilities that are a tensor")
-    scaled = x.to(torch.float32).full(x.shape, probability)
-    return dropout(scaled, 1 - probability, True)

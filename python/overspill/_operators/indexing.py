@@ -1,12 +1,13 @@
 """Embeddings, and indexing by tensors."""
 
+from collections.abc import Sequence
 from math import prod
 
 import torch
 
 from .._errors import NoRuleError
 from .._lowering.values import Value
-from .pointwise import below, where
+from .pointwise import below
 from .registry import rule
 
 
@@ -15,7 +16,11 @@ def _from_start(index: Value, size: int) -> Value:
     node = index.node
     if node.op == "constant" and min(node.attributes["values"]) >= 0:
         return index
-    if node.op == "convert" and index.graph[node.inputs[0]].op == "neighbours":
+    if (
+        node.op == "convert"
+        and index.graph[node.inputs[0]].element == "i32"
+        and index.graph[node.inputs[0]].op != "input"
+    ):
         return index
     return index + below(index, 0) * size
 
@@ -25,21 +30,28 @@ def _lookup(table: int, rows: Value, sizes: list[int], skipped: int = -1) -> Val
     return rows.make("lookup", inputs, shape, columns=prod(sizes), first=0, skipped=skipped)
 
 
-def take(x: Value, indices: dict[int, Value]) -> Value:
-    """Indexes some axes. The indices' broadcast shape comes first, and then the other axes."""
+def row_numbers(sizes: Sequence[int], indices: dict[int, Value]) -> Value:
+    """For a tensor whose indexed axes are joined into one."""
     if any(index.dtype in (torch.bool, torch.uint8) for index in indices.values()):
         raise NoRuleError("by a mask, since the result's shape would depend on the data")
     shape = torch.broadcast_shapes(*(index.shape for index in indices.values()))
-    row = Value.constant(x.graph, torch.tensor(0).expand(shape))
+    row = Value.constant(next(iter(indices.values())).graph, torch.tensor(0).expand(shape))
     for axis, index in indices.items():
+        if sizes[axis] > 1:
+            row = (row if row.number() == 0 else row * sizes[axis]) + _from_start(
+                index, sizes[axis]
+            )
+    return row
+
+
+def take(x: Value, indices: dict[int, Value]) -> Value:
+    """Indexes some axes. The indices' broadcast shape comes first, and then the other axes."""
+    for axis in indices:
         if x.strides[axis] == 0:  # Its rows are all one, and would be stored N times.
             x = x.narrow(axis, 0, 1)
-        if x.shape[axis] > 1:
-            row = (row if row.number() == 0 else row * x.shape[axis]) + _from_start(
-                index, x.shape[axis]
-            )
     rest = [axis for axis in range(x.rank) if axis not in indices]
-    return _lookup(x.dense([*indices, *rest]), row, [x.shape[axis] for axis in rest])
+    rows = row_numbers(x.shape, indices)
+    return _lookup(x.dense([*indices, *rest]), rows, [x.shape[axis] for axis in rest])
 
 
 @rule("embedding")
@@ -61,34 +73,36 @@ def index(x: Value, listed: list[Value | None]) -> Value:
     return y.permute([*range(own, own + first), *range(own), *range(own + first, y.rank)])
 
 
+def indices_along(dim: int, chosen: Value, whole: list[int]) -> dict[int, Value]:
+    """Those that `gather` and `scatter` mean, for each axis but the `whole` ones."""
+    picked = [axis for axis in range(chosen.rank) if axis not in whole]
+    for axis in whole:
+        chosen = chosen.narrow(axis, 0, 1)
+    shape = [chosen.shape[axis] for axis in picked]
+    return {
+        axis: chosen.reshape(shape)
+        if axis == dim
+        else Value.constant(
+            chosen.graph, torch.arange(shape[place]).view([-1] + [1] * (len(shape) - 1 - place))
+        )
+        for place, axis in enumerate(picked)
+    }
+
+
+def broadcast_axes(dim: int, chosen: Value) -> list[int]:
+    return [axis for axis, size in enumerate(chosen.distinct().shape) if axis != dim and size == 1]
+
+
 @rule("gather")
 def gather(x: Value, dim: int, chosen: Value, **_sparse: object) -> Value:
     """Along an axis that the indices are only broadcast over, whole rows are taken."""
     dim %= x.rank
-    distinct = chosen.distinct()
-    whole = [axis for axis in range(x.rank) if axis != dim and distinct.shape[axis] == 1]
-    picked = [axis for axis in range(x.rank) if axis not in whole]
+    whole = broadcast_axes(dim, chosen)
     for axis in whole:
         x = x.narrow(axis, 0, chosen.shape[axis])
-    shape = [distinct.shape[axis] for axis in picked]
-    indices = {
-        axis: distinct.reshape(shape)
-        if axis == dim
-        else Value.constant(
-            x.graph, torch.arange(shape[place]).view([-1] + [1] * (len(shape) - 1 - place))
-        )
-        for place, axis in enumerate(picked)
-    }
-    y = take(x, indices).permute([(picked + whole).index(axis) for axis in range(x.rank)])
+    indices = indices_along(dim, chosen, whole)
+    y = take(x, indices).permute([[*indices, *whole].index(axis) for axis in range(x.rank)])
     return y.expand(chosen.shape)
-
-
-@rule("index_put")
-def put_under_mask(x: Value, listed: list[Value | None], value: Value, accumulate: bool) -> Value:
-    mask = listed[0]
-    if len(listed) > 1 or mask is None or mask.dtype != torch.bool or value.rank or accumulate:
-        raise NoRuleError("other than of one number under one mask")
-    return where(mask.reshape([*mask.shape] + [1] * (x.rank - mask.rank)), x.like(value), x)
 
 
 @rule("one_hot")

@@ -9,6 +9,9 @@ from .._errors import NoRuleError
 from .._lowering.values import Value
 from .registry import rule
 
+# From so many elements on, launches for each image cost less than moving its channels first.
+_LEAST_IMAGE = 1 << 16
+
 
 def normalize(function: str, x: Value, axes: Sequence[int], epsilon: float = 0) -> Value:
     order = x.order(axes)
@@ -41,8 +44,17 @@ def layer_norm(
 def group_norm(
     x: Value, groups: int, weight: Value | None, bias: Value | None, epsilon: float, _cudnn: bool
 ) -> Value:
-    standard = normalize("standardize", x.reshape([x.shape[0], groups, -1]), [2], epsilon)
-    return _scale_and_shift(standard.reshape(x.shape), weight, bias, [-1] + [1] * (x.rank - 2))
+    channels, rows = x.shape[1], prod(x.shape[2:])
+    if x.node.shared or x.strides[1] != 1 or rows * channels < _LEAST_IMAGE:
+        standard = normalize("standardize", x.reshape([x.shape[0], groups, -1]), [2], epsilon)
+        return _scale_and_shift(standard.reshape(x.shape), weight, bias, [-1] + [1] * (x.rank - 2))
+    order = [0, *range(2, x.rank), 1]
+    inputs = [x.dense(order)]
+    if groups == channels and weight and bias and weight.node.shared and bias.node.shared:
+        inputs, weight, bias = [*inputs, weight.dense(), bias.dense()], None, None
+    sizes = {"rows": rows, "channels": channels, "group": channels // groups, "epsilon": epsilon}
+    standard = x.make("instance_norm", inputs, x.shape, order, **sizes)
+    return _scale_and_shift(standard, weight, bias, [-1] + [1] * (x.rank - 2))
 
 
 @rule("instance_norm")
@@ -70,10 +82,13 @@ def batch_norm(
     mean: Value | None,
     variance: Value | None,
     measures: bool,
-    momentum: float,
+    momentum: Value | float,
     epsilon: float,
     _cudnn: bool,
 ) -> Value:
+    if mean is None and x.node.shared:  # As a layer standardises its weights.
+        standard = normalize("standardize", x, [0, *range(2, x.rank)], epsilon)
+        return _scale_and_shift(standard, weight, bias, [-1] + [1] * (x.rank - 2))
     if mean is None or variance is None or (measures and not x.graph.training):
         raise NoRuleError("without running statistics in evaluation")
     channels = x.shape[1]
@@ -88,6 +103,8 @@ def batch_norm(
     order = x.order([1])
     state = stored(weight, 1.0), stored(bias, 0.0), stored(mean), stored(variance)
     inputs = [x.dense(order, tiled=True), *state]
+    if isinstance(momentum, Value):
+        inputs, momentum = [*inputs, momentum.dense()], 0.0
     norm = {"channels": channels, "epsilon": epsilon, "momentum": momentum, "measured": measures}
     return x.make("batch_norm", inputs, x.shape, order, unique=True, **norm)
 

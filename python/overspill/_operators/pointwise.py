@@ -10,7 +10,21 @@ from .._lowering.values import Operand, Value
 from .registry import rule, rules
 from .views import convert
 
-for _function in ("cos", "erf", "exp", "log", "sigmoid", "silu", "sin", "tanh"):
+for _function in (
+    "acos",
+    "asin",
+    "atan",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sigmoid",
+    "silu",
+    "sin",
+    "tanh",
+):
     rule(_function)(partial(Value.apply, function=_function))
 
 
@@ -94,6 +108,13 @@ def power(base: Operand, exponent: Operand) -> Value:
     raise NoRuleError("of one tensor to another")
 
 
+@rule("round")
+def rounded(x: Value, decimals: int = 0) -> Value:
+    if decimals:
+        raise NoRuleError("to decimals")
+    return x if x.is_integer else x.apply("round")
+
+
 def truth(x: Operand) -> Operand:
     return convert(x, torch.bool) if isinstance(x, Value) else bool(x)
 
@@ -118,10 +139,10 @@ rule("__or__", "bitwise_or")(lambda x, other: (bits(x) + other).combine("greater
 rules(
     abs=lambda x: where(below(x, 0), -x, x) if x.is_integer else x.apply("abs"),
     bitwise_not=lambda x: 1 - bits(x),
+    ceil=lambda x: x if x.is_integer else -(-x).apply("floor"),
     clamp_max=lambda x, high: clamp(x, None, high),
     clamp_min=lambda x, low: clamp(x, low, None),
     eq=lambda x, other: x.combine("equal", other),
-    expm1=lambda x: x.apply("exp") - 1,
     floor=lambda x: x if x.is_integer else x.apply("floor"),
     ge=lambda x, other: 1 - below(x, other),
     gelu=lambda x, approximate="none": x.apply("gelu_tanh" if approximate == "tanh" else "gelu"),
@@ -129,7 +150,6 @@ rules(
     hardsigmoid=hardsigmoid,
     hardswish=lambda x: x * hardsigmoid(x),
     le=lambda x, other: 1 - x.combine("greater", other),
-    log1p=lambda x: (x + 1).apply("log"),
     log_sigmoid=lambda x: -(-x).apply("softplus"),
     logical_and=lambda x, other: convert(x, torch.bool) * truth(other),
     logical_not=lambda x: x.combine("equal", 0),

@@ -25,13 +25,13 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     return x.make("linear", operands, shape, order, inputs=inputs, outputs=outputs)
 
 
-def _stored(x: Value) -> tuple[int, bool]:
+def _stored(x: Value, *, tiled: bool) -> tuple[int, bool]:
     """A dense tensor of the matrices, and whether they are stored transposed."""
     transposed = x.strides[-2] == 1 and x.strides[-1] != 1
-    return (x.move(-1, -2) if transposed else x).dense(tiled=True), transposed
+    return (x.move(-1, -2) if transposed else x).dense(tiled=tiled), transposed
 
 
-@rule("matmul", "mm", "bmm", "mv", "dot")
+@rule("matmul", "mm", "bmm", "mv", "dot", "vdot")
 def matmul(a: Value, b: Value) -> Value:
     if a.rank == 1:
         return matmul(a.unsqueeze(0), b).select(-2 if b.rank > 1 else -1, 0)
@@ -41,12 +41,13 @@ def matmul(a: Value, b: Value) -> Value:
         return total(a.unsqueeze(-1) * b.unsqueeze(-3), -2)
     batch = tuple(torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
     (m, k), n = a.shape[-2:], b.shape[-1]
-    if b.node.shared and b.size == k * n:
+    tiled = not (a.node.shared and b.node.shared)
+    if tiled and b.node.shared and b.size == k * n:
         return linear(a, b.reshape([k, n]).move(0, 1)).reshape([*batch, m, n])
-    if a.node.shared and a.size == m * k:
+    if tiled and a.node.shared and a.size == m * k:
         return linear(b.move(-1, -2), a.reshape([m, k])).move(-1, -2).reshape([*batch, m, n])
-    first, first_transposed = _stored(a.expand([*batch, m, k]))
-    second, second_transposed = _stored(b.expand([*batch, k, n]))
+    first, first_transposed = _stored(a.expand([*batch, m, k]), tiled=tiled)
+    second, second_transposed = _stored(b.expand([*batch, k, n]), tiled=tiled)
     sizes = {"batch": prod(batch), "m": m, "n": n, "k": k}
     flags = {"transpose_first": first_transposed, "transpose_second": second_transposed}
     return a.make("matmul", [first, second], [*batch, m, n], **sizes, **flags)

@@ -7,7 +7,7 @@ import torch
 
 from .._errors import NoRuleError
 from .._lowering.values import Value, strides_for
-from .neighbours import edge_features
+from .edges import edge_features
 from .registry import rule, rules
 
 

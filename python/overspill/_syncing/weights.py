@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _core
+from .._capture.idioms import averages_all_batches
 from .._capture.subject import STATISTICS, Subject
 from .._lowering.graph import Graph, Json
 from .._lowering.values import Value
@@ -43,6 +44,15 @@ class State:
             name.removesuffix("running_mean") + "num_batches_tracked"
             for name in self._tensors
             if name.endswith(".running_mean")
+        }
+        # A norm whose momentum is None reads its count, so the graph holds that as a buffer.
+        self._read_counts = {
+            id(module.num_batches_tracked)
+            for module in subject.modules()
+            if averages_all_batches(module)
+        }
+        self._counters -= {
+            name for name, one in self._tensors.items() if id(one) in self._read_counts
         }
         filters = {
             id(dict(module.named_parameters(recurse=False)).get("weight"))
@@ -81,19 +91,24 @@ class State:
         """The trained parameters of the model's copy."""
         return {name: tensor for name, tensor in self._tensors.items() if tensor.requires_grad}
 
+    def stores(self, tensor: Tensor) -> bool:
+        """Whether a tensor of the model's copy is a parameter of the graph, and not a constant."""
+        is_real = tensor.is_floating_point() or id(tensor) in self._read_counts
+        return is_real and id(tensor) in self._numbers
+
     def value(self, graph: Graph, tensor: Tensor) -> Value | None:
         """A tensor of the model's copy, if it is one of the floats that the runtime holds."""
-        number = self._numbers.get(id(tensor))
-        if number is None or not tensor.is_floating_point():
+        if not self.stores(tensor):
             return None
+        number = self._numbers[id(tensor)]
         entry = self._parameters[number]
         graph.layer = entry["name"].rpartition(".")[0] or entry["name"]
         made = graph.add("parameter", [], tensor.shape, number=number)
         order = [0, *range(2, tensor.dim()), 1] if "channels_last" in entry else None
-        return Value.of(graph, made, tensor.shape, order)
+        return Value.of(graph, made, tensor.shape, order).to(tensor.dtype)
 
     def _changes(self, name: str) -> bool:
-        return name in self._counters or bool(self._tensors[name].is_floating_point())
+        return name in self._counters or self.stores(self._tensors[name])
 
     def upload(self, core: _core.Trainer, tensors: Mapping[str, Any] | None = None) -> None:
         """Gives the runtime a state_dict's tensors, or by default those of the model's copy."""

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from .._capture.autocast import enclosing_region
 from .._capture.batch_axis import BatchAxis
 from .._capture.recorder import is_recording
+from .._checking.functions import FunctionTrials
 from .._errors import UnsupportedModelError
 from .._frames import users_line, warn
 from .._lowering.graph import describe_refusals
@@ -24,7 +25,7 @@ from .capture import Capture
 from .handing_out import hand_out
 from .passes import Device, Pass
 from .program import Program, Receive
-from .stages import BlockedLayerError
+from .stages import BlockedLayerError, Obstacle
 
 _MOST_PROGRAMS = 256
 _NARROW = (torch.uint8, torch.int8, torch.int16)
@@ -41,12 +42,16 @@ class Calls:
         self._misses: list[object] = []  # The inputs' shapes in the latest calls that were new.
         self._warnings: set[str] = set()
         self._outlines: set[object] = set()
-        self._true_functions: set[object] = set()
+        self._late_operators: set[str] = set()
+        self._functions = FunctionTrials(model, set(), fallback=resources.fallback)
 
     @property
     def plan(self) -> dict[str, Any] | None:
         text = self._device.plan()
-        return None if text is None else dict(json.loads(text))
+        if text is None:
+            return None
+        plan = dict(json.loads(text))
+        return plan | {"host_operators": sorted({*plan["host_operators"], *self._late_operators})}
 
     def rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Checks and plans a call, which leaves no trace in the model."""
@@ -75,24 +80,40 @@ class Calls:
         if torch.is_grad_enabled():
             hooks.refuse_module_hooks(self.model)
         with IMPORTING:
-            capture = Capture(
-                self.model,
-                args,
-                kwargs,
-                rehearsal=rehearsal,
-                follows_autocast=self._follows_autocast(),
-                shows_widening=self.resources.is_narrow and not self._follows_autocast(),
-                known=self._outlines,
-            )
+            capture = self._capture(args, kwargs, rehearsal=rehearsal)
             with capture.undone_on_failure():
                 recorder = capture.recorder
                 hooks.refuse_tensor_hooks(recorder, capture.held)
                 hooks.refuse_other_gradients(
-                    self.model, recorder.functions, capture.samples, self._true_functions
+                    self._functions.with_other_gradients(recorder.functions, capture.samples)
                 )
                 self._check_inputs(capture)
                 self._outlines.add(capture.outline)
                 return capture, self._program_for(capture)
+
+    def _capture(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, rehearsal: bool
+    ) -> Capture:
+        """Calls the model again each time that a custom function turns out to be opaque."""
+        while True:
+            try:
+                capture = Capture(
+                    self.model,
+                    args,
+                    kwargs,
+                    rehearsal=rehearsal,
+                    follows_autocast=self._follows_autocast(),
+                    shows_widening=self.resources.is_narrow and not self._follows_autocast(),
+                    known=self._outlines,
+                    opaque=self._functions.opaque,
+                )
+            except Exception as failure:
+                if not self._functions.note_failure(failure):
+                    raise
+            else:
+                if not self._functions.note_uses(capture.recorder.functions, capture.samples):
+                    return capture
+                capture.undo()
 
     def _follows_autocast(self) -> bool:
         """Outside autocast, a loop expects the 32-bit outputs that the model has always given."""
@@ -127,6 +148,10 @@ class Calls:
             program = self._programs[key] = self._compile(capture)
         if len(self._programs) > _MOST_PROGRAMS:
             self._programs.popitem(last=False)
+        if program.left_out and not self.resources.fallback:
+            del self._programs[key]
+            raise UnsupportedModelError(_listed(program.left_out))
+        self._late_operators |= {one.what.split()[0].rstrip(",") for one in program.left_out}
         for op in sorted(program.rounded_operators):
             self._warn_once(f"{op} on integers is computed in 32-bit floats, exact to 2^24")
         for call in capture.recording.calls:
@@ -148,12 +173,7 @@ class Calls:
         joined = None
         if capture.samples > 1:
             try:
-                return Program(
-                    capture.recording,
-                    capture.batch_axis(),
-                    capture.outputs,
-                    self.resources.precision,
-                )
+                return Program(capture.batch_axis(), capture.outputs, self.resources)
             except UnsupportedModelError as refusal:
                 joined = str(refusal)
             except BlockedLayerError as blocked:
@@ -163,10 +183,7 @@ class Calls:
                 joined = f"{joining[0].place} calls {joining[0].what}"
         try:
             program = Program(
-                capture.recording,
-                BatchAxis(capture.recording, None, 1),
-                capture.outputs,
-                self.resources.precision,
+                BatchAxis(capture.recording, None, 1), capture.outputs, self.resources
             )
         except BlockedLayerError as blocked:
             raise _refusal(blocked) from None
@@ -208,10 +225,14 @@ class Calls:
         return tensors
 
 
+def _listed(obstacles: list[Obstacle]) -> str:
+    lines = describe_refusals((one.what, one.place) for one in obstacles)
+    return "\n  ".join(["Overspill does not support:", *lines])
+
+
 def _refusal(blocked: BlockedLayerError) -> UnsupportedModelError:
-    lines = describe_refusals((one.what, one.place) for one in blocked.obstacles)
     return UnsupportedModelError(
-        "\n  ".join(["Overspill does not support:", *lines])
+        _listed(blocked.obstacles)
         + f"\nPyTorch could take that over, but not the layers from {blocked.layer.place} on. Wrap "
         "the parts of the model before and after it separately, such as its backbone and its head"
     )

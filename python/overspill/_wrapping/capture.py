@@ -6,7 +6,7 @@ hooks into behaves as in PyTorch. Only its tensors get their values later.
 
 import copy
 import inspect
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
@@ -61,6 +61,7 @@ class Capture:
         follows_autocast: bool = False,
         shows_widening: bool = False,
         known: Container[object] = (),
+        opaque: Collection[Any] = (),
     ) -> None:
         self.model, self._arguments = model, (args, kwargs)
         self._leaves = dict(_leaves_of(self._by_name(), "", set()))
@@ -71,7 +72,7 @@ class Capture:
         self._inputs = list(inputs.values())
         self.device = self._inputs[0].device if inputs else torch.device("cpu")
         self.samples = next((len(x) for x in self._inputs if x.dim()), 1)
-        self._follows_autocast = follows_autocast
+        self._follows_autocast, self._opaque = follows_autocast, opaque
         self._shows_widening = shows_widening
         self.draws = draws = _Draws()
         self.outline = model.training, *(x.shape for x in self._inputs)
@@ -82,6 +83,7 @@ class Capture:
             draw=draws.repeat if rehearsal else draws.make,
             follows_autocast=follows_autocast,
             shows_widening=shows_widening,
+            opaque=opaque,
         )
         self.recording = self.recorder.recording
         self.names = {
@@ -158,6 +160,7 @@ class Capture:
             draw=self.draws.repeat,
             follows_autocast=self._follows_autocast,
             shows_widening=self._shows_widening,
+            opaque=self._opaque,
         )
         try:
             with without_warnings():

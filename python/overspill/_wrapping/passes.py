@@ -1,5 +1,6 @@
 """The runtime's forward and backward passes, as one node of PyTorch's autograd graph."""
 
+import json
 import threading
 import weakref
 from collections import OrderedDict
@@ -36,6 +37,7 @@ class Device:
         self._models: OrderedDict[str, _core.Model] = OrderedDict()  # Programs can share one.
         self._loaded: tuple[_core.Model, int, _core.Precision] | None = None
         self._precisions: set[str] = set()  # Those that have been loaded.
+        self._hosted: set[str] = set()  # The operators that a warning has named.
         self._trains = False
         self._last_training_plan: str | None = None
 
@@ -50,6 +52,8 @@ class Device:
         known = self._described.setdefault(program, {})
         if differentiated not in known:
             description = program.describe(differentiated)
+            if program.host_tasks:  # Its description does not say what they compute.
+                return known.setdefault(differentiated, program.host_tasks.model(description))
             if description not in self._models:
                 self._models[description] = _core.Model(description)
                 if len(self._models) > _MOST_MODELS:
@@ -77,10 +81,18 @@ class Device:
             message = f"for {self.title} on {' and '.join(map(str, shapes))}, {error}"
             raise BudgetError(message, error.memory, error.least_bytes) from None
         self._loaded, self._trains = wanted, bool(differentiated)
+        if program.host_tasks and (differentiated or not self._hosted):
+            self._warn_of_host_tasks(program)
         if program.precision in ("fp16", "bf16") and program.precision not in self._precisions:
             self._precisions.add(program.precision)
             if note := self.runner.precision_note():
                 warn(note)
+
+    def _warn_of_host_tasks(self, program: Program) -> None:
+        plan = json.loads(self.runner.plan())
+        if not self._hosted.issuperset(plan["host_operators"]):
+            self._hosted.update(plan["host_operators"])
+            warn(program.host_tasks.warning(plan, program.samples))
 
     def load_expected(self, program: Program) -> frozenset[int]:
         every = frozenset(place for place, one in enumerate(program.outputs) if one.gradient)

@@ -8,17 +8,19 @@ from torch import Tensor
 
 from .._batches import STORED, element_of
 from .._capture.autocast import converted
-from .._capture.batch_axis import BatchAxis
+from .._capture.batch_axis import ACROSS, BatchAxis
 from .._capture.places import describe_failure
 from .._capture.recording import Call, Recording
+from .._capture.searches import with_searches
 from .._capture.trace import Trace
 from .._checking.tokens import TokenCheck
 from .._lowering.graph import Graph, Json
+from .._lowering.host_tasks import Fallback, HostTasks
 from .._lowering.interpreter import LOWERING_FAILURES, Lowering
 from .._lowering.values import Value, is_integer
-from .._options import Precision
+from .._options import Resources
 from .._ports import Port
-from .stages import BlockedLayerError, Obstacle, Stage, Staging, Step
+from .stages import BlockedLayerError, Obstacle, Stage, Staging, Step, last_layer
 
 _PRECISIONS = {None: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -82,19 +84,23 @@ def _groups_of(staging: Staging, recording: Recording, held: Mapping[int, bool])
 class Program:
     """What to run for every call that has the same recording. It holds no tensor.
 
-    Without a `precision`, it is the first that autocast asked for in the recording.
+    Unless the resources give a precision, it is the first that autocast asked for in the recording.
 
     Raises:
         BlockedLayerError: A layer could not run in the runtime.
     """
 
-    def __init__(
-        self,
-        recording: Recording,
-        batch: BatchAxis,
-        held: Mapping[int, bool],
-        precision: Precision | None,
-    ) -> None:
+    def __init__(self, batch: BatchAxis, held: Mapping[int, bool], resources: Resources) -> None:
+        # Indexing makes such a tensor of a number in the model's code.
+        numbers = [
+            symbol
+            for symbol, one in batch.recording.given.items()
+            if not one.dim() and is_integer(one.dtype) and symbol not in batch.recording.inputs
+        ]
+        batch = with_searches(batch, held, numbers)
+        recording, precision = batch.recording, resources.precision
+        # After the last layer, PyTorch can take over without the plan having to wait for it.
+        hosted = last_layer(recording) if resources.fallback else 0
         obstacles: dict[int, Obstacle] = {}
         asked = (call.casting.narrow for call in recording.calls)
         narrow = None if precision else next(filter(None, asked), None)
@@ -102,19 +108,23 @@ class Program:
         trace = Trace(recording, batch, narrow)
         while True:
             staging = Staging(recording, batch, held, obstacles)
-            builder = _Builder(trace)
+            builder = _Builder(trace, hosted)
             self.handed_out = _groups_of(staging, recording, held)
             wanted = {one.symbol: any(one.members.values()) for one in self.handed_out}
             if not (found := builder.run(staging, wanted)):
                 break
             obstacles |= found
         self.samples = batch.samples
+        self.left_out = list(obstacles.values())  # The calls that have no rule, and so come after.
+        self.host_tasks = builder.host_tasks
         self.recording = replace(recording, given={})
         self.feeds, self.outputs = list(builder.feeds.values()), builder.outputs
         self.changed_inputs = staging.changed_inputs
         self._graph, self._norms = builder.graph, builder.norms
         self.rounded_operators = builder.graph.rounded_operators
-        self.is_random = any(self._graph[one].op == "dropout" for one in builder.needed())
+        self.is_random = any(
+            self._graph[one].op in ("dropout", "random") for one in builder.needed()
+        )
         self.runs = bool(self.outputs or self._norms)
         by_stage = {stage: [one for one in staging.steps if one.stage == stage] for stage in Stage}
         self.tokens = TokenCheck(recording, batch, [one.index for one in by_stage[Stage.RUNTIME]])
@@ -172,10 +182,14 @@ def _merged(after: list[int | Receive], constants: list[int]) -> list[int | Rece
 
 
 class _Builder:
-    def __init__(self, trace: Trace) -> None:
+    """The calls before the index `hosted` may become host tasks."""
+
+    def __init__(self, trace: Trace, hosted: int) -> None:
         self._trace, self._recording, self._batch = trace, trace.recording, trace.batch
         self.graph = Graph()
-        self._lowering = Lowering(self.graph, sums_samples=True)
+        self.host_tasks = HostTasks()
+        fallback = Fallback(self.host_tasks, trace.batch, hosted)
+        self._lowering = Lowering(self.graph, sums_samples=True, fallback=fallback)
         self.feeds: dict[int, Feed] = {}  # By the symbol.
         self.outputs: list[Output] = []
         self.after: list[int | Receive] = []
@@ -204,7 +218,9 @@ class _Builder:
                 self._give(symbol, gradient)
         nodes = {one: self.graph[one].attributes for one in self.needed() if one in self._makers}
         return {
-            self._makers[one]: Obstacle(nodes[one]["what"], nodes[one]["place"])
+            self._makers[one]: Obstacle(
+                nodes[one]["what"], nodes[one]["place"], ACROSS in nodes[one]["what"]
+            )
             for one in sorted(nodes)
         }
 
@@ -244,6 +260,7 @@ class _Builder:
             return self.feeds[symbol]
         batch, geometry = self._batch, self._recording.geometry(symbol)
         shape, share = batch.shape(symbol), batch.share(symbol)
+        shape += (2,) * geometry.dtype.is_complex
         per_sample = share is not None or (batch.samples == 1 and symbol in self._recording.inputs)
         slot = sum(one.port.per_sample == per_sample for one in self.feeds.values())
         element, order = "f32", list(range(len(shape)))

@@ -48,6 +48,19 @@ class Step:
     taken: list[int] = field(default_factory=list)
 
 
+def last_layer(recording: Recording) -> int:
+    """The index of the last call that may be a layer, or 0."""
+
+    def is_layer(call: Call) -> bool:
+        shared = (one for one in call.read if recording.memory(one) not in recording.varying)
+        has_weights = any(len(recording.geometry(one).shape) > 1 for one in shared)
+        return call.traits.name.startswith(_LAYERS) or (
+            call.traits.name in _PRODUCTS and has_weights
+        )
+
+    return max((i for i, call in enumerate(recording.calls) if is_layer(call)), default=0)
+
+
 class Staging:
     """`obstacles` has the calls that are known to have no rule."""
 
@@ -123,7 +136,7 @@ class Staging:
         elif call.traits.writes and self.stage_of(call.operands[0]) == Stage.BEFORE:
             obstacle = self._changing(call)
         elif (objection and index not in batch.sums) or batch.irregular.intersection(call.read):
-            obstacle = Obstacle(f"{call.traits.title} {objection or ACROSS}", str(call.place), True)
+            obstacle = Obstacle(f"{call.title} {objection or ACROSS}", str(call.place), True)
         if latest < Stage.AFTER and not obstacle:
             return Stage.RUNTIME
         causes = list(dict.fromkeys(causes + ([obstacle] if obstacle else [])))

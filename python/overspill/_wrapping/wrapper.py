@@ -106,6 +106,7 @@ def wrap(
     strategy: Strategy = "auto",
     precision: Precision | None = None,
     deterministic: bool = True,
+    fallback: bool = True,
     seed: int | None = None,
     measure: bool = True,
 ) -> Model:
@@ -123,6 +124,7 @@ def wrap(
         precision: "fp32", "tf32", "fp16" or "bf16". By default it follows `torch.autocast`.
         seed: For dropout, which by default follows `torch.manual_seed`.
         deterministic: If False, a card may convolve with faster kernels, whose bits vary.
+        fallback: If False, an operator that has no kernel is refused, and not run in PyTorch.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
 
     Raises:
@@ -137,7 +139,15 @@ def wrap(
         if nn.parameter.is_lazy(parameter) or parameter.is_meta:
             raise ValueError(f"{name} has no values yet; load the model's weights, or run it once")
     resources = Resources(
-        device, device_memory, host_memory, tile, strategy, precision, measure, deterministic
+        device,
+        device_memory,
+        host_memory,
+        tile,
+        strategy,
+        precision,
+        measure,
+        deterministic,
+        fallback,
     )
     seed = None if seed is None else count("seed", seed, 0)
     wrapper: Any = wrapper_of(unwrapped(model), resources, seed)

@@ -1,0 +1,1 @@
+"""Which public architectures train as they do in PyTorch."""
