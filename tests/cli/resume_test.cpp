@@ -46,8 +46,9 @@ TEST_CASE_FIXTURE(LongRun,
   train(settings + " --resume --out run --device-memory 12MiB").check(0, {"resuming after step"});
   check_same_as_unbroken();
   const auto lines = read_json_lines(folder / "run/metrics.jsonl");
-  const auto overflows = std::count_if(lines.begin(), lines.begin() + 8,
-                                       [](const auto& line) { return line["overflow"] == true; });
+  const auto overflows = std::count_if(lines.begin(), lines.begin() + 8, [](const auto& line) {
+    return line["overflow"].template get<bool>();
+  });
   CHECK(overflows > 0);
   CHECK(lines.at(8)["loss_scale"] == 65536 >> overflows);
   CHECK(shell(folder, "overspill eval --run run --json --device " + test_device())

@@ -1,4 +1,6 @@
 // The 16-bit formats themselves, and the two ways in which their products run.
+#include <fmt/format.h>
+
 #include "devices/pages.hpp"
 #include "kernels/cpu.hpp"
 #include "kernels/cpu/libraries.hpp"
@@ -47,7 +49,8 @@ void check_products(Format format, const Multiply& multiply) {
       launcher->launch(
           dense_copy(floats[i].data(), {stored[i].data(), format}, std::ssize(floats[i])));
     for (int form = 0; form < 8; ++form) {
-      INFO(m, " x ", n, " x ", k, " in form ", form);
+      const std::string trial = fmt::format("{} x {} x {} in form {}", m, n, k, form);
+      CAPTURE(trial);
       Floats expected(batch * m * n, 5);
       Floats actual = expected;
       MatMul call{floats[0].data(),

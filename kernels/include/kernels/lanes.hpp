@@ -91,8 +91,9 @@ struct Mixed : L {
   }
   OVERSPILL_SHARED static void store(MutableReals to, Float value) {
     if (!to.is_narrow()) return L::store(to.floats(), value);
-    L::store(to.halves(), to.format() == Format::f16 ? L::template narrow<Format::f16>(value)
-                                                     : L::template narrow<Format::bf16>(value));
+    if (to.format() == Format::f16)
+      return L::store(to.halves(), L::template narrow<Format::f16>(value));
+    L::store(to.halves(), L::template narrow<Format::bf16>(value));
   }
   OVERSPILL_SHARED static Float gather(Reals from, Index stride) {
     return from.is_narrow() ? widened(L::gather(from.halves(), stride), from.format())
@@ -101,8 +102,8 @@ struct Mixed : L {
 
  private:
   OVERSPILL_SHARED static Float widened(typename L::Bits bits, Format format) {
-    return format == Format::f16 ? L::template widen<Format::f16>(bits)
-                                 : L::template widen<Format::bf16>(bits);
+    if (format == Format::f16) return L::template widen<Format::f16>(bits);
+    return L::template widen<Format::bf16>(bits);
   }
 };
 
