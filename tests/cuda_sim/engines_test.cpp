@@ -14,22 +14,16 @@ namespace {
 
 using kernels::ConvPass;
 
-/// ResNet-50's 11 shapes that are not plain products, in each pass but the image's gradient. A
-/// weight gradient is for the first tile, or for a later one that adds to it.
-std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile, Precision precision) {
-  const auto layer = [&](int side, int inputs, int outputs, int size, int stride) {
-    return square_conv(images, side, side, inputs, outputs, size, stride, size / 2);
-  };
+/// Each pass but the gradient of a model's input. A weight gradient is for the first tile, or for a
+/// later one that adds to it.
+std::vector<kernels::Convolve> cases_of(std::initializer_list<kernels::ConvShape> shapes,
+                                        bool is_later_tile, Precision precision) {
   const auto format = static_cast<kernels::Format>(passes::storage_of(precision));
   std::vector<kernels::Convolve> cases;
-  for (const kernels::ConvShape& shape :
-       {layer(224, 3, 64, 7, 2), layer(56, 64, 64, 3, 1), layer(56, 128, 128, 3, 2),
-        layer(56, 256, 512, 1, 2), layer(28, 128, 128, 3, 1), layer(28, 256, 256, 3, 2),
-        layer(28, 512, 1024, 1, 2), layer(14, 256, 256, 3, 1), layer(14, 512, 512, 3, 2),
-        layer(14, 1024, 2048, 1, 2), layer(7, 512, 512, 3, 1)}) {
+  for (const kernels::ConvShape& shape : shapes) {
     for (const ConvPass pass :
          {ConvPass::forward, ConvPass::input_gradient, ConvPass::weight_gradient}) {
-      if (pass == ConvPass::input_gradient && shape.inputs == 3) continue;
+      if (pass == ConvPass::input_gradient && shape.inputs <= 3) continue;
       const bool wants_little = pass == ConvPass::weight_gradient && precision == Precision::fp32;
       const kernels::Index bytes = format != kernels::Format::f32
                                        ? shape.narrow_card_workspace_bytes()
@@ -43,6 +37,18 @@ std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile, Pr
     }
   }
   return cases;
+}
+
+/// ResNet-50's 11 shapes that are not plain products.
+std::vector<kernels::Convolve> resnet50_cases(int images, bool is_later_tile, Precision precision) {
+  const auto layer = [&](int side, int inputs, int outputs, int size, int stride) {
+    return square_conv(images, side, side, inputs, outputs, size, stride, size / 2);
+  };
+  return cases_of({layer(224, 3, 64, 7, 2), layer(56, 64, 64, 3, 1), layer(56, 128, 128, 3, 2),
+                   layer(56, 256, 512, 1, 2), layer(28, 128, 128, 3, 1), layer(28, 256, 256, 3, 2),
+                   layer(28, 512, 1024, 1, 2), layer(14, 256, 256, 3, 1), layer(14, 512, 512, 3, 2),
+                   layer(14, 1024, 2048, 1, 2), layer(7, 512, 512, 3, 1)},
+                  is_later_tile, precision);
 }
 
 /// Whether the first engine that the numerics allow is taken, for all the images at once.
@@ -116,14 +122,51 @@ TEST_CASE(
       for (const ConvPass pass :
            {ConvPass::forward, ConvPass::input_gradient, ConvPass::weight_gradient}) {
         const kernels::ConvShape shape = square_conv(8, 56, 56, inputs, outputs, 3, 1, 1);
-        INFO("sm_", capability, ", ", inputs, " to ", outputs, " channels, pass ",
-             static_cast<int>(pass));
+        INFO("sm_", sim::card().compute_capability, ", ", shape.inputs, " to ", shape.outputs,
+             " channels, pass ", static_cast<int>(pass));
         CHECK(gets_best_engine(*device,
                                {.pass = pass,
                                 .shape = shape,
                                 .first = {nullptr, format},
                                 .workspace = {nullptr, shape.narrow_card_workspace_bytes()}}));
         CHECK(sim::log().last_plan_has_tensor_cores);
+      }
+    }
+  }
+}
+
+TEST_CASE("by the real heuristics, each convolution of a 3-D U-Net gets an engine" *
+          doctest::skip(!kRanksForAbsentCards)) {
+  for (const int capability : {75, 86, 90}) {
+    for (const Precision precision : {Precision::fp32, Precision::fp16}) {
+      const sim::InsertedCard card(
+          {.compute_capability = capability, .algorithms = sim::Algorithms::real});
+      const auto device = devices::select_device({.precision = precision, .device = "cuda"},
+                                                 devices::Purpose::train)
+                              .device;
+      for (const int volumes : {1, 4}) {
+        const auto layer = [&](int side, int inputs, int outputs, int size, int stride) {
+          const int padding = (size - 1) / 2;
+          return with_depth(
+              square_conv(volumes, side, side, inputs, outputs, size, stride, padding), side, size,
+              stride, padding);
+        };
+        for (const kernels::Convolve& call :
+             cases_of({layer(64, 1, 32, 3, 1), layer(64, 32, 32, 3, 1), layer(64, 32, 64, 3, 2),
+                       layer(64, 32, 64, 2, 2), layer(16, 256, 128, 3, 1)},
+                      true, precision)) {
+          INFO("sm_", capability, ", precision ", static_cast<int>(precision), ", ", volumes, " x ",
+               call.shape.inputs, " to ", call.shape.outputs, " channels, size ",
+               call.shape.deep.size, ", pass ", static_cast<int>(call.pass));
+          // cuDNN 9.19 has no deterministic one there, so our own kernels take over.
+          if (capability == 75 && precision == Precision::fp32 &&
+              call.pass == ConvPass::input_gradient &&
+              call.shape.deep.size > call.shape.deep.stride && call.shape.deep.stride > 1)
+            continue;
+          gets_best_engine(*device, call);
+          CHECK(std::ranges::any_of(sim::log().planned_workspaces,
+                                    [&](auto bytes) { return bytes <= call.workspace.bytes; }));
+        }
       }
     }
   }
