@@ -32,6 +32,16 @@ def noting_refusal(refusals: list[Exception]) -> Iterator[None]:
         refusals.append(refusal)
 
 
+@contextmanager
+def explaining_refusal(remark: str | None) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedModelError as refusal:
+        if remark and any(sign in str(refusal) for sign in ("not support:", "autograd.Function")):
+            refusal.args = (f"{refusal}\n{remark}",)
+        raise
+
+
 def raise_together(refusals: Sequence[Exception]) -> None:
     if len(refusals) == 1:
         raise refusals[0]

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from . import _core
 from ._batches import Inputs, flatten
+from ._errors import explaining_refusal
 from ._importer import Importer, modes_of, warn_of_evaluation_mode
 from ._losses import Classification
 from ._lowering.values import is_integer
@@ -30,15 +31,16 @@ def export(model: nn.Module, example_inputs: Inputs, path: str | PathLike[str]) 
                 f"a model file stores {name} as floats, which would round its integers; "
                 "register that buffer with persistent=False"
             )
-    importer = Importer(
-        model,
-        example_inputs,
-        trained,
-        modes_of(model),
-        batch_size=4,
-        any_length=False,
-        may_be_narrow=True,
-    )
+    with explaining_refusal("A model file can leave nothing to PyTorch, which the command lacks"):
+        importer = Importer(
+            model,
+            example_inputs,
+            trained,
+            modes_of(model),
+            batch_size=4,
+            any_length=False,
+            may_be_narrow=True,
+        )
     importer.warn_of_other_outputs(importer.first)
     loss, lowered = Classification(nn.CrossEntropyLoss()), importer.first
     options = _core.Options()

@@ -54,6 +54,10 @@ class Resources:
         return self.precision in ("fp16", "bf16")
 
     @property
+    def fallback_remark(self) -> str | None:
+        return None if self.fallback else "With fallback=False, nothing is left to PyTorch"
+
+    @property
     def cache(self) -> Path | None:
         if not self.measure:
             return None

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from . import _core
 from ._batches import Inputs, as_array
-from ._errors import BudgetError, noting_refusal, raise_together
+from ._errors import BudgetError, explaining_refusal, noting_refusal, raise_together
 from ._frames import warn
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
@@ -120,7 +120,7 @@ class Trainer:
         if any(id(parameter) in trained for parameter in model.parameters()):
             # Each parameter has its own count of steps, so it has its own group in the runtime.
             groups = {parameter: number for number, parameter in enumerate(trained)}
-            with noting_refusal(refusals):
+            with noting_refusal(refusals), explaining_refusal(resources.fallback_remark):
                 self._importer = Importer(
                     model,
                     example_inputs,
@@ -153,7 +153,7 @@ class Trainer:
         self._handover = Handover(model, optimizer, self._importer.state)
         self._start(None)
         if first.host_tasks and (plan := self.plan)["host_operators"]:
-            warn(first.host_tasks.warning(plan, options.batch_size))
+            warn(first.host_tasks.warning(plan))
         if note := self._core.precision_note():
             warn(note)
 

@@ -24,8 +24,10 @@ def _check(xyz: Tensor, **others: Tensor) -> None:
 
 
 def _at_most_all(name: str, wanted: int, xyz: Tensor) -> int:
-    if _count(name, wanted) > xyz.shape[1]:
-        raise ValueError(f"{name} is {wanted}, but each cloud has only {xyz.shape[1]} points")
+    if not 1 <= _count(name, wanted, -(1 << 62)) <= xyz.shape[1]:
+        raise ValueError(
+            f"{name} is {wanted}, but must be from 1 to a cloud's {xyz.shape[1]} points"
+        )
     return int(wanted)
 
 

@@ -1,4 +1,4 @@
-// Farthest-point sampling and the ball query, on `clouds` of `points` in three dimensions.
+// Farthest-point sampling and the ball query, on `clouds` of `points`.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -6,19 +6,20 @@ namespace {
 
 Types infer_farthest_points(const NodeView& n) {
   const Index clouds = n.size("clouds");
-  n.expect(0, kSampleFloats, {clouds, 3, n.size("points")});
+  n.expect(0, kSampleFloats, {clouds, n.size("channels"), n.size("points")});
   if (n.has(1)) n.expect(1, kPerSample | kInt64, {clouds});
   n.require(n.size("points") <= kernels::FarthestPoints::kMostPoints, "has over 2^24 points");
   return {Type::of_indices({clouds, n.size("count")}, {n.size("points")})};
 }
 
 Index distances_workspace(const NodeView& n, Index samples) {
-  return samples * n.type(0).bytes() / 3;
+  return samples * n.type(0).bytes() / n.size("channels");
 }
 
 void run_farthest_points(const Launch& k) {
   k(kernels::FarthestPoints{k.x(0), k.x<Index>(1), k.y<std::int32_t>(), k.scratch(),
-                            k.samples * k.size("clouds"), k.size("points"), k.size("count")});
+                            k.samples * k.size("clouds"), k.size("points"), k.size("count"),
+                            k.size("channels")});
 }
 
 Types infer_ball_query(const NodeView& n) {

@@ -248,8 +248,10 @@ double Engine::train_with(const Batch& batch, const std::vector<ParameterGroup>&
 std::span<const float> Engine::infer(int bank, Index samples) {
   for (std::size_t input = 0; input < graph().inputs.size(); ++input) {
     const std::span<std::byte> slot = input_slot(bank, input);
-    const std::span<std::byte> padding = slot.subspan(slot.size() / options_.batch_size * samples);
-    std::fill(padding.begin(), padding.end(), std::byte{0});
+    // The first sample fills a short batch, since a host task may not take zeros.
+    const std::span<std::byte> first = slot.first(slot.size() / options_.batch_size);
+    for (Index sample = samples; sample < options_.batch_size; ++sample)
+      std::ranges::copy(first, slot.subspan(sample * first.size()).begin());
   }
   // Each batch gets other random numbers, and the same ones after a resume.
   const ops::StepInputs inputs{steps_done_, kernels::derive_key(options_.seed, inferences_++)};

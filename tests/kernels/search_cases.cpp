@@ -45,6 +45,7 @@ void check_sort(Rig& rig, const std::vector<Key>& keys, Index columns, Index k, 
 template <>
 void conform<FarthestPoints>(Rig& rig) {
   const Index points = rig.columns % 2 == 0 ? 150 : rig.columns;  // A block, and part of a warp.
+  const Index channels = rig.columns % 2 == 0 ? 3 : 2;
   constexpr Index kCount = 12;
   const Floats x = whole_numbers(9 * points, 1);
   const std::vector<Index> starts{5, 0, points};
@@ -55,7 +56,7 @@ void conform<FarthestPoints>(Rig& rig) {
       expected.push_back(static_cast<std::int32_t>(pick));
       for (Index p = 0; p < points; ++p) {
         double sum = 0;
-        for (Index c = 3 * cloud; c < 3 * cloud + 3; ++c)
+        for (Index c = channels * cloud; c < channels * (cloud + 1); ++c)
           sum += std::pow(x[c * points + p] - x[c * points + pick], 2);
         nearest[p] = std::min(nearest[p], sum);
       }
@@ -64,7 +65,7 @@ void conform<FarthestPoints>(Rig& rig) {
   }
   auto* picks = rig.result<std::int32_t>(3 * kCount);
   rig.run(FarthestPoints{rig.put(x), rig.put(starts), picks, rig.result(3 * points), 3, points,
-                         kCount});
+                         kCount, channels});
   CHECK(rig.get(picks) == expected);
   rig.run(FarthestPoints{rig.put(Floats(9 * points, NAN)), nullptr, picks, rig.result(3 * points),
                          3, points, kCount});

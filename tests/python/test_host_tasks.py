@@ -59,6 +59,18 @@ class Centred(torch.autograd.Function):
         return slope - slope.mean(0)
 
 
+class Clipped(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, weight):
+        context.save_for_backward(x, weight)
+        return x * weight
+
+    @staticmethod
+    def backward(context, slope):
+        x, weight = context.saved_tensors
+        return slope * weight, (slope * x).sum((0, 1, 2)).clamp(-0.1, 0.1)
+
+
 @torch.library.custom_op("tests::relu", mutates_args=())
 def namesake(x: torch.Tensor) -> torch.Tensor:
     """It has the name of one of ATen's, and no rule for its shapes."""
@@ -84,6 +96,7 @@ MIDDLES = {
     "Reversed": lambda _, x: reverse(x, 0.5) + x.sin(),
     "InNumPy": lambda m, x: sum(InNumPy.apply(x, m.scales)),
     "tests.relu": lambda _, x: namesake(x),
+    "aten.matrix_exp": lambda m, x: x @ (m.scales[:, None] * m.scales / 9).matrix_exp(),
 }
 
 
@@ -146,9 +159,12 @@ def test_they_are_refused_by_name_without_the_fallback_and_by_export(name, tmp_p
             refuse(around(MIDDLES[name]), batch()[0])
 
 
-def test_one_that_joins_samples_is_never_tiled():
-    build = partial(around, lambda _, x: Centred.apply(x * x))
-    with pytest.raises(overspill.UnsupportedModelError, match="Centred across the samples"):
+@pytest.mark.parametrize(
+    "middle", [lambda _, x: Centred.apply(x * x), lambda m, x: Clipped.apply(x, m.scales)]
+)
+def test_one_that_joins_samples_is_never_tiled(middle):
+    build = partial(around, middle)
+    with pytest.raises(overspill.UnsupportedModelError, match="ed across the samples"):
         trainer_for(build(), batch()[0])
     with pytest.warns(UserWarning, match="the batch cannot be cut"):
         check_model(build, lambda: batch()[:1])

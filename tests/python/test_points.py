@@ -57,7 +57,7 @@ def test_the_kernels_pick_what_pytorch_picks_off_the_grid_too():
 @pytest.mark.parametrize(
     ("call", "kind", "cause"),
     [
-        (lambda x: ops.farthest_points(x, 71), ValueError, "count is 71, .* only 70 points"),
+        (lambda x: ops.farthest_points(x, 71), ValueError, "count is 71, .* 70 points"),
         (lambda x: ops.farthest_points(x.mT, 2), ValueError, r"xyz must be .* not \[5, 3, 70\]"),
         (lambda x: ops.nearest(x, x[:2], 2), ValueError, "queries has 2 clouds"),
         (lambda x: ops.nearest(x, x.long(), 2), TypeError, "queries must be a tensor of floats"),
@@ -71,11 +71,11 @@ def test_bad_arguments_are_named(call, kind, cause):
 
 
 def by_minimum(xyz, count):
-    """Channels first, from point 0, collected in a list."""
-    xyz, picks = xyz.mT, [torch.zeros(len(xyz), dtype=torch.long)]
+    """In a plane, channels first, from point 0, collected in a list."""
+    xyz, picks = xyz[..., :2].mT, [torch.zeros(len(xyz), dtype=torch.long)]
     nearest = torch.full_like(xyz[:, 0], torch.inf)
     for _ in range(count - 1):
-        latest = xyz.gather(2, picks[-1].view(-1, 1, 1).expand(-1, 3, 1))
+        latest = xyz.gather(2, picks[-1].view(-1, 1, 1).expand(-1, 2, 1))
         nearest = torch.minimum(nearest, (xyz - latest).norm(dim=1))
         picks.append(nearest.argmax(1))
     return torch.stack(picks, 1)
@@ -104,6 +104,53 @@ def test_a_sampling_loop_is_one_task_if_it_picks_the_farthest_points(sample):
         assert torch.equal(found, sample(xyz, count))
         tasks.append(plan["tasks"])
     assert (tasks[0] == tasks[1]) == (sample is not stretched)
+
+
+def skipping_padding(xyz, count):
+    picks, nearest = (
+        torch.zeros(len(xyz), count, dtype=torch.long),
+        torch.ones_like(xyz[..., 0]) * 1e10,
+    )
+    is_real = xyz.square().sum(2) > 1e-9
+    for place in range(1, count):
+        gaps = (xyz - nets.pick(xyz, picks[:, place - 1 : place])).square().sum(2)
+        nearest = torch.minimum(nearest, gaps * is_real)
+        picks[:, place] = nearest.argmax(1)
+    return picks
+
+
+def starting_low(xyz, count):
+    picks, nearest = (
+        torch.zeros(len(xyz), count, dtype=torch.long),
+        torch.ones_like(xyz[..., 0]) * 100,
+    )
+    for place in range(1, count):
+        gaps = (xyz - nets.pick(xyz, picks[:, place - 1 : place])).square().sum(2)
+        nearest[gaps < nearest] = gaps[gaps < nearest].float().detach()
+        picks[:, place] = nearest.argmax(1)
+    return picks
+
+
+def least(scores):
+    return scores.sort(stable=True)[1][..., :4]
+
+
+LOOKALIKES = {
+    "padding": lambda x: least(nets.squared_distances(x, x) + 1e6 * (x.abs().sum(2) == 0)[:, None]),
+    "a cap": lambda x: least(nets.squared_distances(x, x).clamp(max=100)),
+    "one query's own order": lambda x: least(
+        nets.squared_distances(x, x) * (1 - 2 * torch.eye(70)[69, :, None])
+    ),
+    "sampling with padding": lambda x: skipping_padding(x, 60),
+    "sampling with a cap": lambda x: starting_low(x, 8),
+}
+
+
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_a_formula_that_is_a_plain_search_only_on_some_data_runs_as_it_is_written(name):
+    xyz = clouds() * 64
+    xyz[:, 50:] = 0
+    assert torch.equal(run(lambda _, x: LOOKALIKES[name](x), xyz)[0], LOOKALIKES[name](xyz))
 
 
 def three_nearest(distances):

@@ -67,6 +67,7 @@ def test_every_unsupported_operator_is_listed_with_its_module():
         inner=Computes(lambda _, x: x.cumprod(1)),
     )
     lines = re.sub(rf" at {re.escape(__file__)}:\d+", " here", refusal(model)).splitlines()[1:]
+    assert "fallback=False" in lines.pop()
     assert sorted(line.strip() for line in lines) == [
         "aten.cummax, in 1 (Computes) here",
         "aten.cumprod, in 1.inner (Computes) here",

@@ -28,7 +28,7 @@ nlohmann::json volume_model(bool on_host) {
       {"op": "combine", "layer": "scale", "inputs": [4, 1],
        "attributes": {"function": "multiply", "sizes": [864], "first": [1], "second": [1]}},
       {"op": "farthest_points", "layer": "sample", "inputs": [2],
-       "attributes": {"clouds": 1, "points": 144, "count": 20}},
+       "attributes": {"clouds": 1, "channels": 3, "points": 144, "count": 20}},
       {"op": "lookup", "layer": "pick", "inputs": [5, 6],
        "attributes": {"columns": 6, "first": 0, "skipped": -1}},
       {"op": "random", "layer": "draw", "inputs": [], "attributes": {"elements": 20, "key": 1}},

@@ -1,4 +1,4 @@
-// Choosing among the points of a cloud in three dimensions. No distance matrix is ever stored.
+// Choosing among the points of a cloud. No distance matrix is ever stored.
 #pragma once
 
 #include "kernels/row_norms.hpp"
@@ -12,13 +12,14 @@ OVERSPILL_SHARED float squared_length(float x, float y, float z) {
 
 /// Each pick is the point that is farthest from those before it. Ties go to the lower index.
 struct FarthestPoints {
-  const float* coordinates;  ///< [clouds, 3, points]
+  const float* coordinates;  ///< [clouds, channels, points]
   const Index* starts;       ///< Each cloud's first pick. Null or out of range means point 0.
   std::int32_t* picks;       ///< [clouds, count]
   float* distances;          ///< Scratch of [clouds, points].
   Index clouds;
   Index points;
   Index count;
+  Index channels = 3;
 
   /// So that a float holds each index.
   static constexpr Index kMostPoints = Index{1} << 24U;
@@ -28,9 +29,7 @@ struct FarthestPoints {
   [[nodiscard]] OVERSPILL_SHARED Grid shape() const { return {clouds, points}; }
   template <Format kFormat, class Team>
   OVERSPILL_SHARED void on_row(const Team& team, Index cloud) const {
-    const float* x = coordinates + cloud * 3 * points;
-    const float* y = x + points;
-    const float* z = y + points;
+    const float* x = coordinates + cloud * channels * points;
     float* nearest = distances + cloud * points;
     Index pick =
         starts != nullptr && starts[cloud] > 0 && starts[cloud] < points ? starts[cloud] : 0;
@@ -38,13 +37,23 @@ struct FarthestPoints {
     for (Index round = 0;; ++round) {
       if (team.leads()) picks[cloud * count + round] = static_cast<std::int32_t>(pick);
       if (round + 1 == count) return;
-      const float cx = x[pick];
-      const float cy = y[pick];
-      const float cz = z[pick];
-      team.each([=](Index p) {
-        const float distance = squared_length(x[p] - cx, y[p] - cy, z[p] - cz);
+      const auto offer = [=](Index p, float distance) {
         nearest[p] = distance < nearest[p] ? distance : nearest[p];
-      });
+      };
+      if (channels == 3) {
+        const float* y = x + points;
+        const float* z = y + points;
+        team.each([=, cx = x[pick], cy = y[pick], cz = z[pick]](Index p) {
+          offer(p, squared_length(x[p] - cx, y[p] - cy, z[p] - cz));
+        });
+      } else {
+        team.each([=, step = points, end = x + channels * points](Index p) {
+          float distance = 0;
+          for (const float* own = x; own < end; own += step)
+            distance += (own[p] - own[pick]) * (own[p] - own[pick]);
+          offer(p, distance);
+        });
+      }
       const float farthest = team.max([=](Index p) { return nearest[p]; });
       pick = static_cast<Index>(-team.max([=](Index p) {
         return nearest[p] == farthest ? -static_cast<float>(static_cast<std::int32_t>(p))

@@ -30,8 +30,8 @@ _JOINS = {"cat", "concat", "concatenate"}
 # Their `dim` only says where to move or add an axis.
 _MOVES = {"movedim", "permute", "squeeze", "stack", "unflatten", "unsqueeze"}
 # They leave each element's value as it is.
-_COPIES = _RESHAPES | _CUTS | _JOINS | _MOVES | {"_to_copy", "alias", "clone", "contiguous"}
-_COPIES |= {"detach", "expand", "expand_as", "repeat", "select", "t", "to", "transpose", "type_as"}
+COPIES = _RESHAPES | _CUTS | _JOINS | _MOVES | {"_to_copy", "alias", "clone", "contiguous"}
+COPIES |= {"detach", "expand", "expand_as", "repeat", "select", "t", "to", "transpose", "type_as"}
 _NOT_SIZES = {"diagonal", "index", "n", "m", "shifts", "step"}  # Whole numbers among arguments.
 _LOOKUPS = {"embedding", "gather", "index", "index_select"}
 _PUTS = {
@@ -350,7 +350,7 @@ class BatchAxis:
             raise _ObjectionError(_WITH_PLACE)
         elif not any(steps):
             return
-        elif name in _COPIES and len(set(steps)) == 1:
+        elif name in COPIES and len(set(steps)) == 1:
             step = steps[0]
         elif own.geometry(result).dtype not in (torch.int32, torch.int64):
             raise _ObjectionError(_WITH_PLACE)

@@ -7,11 +7,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from .._torch_internals import without_autocast
 from .autocast import Casting
-from .recording import Recording
+from .batch_axis import COPIES
+from .recording import Call, Recording
 
 _MOST_CALLS = 40
+# If a formula of these is right on random points, it is right on all: none has a hidden threshold.
+_WITHOUT_THRESHOLD = {"abs", "add", "addmm", "baddbmm", "bmm", "cdist", "div", "einsum", "exp"}
+_WITHOUT_THRESHOLD |= {"linalg_norm", "linalg_vector_norm", "log", "matmul", "mean", "mul", "neg"}
+_WITHOUT_THRESHOLD |= {"frobenius_norm", "norm", "pow", "reciprocal", "relu", "rsub", "sqrt"}
+_WITHOUT_THRESHOLD |= {"square", "sub", "sum", "copy", "mT", "swapaxes", "unbind", *COPIES}
+_WITHOUT_THRESHOLD |= {"index_put", "masked_fill", "where"}  # It takes a comparison to steer them.
+_ROUNDING = 1e-6  # A clamp from below to this much only guards a root.
 
 
 class Formulas:
@@ -66,13 +73,35 @@ class Formulas:
                 calls,
             )
 
+    def thresholds(self, symbol: int, end: int, origins: Collection[int]) -> list[Call]:
+        """The calls on the way from `origins` that might treat some values in their own way."""
+        calls = (self.recording.calls[index] for index, _ in self._walk(symbol, end, origins))
+        return [
+            call
+            for call in calls
+            if not self._changing.isdisjoint(map(self.recording.memory, call.read))
+            and not self._is_plain(call)
+        ]
+
+    def _is_plain(self, call: Call) -> bool:
+        if call.traits.name in ("clamp", "clamp_min", "clip"):
+            low = call.named["min"]
+            return (
+                call.named.get("max") is None
+                and isinstance(low, int | float)
+                and 0 <= low <= _ROUNDING
+            )
+        before, after = (self.recording.geometry(one[0]).dtype for one in (call.read, call.results))
+        rounds = before.is_floating_point and not after.is_floating_point
+        return call.traits.name in _WITHOUT_THRESHOLD and not rounds
+
     def evaluate(self, symbol: int, end: int, tensors: dict[int, Tensor]) -> Tensor | None:
         """Its values before the call `end`, or None if it takes more than these tensors."""
         calls = [index for index, _ in self._walk(symbol, end, tensors)][::-1]
         if not any(self.recording.calls[index].traits.random for index in calls):
             read = {one for index in calls for one in self.recording.calls[index].read}
             known = {one: x.clone() for one, x in (self._fixed | tensors).items() if one in read}
-            with suppress(KeyError, IndexError, RuntimeError), torch.no_grad(), without_autocast():
+            with suppress(KeyError, IndexError, RuntimeError), torch.no_grad():
                 self._in_fp32.run(calls, known)
                 return known[symbol]
         return None

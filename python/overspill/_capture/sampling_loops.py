@@ -1,6 +1,7 @@
 """Finds loops that do farthest-point sampling, each of which then becomes one call."""
 
 from collections.abc import Collection, Iterator
+from itertools import product
 
 import torch
 
@@ -10,6 +11,21 @@ from .own_operators import FARTHEST_POINTS
 from .recording import Recording
 
 _LEAST_ROUNDS, _LONGEST_ROUND = 3, 64  # The second is in calls.
+_CHOICES = {
+    "argmax",
+    "fmin",
+    "gather",
+    "ge",
+    "gt",
+    "index",
+    "index_select",
+    "le",
+    "lt",
+    "max",
+    "min",
+}
+_CHOICES |= {"minimum"}
+_SIZES = (1, 2.0**13)  # Of the clouds that are tried. The second shows too low a first distance.
 
 
 def _loops(recording: Recording) -> Iterator[list[int]]:
@@ -44,7 +60,7 @@ def _picks_of(recording: Recording, rounds: list[int]) -> tuple[int, int] | None
 
 
 def _sampling(formulas: Formulas, rounds: list[int], picks: int, last: int) -> list[object] | None:
-    """The arguments with which our operator gives the same picks on a random cloud."""
+    """The arguments with which our operator gives the same picks on random clouds."""
     recording = formulas.recording
     period = rounds[2] - rounds[1]
     first, second, third = (
@@ -58,22 +74,30 @@ def _sampling(formulas: Formulas, rounds: list[int], picks: int, last: int) -> l
         if recording.geometry(one).zeros().numel() == clouds
         and recording.geometry(one).dtype == torch.int64
     ]
-    generator = torch.Generator().manual_seed(0)
-    for points in sorted(second & third):
-        shape, _, _, dtype = recording.geometry(points)
-        if len(shape) != 3 or 3 not in shape[1:] or not dtype.is_floating_point:
-            continue
-        axis = 1 if shape[2] == 3 else 2
-        x = torch.randint(1024, shape, generator=generator) / 1024  # No formula rounds on these.
-        for start in (None, *starts):
-            tensors, begin = {points: x}, None
-            if start is not None:
-                begin = tensors[start] = torch.full(
-                    recording.geometry(start).shape, shape[axis] // 2
-                )
+    size = recording.geometry(recording.calls[rounds[0]].operands[0]).zeros().numel() // clouds
+
+    def agrees(points: int, axis: int, start: int | None) -> bool:
+        origins = [one for one in (points, start) if one is not None]
+        for call in formulas.thresholds(picks, last + 1, origins):
+            if call.traits.name not in _CHOICES or isinstance(call.named.get("other"), int | float):
+                return False
+        generator, shape = torch.Generator().manual_seed(0), recording.geometry(points).shape
+        tensors = {one: torch.full(recording.geometry(one).shape, size // 2) for one in origins[1:]}
+        begin = next(iter(tensors.values()), None)
+        for scale in _SIZES:  # No formula rounds on such a grid.
+            x = tensors[points] = torch.randint(-128, 128, shape, generator=generator) * (
+                scale / 128
+            )
             theirs = formulas.evaluate(picks, last + 1, tensors)
-            if theirs is not None and theirs.long().equal(FARTHEST_POINTS(x, count, begin, axis)):
-                return [Read(points), count, None if start is None else Read(start), axis]
+            if theirs is None or not theirs.long().equal(FARTHEST_POINTS(x, count, begin, axis)):
+                return False
+        return True
+
+    for points, axis, start in product(sorted(second & third), (1, 2), (None, *starts)):
+        shape, _, _, dtype = recording.geometry(points)
+        is_cloud = len(shape) == 3 and shape[axis] == size and dtype.is_floating_point
+        if is_cloud and agrees(points, axis, start):
+            return [Read(points), count, None if start is None else Read(start), axis]
     return None
 
 

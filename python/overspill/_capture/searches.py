@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._torch_internals import without_autocast
 from .batch_axis import BatchAxis
 from .editing import Edit, Read, in_place_of
 from .formulas import Formulas
@@ -19,7 +20,7 @@ from .own_operators import BALL_QUERY, NEAREST
 from .recording import Call, Geometry, Recording
 from .sampling_loops import sampling_loops
 
-_TRIED_QUERIES = 64
+_TRIED_QUERIES = 64  # Unless the formula has a constant tensor, which may treat others differently.
 
 
 def _columns_used(recording: Recording, index: int, kept: Collection[int]) -> tuple[int, set[int]]:
@@ -126,6 +127,9 @@ class _Ranking:
                     between = [self._recording.calls[one] for one in calls]
                     yield _Clouds(*pair, list(axes), between)
 
+    def _thresholds(self, clouds: _Clouds) -> list[Call]:
+        return self._formulas.thresholds(self._call.operands[0], self._index, clouds[:2])
+
     def _trial(
         self, clouds: _Clouds, levels: int, size: float
     ) -> tuple[Tensor, Tensor, Tensor] | None:
@@ -139,18 +143,25 @@ class _Ranking:
             for one in clouds[:2]
         }
         x = tensors[clouds.points].movedim(clouds.axes[0], 1)
-        queries = tensors[clouds.queries].movedim(clouds.axes[1], 1)[:, :_TRIED_QUERIES]
+        made = {*clouds[:2], *(one for call in clouds.calls for one in call.results)}
+        constants = (one for call in clouds.calls for one in call.read if one not in made)
+        tried = (
+            None
+            if any(self._recording.geometry(one).shape for one in constants)
+            else _TRIED_QUERIES
+        )
+        queries = tensors[clouds.queries].movedim(clouds.axes[1], 1)[:, :tried]
         queries[:, 0] = x[:, 0]  # A distance of zero shows any constant that is added.
         scores = self._formulas.evaluate(self._call.operands[0], self._index, tensors)
         if scores is None:
             return None
-        return x, queries, scores.movedim(self._axis, 2)[:, :_TRIED_QUERIES]
+        return x, queries, scores.movedim(self._axis, 2)[:, :tried]
 
     def _nearest(self, clouds: _Clouds, call: Call) -> Call | None:
-        if not (trial := self._trial(clouds, 64, 2)):
+        if self._thresholds(clouds) or not (trial := self._trial(clouds, 64, 2)):
             return None
         x, queries, scores = trial
-        distances = (x[:, None] - queries[:, :, None]).square().sum(3)
+        distances = queries.square().sum(2, True) + x.square().sum(2)[:, None] - 2 * queries @ x.mT
         order = scores.argsort(descending=self._largest)
         is_own_last = (order[..., -1] == torch.arange(order.shape[1])).all()
         skipped = int(clouds.points == clouds.queries and x.shape[1] > 1 and is_own_last)
@@ -177,9 +188,10 @@ class _Ranking:
 
     def _ball_query(self, clouds: _Clouds, call: Call) -> Call | None:
         """The scores are the points' numbers, or their count where they lie outside the ball."""
-        if self._uses_places or self._largest or self._axis != 2:
+        thresholds = self._thresholds(clouds)
+        if self._uses_places or self._largest or self._axis != 2 or len(thresholds) != 1:
             return None
-        for limit in _limits(clouds.calls):
+        for limit in _limits(thresholds[0]):
             trial = self._trial(clouds, 512, 2.0 ** math.ceil(math.log2(limit) / 2))
             if not trial or trial[0].shape[2] != 3:
                 return None
@@ -194,14 +206,12 @@ class _Ranking:
         return None
 
 
-def _limits(calls: list[Call]) -> Iterator[float]:
-    """The greatest squared distances that the comparisons among these calls may let in."""
-    for call in calls:
-        bound = call.named.get("other") if call.traits.name in ("ge", "gt", "le", "lt") else None
-        if isinstance(bound, int | float) and 0 < bound < 1e15:
-            for limit in torch.tensor([bound, bound * bound], dtype=torch.float32):
-                is_open = call.traits.name in ("ge", "lt")
-                yield float(limit.nextafter(0 * limit) if is_open else limit)
+def _limits(call: Call) -> Iterator[float]:
+    """The greatest squared distances that a comparison may let in."""
+    bound = call.named.get("other") if call.traits.name in ("ge", "gt", "le", "lt") else None
+    if isinstance(bound, int | float) and 0 < bound < 1e15:
+        for limit in torch.tensor([bound, bound * bound], dtype=torch.float32):
+            yield float(limit.nextafter(0 * limit) if call.traits.name in ("ge", "lt") else limit)
 
 
 def _rankings(formulas: Formulas, kept: Collection[int]) -> Edit:
@@ -226,6 +236,7 @@ def with_searches(batch: BatchAxis, kept: Collection[int], fixed: Collection[int
     ):
         if not names.isdisjoint(triggers):
             # Two samples show whether a formula keeps them apart.
-            edit = find(Formulas(batch.resized(min(batch.samples, 2)), fixed), kept)
+            with without_autocast():
+                edit = find(Formulas(batch.resized(min(batch.samples, 2)), fixed), kept)
             batch = batch.edited(edit) if edit.calls else batch
     return batch

@@ -15,6 +15,19 @@ if TYPE_CHECKING:
     from .recorder import Recorder
 
 _OPERATORS = {"invert", "rdiv", "rpow", "rsub", "rtruediv", "truediv"}  # ATen has other names.
+_CASTS = {
+    "bfloat16",
+    "bool",
+    "contiguous",
+    "detach",
+    "double",
+    "float",
+    "half",
+    "int",
+    "long",
+    "to",
+}
+_CASTS |= {"full_like", "ones_like", "type", "type_as", "zeros_like"}
 
 
 class _Selection(Tensor):
@@ -75,6 +88,8 @@ class Selections:
             if x.dim() == first.values_.dim():
                 x.copy_(torch.where(_spread(mask, x), first.values_, x))
                 return None
+        if function.__name__ in _CASTS and len(chosen) == 1 and first is args[0]:
+            return self._select(function(first.values_, *args[1:], **kwargs), first.mask)
         row_axes = first.values_.dim() - first.mask.dim()
         if not _is_elementwise(function.__name__.strip("_")) or not all(
             self._is_by(one, first.mask) and one.dim() == first.dim()

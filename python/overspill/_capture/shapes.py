@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from .._errors import UnsupportedModelError
 from .._torch_internals import tree_map_only
 from .operators import traits_of
+from .places import describe_failure
 from .recording import Geometry, map_arguments, with_operands
 
 _MOST_REMEMBERED = 1 << 15
@@ -41,7 +43,13 @@ def shapes_by_running(function: Callable[[list[Tensor]], Any], operands: list[Te
     generator, shapes = torch.Generator().manual_seed(0), set()
     for _ in range(2):
         with torch.no_grad(), torch.random.fork_rng([]):
-            results = function([made_up(one, generator) for one in operands])
+            try:
+                results = function([made_up(one, generator) for one in operands])
+            except Exception as failure:
+                raise UnsupportedModelError(
+                    "Overspill finds the shapes that a custom operator gives by running it on "
+                    f"made-up data, and on that it raises {describe_failure(failure)}"
+                ) from failure
         results = tree_map_only(Tensor, lambda x: torch.empty_like(x, device="meta"), results)
         shapes.add(repr(results))
     if len(shapes) > 1:

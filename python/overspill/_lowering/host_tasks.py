@@ -26,6 +26,7 @@ from .graph import Graph
 from .values import Value, is_integer
 
 _TOLERANCE = 1e-3
+_STEEP = 1e3  # A made-up gradient this large reaches where a backward clips.
 
 
 class _Task:
@@ -37,10 +38,14 @@ class _Task:
         carried = [c for place, c in enumerate(call.carrying) if place != call.traits.unread]
         self.differentiable = [place for place, one in enumerate(carried) if one and not integers]
         self._stored = torch.int64 if integers else torch.float32
-        self.seconds = 0.0  # For one sample of a training step.
+        self.is_shared = False  # It reads weights alone, and so runs once for the batch.
+        self._seconds = 0.0  # For one sample.
 
     def dtype(self, symbol: int) -> torch.dtype:
         return converted(self._batch.recording.geometry(symbol).dtype, torch.float32)
+
+    def step_seconds(self) -> float:
+        return self._seconds * (1 if self.is_shared else self._batch.samples)
 
     def shape(self, symbol: int) -> tuple[int, ...]:
         """For one sample. A complex number is two floats."""
@@ -100,6 +105,7 @@ class _Task:
         return found
 
     def run(self, samples: int, is_gradient: bool, inputs: list[Any], outputs: list[Any]) -> None:
+        samples = 1 if self.is_shared else samples
         tensors = [
             torch.from_numpy(slot).view(
                 torch.int64 if is_integer(self.dtype(one)) else torch.float32
@@ -128,7 +134,7 @@ class _Task:
             return values.to(torch.int64 if is_integer(dtype) else torch.float32)
 
         def outcome(chosen: Sequence[int]) -> list[Tensor]:
-            """The results, and the gradients of what each sample has for itself."""
+            """The results, and then the gradients."""
             inputs = [
                 torch.cat([rows[one] for one in chosen]) if len(rows) > 1 else rows[0]
                 for rows in data
@@ -136,9 +142,8 @@ class _Task:
             result = self._forward(inputs, len(chosen))
             found = [result.flatten()]
             if self.differentiable:
-                gradients = self._backward(inputs, result.cos(), self.differentiable, len(chosen))
-                pairs = zip(self.differentiable, gradients, strict=True)
-                found += [one for place, one in pairs if len(data[place]) == samples]
+                slope = _STEEP * result.cos()
+                found += self._backward(inputs, slope, self.differentiable, len(chosen))
             return found
 
         def differ(ones: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
@@ -155,12 +160,17 @@ class _Task:
         ):  # It may not take such data.
             first, start = outcome([0]), time.perf_counter()
             again = outcome([0])
-            self.seconds = time.perf_counter() - start
+            self._seconds = time.perf_counter() - start
             if differ(again, first):
                 return "with results that differ from call to call"
-            if samples > 1:
-                apart = [torch.cat(pair) for pair in zip(first, outcome([1]), strict=True)]
-                return ACROSS if differ(outcome([0, 1]), apart) else None
+            if any(len(rows) > 1 for rows in data):
+                both = outcome([0, 1])
+                # The gradient of a weight is the sum of the samples'.
+                parts = zip(both, first, outcome([1]), strict=True)
+                apart = [
+                    a + b if whole.shape == a.shape else torch.cat([a, b]) for whole, a, b in parts
+                ]
+                return ACROSS if differ(both, apart) else None
         return None
 
 
@@ -169,14 +179,14 @@ class HostTasks:
 
     def __init__(self) -> None:
         self._tasks: list[_Task] = []
-        self._seconds: dict[str, float] = {}  # For one sample of a training step, by the name.
+        self._seconds: dict[str, float] = {}  # Of a training step, by the name.
 
     def __bool__(self) -> bool:
         return bool(self._tasks)
 
     def add(self, task: _Task, *, training: bool) -> int:
         name = task.call.title
-        self._seconds[name] = self._seconds.get(name, 0) + training * task.seconds
+        self._seconds[name] = self._seconds.get(name, 0) + training * task.step_seconds()
         self._tasks.append(task)
         return len(self._tasks) - 1
 
@@ -187,11 +197,11 @@ class HostTasks:
     def model(self, description: str) -> _core.Model:
         return _core.Model(description, self._run) if self else _core.Model(description)
 
-    def warning(self, plan: dict[str, Any], samples: int) -> str:
-        seconds = {name: samples * self._seconds[name] for name in plan["host_operators"]}
+    def warning(self, plan: dict[str, Any]) -> str:
+        seconds = {name: self._seconds[name] for name in plan["host_operators"]}
         step = plan["predicted_seconds"] + sum(seconds.values())
         listed = ", ".join(
-            f"{name} (about {one / step:.0%} of a step)" if one else name
+            f"{name} (about {one / step:.0%} of a step)" if one else f"{name} (not timed)"
             for name, one in seconds.items()
         )
         return (
@@ -231,6 +241,7 @@ class Fallback:
                 continue
             if cause := task.try_out():
                 raise NoRuleError(cause)
+            task.is_shared = all(graph[one].shared for one in inputs)
             sizes = [prod(task.shape(one)) for one in task.results]
             node = graph.add(
                 "host",

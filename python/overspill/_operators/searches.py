@@ -89,7 +89,7 @@ def nearest(
 def farthest_points(x: Value, count: int, start: Value | None, axis: int) -> Value:
     x = x.move(axis, 2)
     inputs = [one.dense(tiled=True) for one in (x, start) if one is not None]
-    sizes = {"clouds": x.shape[0], "points": x.shape[2], "count": count}
+    sizes = {"clouds": x.shape[0], "channels": x.shape[1], "points": x.shape[2], "count": count}
     return x.make("farthest_points", inputs, [x.shape[0], count], element="i32", **sizes).to(
         torch.int64
     )

@@ -13,7 +13,7 @@ from .._capture.autocast import enclosing_region
 from .._capture.batch_axis import BatchAxis
 from .._capture.recorder import is_recording
 from .._checking.functions import FunctionTrials
-from .._errors import UnsupportedModelError
+from .._errors import UnsupportedModelError, explaining_refusal
 from .._frames import users_line, warn
 from .._lowering.graph import describe_refusals
 from .._options import Resources
@@ -79,7 +79,7 @@ class Calls:
     ) -> tuple[Capture, Program]:
         if torch.is_grad_enabled():
             hooks.refuse_module_hooks(self.model)
-        with IMPORTING:
+        with IMPORTING, explaining_refusal(self.resources.fallback_remark):
             capture = self._capture(args, kwargs, rehearsal=rehearsal)
             with capture.undone_on_failure():
                 recorder = capture.recorder

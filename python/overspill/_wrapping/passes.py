@@ -92,7 +92,7 @@ class Device:
         plan = json.loads(self.runner.plan())
         if not self._hosted.issuperset(plan["host_operators"]):
             self._hosted.update(plan["host_operators"])
-            warn(program.host_tasks.warning(plan, program.samples))
+            warn(program.host_tasks.warning(plan))
 
     def load_expected(self, program: Program) -> frozenset[int]:
         every = frozenset(place for place, one in enumerate(program.outputs) if one.gradient)
