@@ -116,7 +116,7 @@ TEST_CASE("a description that kernels could not trust is refused, with its step"
   refused("/steps/1/in/0", 2, "reads a tensor that comes after it");
   refused("/steps/2/group", 3, "sum at mean has an operand of the wrong size");
   refused("/steps/2/columns", -2, "has a bad 'columns'");
-  refused("/steps/2/op", "sort", "is unknown to this release");
+  refused("/steps/2/op", "fourier", "is unknown to this release");
   refused("/training/classes", 3, "an output has the wrong size");
   refused("/inputs", "tokens", "is damaged");
   check_refused([] { parse_model("{"); }, {"is damaged"});
