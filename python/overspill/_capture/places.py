@@ -1,8 +1,8 @@
 """Says where in a model something happens: in which module, and on which line of the user's."""
 
 import traceback
-from collections.abc import Iterable
-from types import FrameType
+from collections.abc import Mapping
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from torch import nn
@@ -28,29 +28,57 @@ def describe_failure(failure: BaseException) -> str:
     return f"{type(failure).__name__}: {first_line}"
 
 
+class _Code(NamedTuple):
+    """What all frames of one function have in common."""
+
+    code: CodeType  # Kept, so that its id is not used again.
+    is_users: bool
+    is_method: bool
+    calls_model: bool
+
+    @staticmethod
+    def of(frame: FrameType) -> "_Code":
+        code = frame.f_code
+        records = frame.f_globals.get("__package__") == __package__  # No module has code here.
+        return _Code(
+            code,
+            not in_library(frame),
+            code.co_argcount > 0 and code.co_varnames[0] == "self" and not records,
+            in_overspill(frame) and code.co_name in _MODEL_CALLERS,
+        )
+
+
 class Places:
     def __init__(self, model: nn.Module) -> None:
         self._modules = {
             id(module): Place(name, type(module).__name__) for name, module in model.named_modules()
         }
         self._model = self._modules[id(model)]
+        self._codes: dict[int, _Code] = {}
 
-    def of(self, frames: Iterable[tuple[FrameType, int]]) -> Place:
-        """`frames` go outwards, each with its line. The search ends where we called the model."""
-        module, line, inside = None, "", False
-        for frame, number in frames:
-            code = frame.f_code
-            if module is None and code.co_argcount and code.co_varnames[0] == "self":
-                module = self._modules.get(id(frame.f_locals.get("self")))
-            if not line and not in_library(frame):
-                line = f"{code.co_filename}:{number}"
-            inside = inside or module is not None
-            if inside and (line or (in_overspill(frame) and code.co_name in _MODEL_CALLERS)):
-                break
-        return (module or self._model)._replace(line=line)
+    def of(self, frame: FrameType | None) -> Place:
+        """The search goes outwards from a running frame, and ends where we called the model."""
+        return self._search(frame, {})
 
     def of_failure(self, failure: BaseException) -> Place:
-        return self.of(reversed(list(traceback.walk_tb(failure.__traceback__))))
+        lines = dict(traceback.walk_tb(failure.__traceback__))
+        return self._search(next(reversed(lines), None), lines)
+
+    def _search(self, frame: FrameType | None, lines: Mapping[FrameType, int]) -> Place:
+        """It runs for each call of an operator, and so reads as little of a frame as it can."""
+        module, line = None, ""
+        while frame is not None and (not lines or frame in lines):
+            if (known := self._codes.get(id(frame.f_code))) is None:
+                known = self._codes[id(frame.f_code)] = _Code.of(frame)
+            if known.is_method and module is None:
+                module = self._modules.get(id(frame.f_locals.get("self")))
+            if known.is_users and not line:
+                line = f"{known.code.co_filename}:{lines.get(frame) or frame.f_lineno}"
+            if module and (line or known.calls_model):
+                break
+            frame = frame.f_back
+        module = module or self._model
+        return Place(module.module, module.kind, line)
 
 
 _MODEL_CALLERS = ("record", "trial")

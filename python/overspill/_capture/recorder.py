@@ -4,11 +4,12 @@ Autograd is left out, so that operators arrive whole: a linear layer as `linear`
 transpose and the product that autograd would see. What needs a gradient is worked out here.
 """
 
+import gc
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -107,6 +108,7 @@ class Recorder(TorchDispatchMode):
                 self._regions.watching(),
                 allowing_idioms(tracing=True),
                 without_autograd(),
+                _without_collection(),
                 keeping_whole(self._opaque, is_recording),
                 Watch(self) as watch,
                 self,
@@ -146,7 +148,7 @@ class Recorder(TorchDispatchMode):
             self.leaves[tensor.symbol] = self.place()
 
     def place(self) -> Place:
-        return self.places.of(traceback.walk_stack(sys._getframe(1)))
+        return self.places.of(sys._getframe(1))
 
     def refuse(self, problem: str) -> NoReturn:
         raise UnsupportedModelError(f"{self.place()} {problem}")
@@ -268,7 +270,8 @@ class Recorder(TorchDispatchMode):
 
         def outcome(dtype: torch.dtype | None) -> tuple[Casting, Outcome]:
             given = [one.converted(dtype) for one in geometries] if dtype else geometries
-            return casting._replace(operands=dtype), outcome_of(op, arguments, text, given)
+            own = casting if dtype == casting.operands else casting._replace(operands=dtype)
+            return own, outcome_of(op, arguments, text, given)
 
         try:
             found = outcome(casting.operands)
@@ -327,7 +330,7 @@ class Recorder(TorchDispatchMode):
             return TensorArgument(Geometry.of(argument), self.needs_gradient(argument))
 
         if any(self.needs_gradient(one) for one in args if isinstance(one, Tensor)):
-            place = self.places.of(traceback.walk_stack(frame.f_back))
+            place = self.places.of(frame.f_back)
             self.functions.append(FunctionUse(function, list(map(describe, args)), place))
 
     def _note_passing_functions(self) -> None:
@@ -409,6 +412,18 @@ class Recorder(TorchDispatchMode):
         made.symbol, made.recording = symbol, self.recording
         self._made.append(weakref.ref(made))
         return made
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A long recording would set off full collections, each through all of PyTorch's objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _changing_shape(what: str) -> str:

@@ -13,6 +13,9 @@ from .operators import Traits, bind, traits_of
 from .places import Place
 
 
+_SEQUENCES = (list, tuple)
+
+
 class Geometry(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -52,7 +55,7 @@ class Operand:
 
 
 def map_arguments(function: Callable[[Any], Any], arguments: Any) -> Any:
-    if isinstance(arguments, list | tuple):
+    if isinstance(arguments, _SEQUENCES):
         return [map_arguments(function, one) for one in arguments]
     if isinstance(arguments, dict):
         return {key: map_arguments(function, one) for key, one in arguments.items()}

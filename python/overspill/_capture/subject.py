@@ -145,7 +145,7 @@ class Subject(nn.Module):
 
     def place(self, frame: FrameType | None = None) -> str:
         """The module and the user's line that a frame is in, by default the running one."""
-        return str(self._places.of(traceback.walk_stack(frame or inspect.currentframe())))
+        return str(self._places.of(frame or inspect.currentframe()))
 
     def raised(self, failure: BaseException) -> bool:
         """Whether the exception came from the model's `forward`."""
