@@ -44,10 +44,10 @@ def smoothed() -> Iterator[None]:
         return functional.silu(x)
 
     def pool(
-        x: Tensor, kernel: Any, stride: Any = None, padding: Any = 0, *_: Any, **rest: Any
+        x: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *_: Any, **rest: Any
     ) -> Tensor:
         average = functional.avg_pool2d if x.dim() == 4 else functional.avg_pool3d
-        return average(x, kernel, stride, padding, rest.get("ceil_mode", False))
+        return average(x, kernel_size, stride, padding, rest.get("ceil_mode", False))
 
     kinked = ("relu", "relu6", "leaky_relu", "prelu", "hardtanh", "hardswish")
     smooth: dict[str, Any] = dict.fromkeys(kinked, activation)

@@ -28,7 +28,7 @@ def describe_failure(failure: BaseException) -> str:
     return f"{type(failure).__name__}: {first_line}"
 
 
-class _Code(NamedTuple):
+class _Function(NamedTuple):
     """What all frames of one function have in common."""
 
     code: CodeType  # Kept, so that its id is not used again.
@@ -36,16 +36,16 @@ class _Code(NamedTuple):
     is_method: bool
     calls_model: bool
 
-    @staticmethod
-    def of(frame: FrameType) -> "_Code":
-        code = frame.f_code
-        records = frame.f_globals.get("__package__") == __package__  # No module has code here.
-        return _Code(
-            code,
-            not in_library(frame),
-            code.co_argcount > 0 and code.co_varnames[0] == "self" and not records,
-            in_overspill(frame) and code.co_name in _MODEL_CALLERS,
-        )
+
+def _function_of(frame: FrameType) -> _Function:
+    code = frame.f_code
+    records = frame.f_globals.get("__package__") == __package__  # No module has code here.
+    return _Function(
+        code,
+        not in_library(frame),
+        code.co_argcount > 0 and code.co_varnames[0] == "self" and not records,
+        in_overspill(frame) and code.co_name in _MODEL_CALLERS,
+    )
 
 
 class Places:
@@ -54,7 +54,7 @@ class Places:
             id(module): Place(name, type(module).__name__) for name, module in model.named_modules()
         }
         self._model = self._modules[id(model)]
-        self._codes: dict[int, _Code] = {}
+        self._functions: dict[int, _Function] = {}
 
     def of(self, frame: FrameType | None) -> Place:
         """The search goes outwards from a running frame, and ends where we called the model."""
@@ -68,8 +68,8 @@ class Places:
         """It runs for each call of an operator, and so reads as little of a frame as it can."""
         module, line = None, ""
         while frame is not None and (not lines or frame in lines):
-            if (known := self._codes.get(id(frame.f_code))) is None:
-                known = self._codes[id(frame.f_code)] = _Code.of(frame)
+            if (known := self._functions.get(id(frame.f_code))) is None:
+                known = self._functions[id(frame.f_code)] = _function_of(frame)
             if known.is_method and module is None:
                 module = self._modules.get(id(frame.f_locals.get("self")))
             if known.is_users and not line:

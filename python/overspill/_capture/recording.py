@@ -12,7 +12,6 @@ from .autocast import Casting, converted
 from .operators import Traits, bind, traits_of
 from .places import Place
 
-
 _SEQUENCES = (list, tuple)
 
 

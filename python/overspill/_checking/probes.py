@@ -18,6 +18,7 @@ from .trials import trial
 # In elements of all the tensors that a call makes.
 _SMALL, _TOO_LARGE = 32 << 20, 128 << 20
 _LEAST_HALVED = 32
+_WORTH_HALVING = 0.9
 _MOST_VERDICTS = 1024
 
 
@@ -40,7 +41,9 @@ def cropped(subject: Subject, sample: list[Tensor]) -> tuple[list[Tensor], bool]
             if size < _LEAST_HALVED:
                 break
             shapes = with_other_size(shapes, size, size // 2)
-            count = _elements(subject, shapes)
+            before, count = count, _elements(subject, shapes)
+            if count > _WORTH_HALVING * before:  # As where a model samples a fixed count of points.
+                break
             if count <= _TOO_LARGE:
                 parts = zip(sample, shapes, strict=True)
                 smaller = [x[tuple(map(slice, part.shape))].contiguous() for x, part in parts]
