@@ -68,6 +68,8 @@ void add_memory_flags(const Group& memory) {
                  "Such as 3.5GiB (default: what is free, less a reserve)");
   memory.setting("--host-memory", "SIZE", "The same, for the host");
   memory.value("--tile", "N", trainer.tile, from_one, "Samples a tile (default: chosen)");
+  memory.value("--slabs", "N", trainer.slabs, from_one,
+               "Cut each sample into N (default: only if one does not fit)");
   memory.choice_setting("--strategy", trainer.strategy, "How to free memory");
   memory.setting("--link-bandwidth", "SIZE",
                  "Bytes a second: slows the CPU back end's copies to a card's link");

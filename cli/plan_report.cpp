@@ -76,6 +76,13 @@ std::string job_title(const Job& job) {
                      job.data.classes);
 }
 
+std::string slabs_text(const PlanSummary& plan) {
+  if (plan.slabs == 1) return {};
+  return fmt::format(
+      "  slabs      {} a sample; joining them with their halos copies {} on the device\n",
+      plan.slabs, format_bytes(plan.halo_bytes));
+}
+
 std::string overview_text(const Job& job, const PlanSummary& plan) {
   const std::int64_t batch = job.trainer.batch_size;
   const std::int64_t tiles = (batch + plan.tile - 1) / plan.tile;
@@ -83,8 +90,9 @@ std::string overview_text(const Job& job, const PlanSummary& plan) {
   return fmt::format(
       "{}: fits{}\n"
       "  device     {}, {:.1f}% of the {} it takes in core; the least that works is {}\n"
+      "  least      set by {}\n"
       "  host       {}\n"
-      "  each step  {} tile{} of {}, {} tasks and {} recomputed; uploads {} and downloads {}\n"
+      "  each step  {} tile{} of {}, {} tasks and {} recomputed; uploads {} and downloads {}\n{}"
       "  kernels    {} launches on CUDA, which read and write {}\n"
       "  predicted  {} a step, {:.2f} times in core; no schedule of these tasks beats {:.2f}\n"
       "  limited by {}\n"
@@ -92,11 +100,11 @@ std::string overview_text(const Job& job, const PlanSummary& plan) {
       "  costs      {}\n",
       job_title(job), in_core ? " in core" : "", format_bytes(plan.device_bytes),
       100 * share(plan.device_bytes, plan.in_core_bytes), format_bytes(plan.in_core_bytes),
-      format_bytes(plan.minimum_device_bytes), format_bytes(plan.host_bytes), tiles,
-      tiles > 1 ? "s" : "", plan.tile, plan.tasks, plan.recomputed_tasks,
-      format_bytes(plan.upload_bytes), format_bytes(plan.download_bytes), plan.launches,
-      format_bytes(plan.kernel_bytes), format_duration(plan.predicted_seconds),
-      plan.predicted_seconds / plan.in_core_seconds,
+      format_bytes(plan.minimum_device_bytes), printable(plan.minimum_set_by),
+      format_bytes(plan.host_bytes), tiles, tiles > 1 ? "s" : "", plan.tile, plan.tasks,
+      plan.recomputed_tasks, format_bytes(plan.upload_bytes), format_bytes(plan.download_bytes),
+      slabs_text(plan), plan.launches, format_bytes(plan.kernel_bytes),
+      format_duration(plan.predicted_seconds), plan.predicted_seconds / plan.in_core_seconds,
       plan.lower_bound_seconds / plan.in_core_seconds, limit_text(job, plan), precision_text(plan),
       printable(plan.costs));
 }
@@ -129,8 +137,9 @@ std::string layers_text(const PlanSummary& plan) {
 }
 
 std::string sweep_text(const std::vector<SweepPoint>& sweep) {
-  constexpr const char* kRow = "  {:>10} {:>10} {:>5} {:>9} {:>9}  {}";
-  std::string text = "\n" + fmt::format(kRow, "budget", "host", "tile", "step", "slowdown", "\n");
+  constexpr const char* kRow = "  {:>10} {:>10} {:>5} {:>5} {:>9} {:>9}  {}";
+  std::string text =
+      "\n" + fmt::format(kRow, "budget", "host", "tile", "slabs", "step", "slowdown", "\n");
   for (const SweepPoint& point : sweep) {
     if (!point.plan) {
       text += fmt::format("  {:>10} needs {} of host memory\n", format_bytes(point.budget),
@@ -140,7 +149,8 @@ std::string sweep_text(const std::vector<SweepPoint>& sweep) {
     const double slowdown = point.plan->predicted_seconds / point.plan->in_core_seconds;
     const std::string bar(std::clamp<long>(std::lround(40 * (slowdown - 1)), 0, 30), '#');
     text += fmt::format(kRow, format_bytes(point.budget), format_bytes(point.plan->host_bytes),
-                        point.plan->tile, format_duration(point.plan->predicted_seconds),
+                        point.plan->tile, point.plan->slabs,
+                        format_duration(point.plan->predicted_seconds),
                         fmt::format("{:.2f}", slowdown), bar + "\n");
   }
   return text;

@@ -51,6 +51,7 @@ std::string report_profile(const Profile& profile, const Trainer& trainer, const
       part(summary.stall_seconds - summary.link_stall_seconds - summary.data_stall_seconds),
       format_duration(summary.copy_seconds), 100 * summary.hidden_copy_fraction,
       rate_text(summary.upload_bytes_per_second), rate_text(summary.download_bytes_per_second));
+  text += slabs_text(plan);
   const char* heading = "waited for";
   for (const Stall& stall : summary.worst_stalls) {
     if (stall.seconds < std::max(0.001 * summary.step_seconds, 5e-5)) break;

@@ -16,6 +16,8 @@ struct SweepPoint {
 std::string job_title(const Job& job);
 /// A few lines: memory with and without Overspill, the slowdown, and what causes it.
 std::string overview_text(const Job& job, const PlanSummary& plan);
+/// A line, or nothing if samples are not cut.
+std::string slabs_text(const PlanSummary& plan);
 /// What is kept, offloaded and recomputed. Layers are grouped by name until they fit a screen.
 std::string layers_text(const PlanSummary& plan);
 std::string sweep_text(const std::vector<SweepPoint>& sweep);

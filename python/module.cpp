@@ -170,6 +170,7 @@ void bind_options(nb::module_& module) {
       .def_rw("device_memory", &TrainerOptions::device_memory)
       .def_rw("host_memory", &TrainerOptions::host_memory)
       .def_rw("tile", &TrainerOptions::tile)
+      .def_rw("slabs", &TrainerOptions::slabs)
       .def_rw("strategy", &TrainerOptions::strategy)
       .def_rw("cost_cache", &TrainerOptions::cost_cache)
       .def_rw("ignored_label", &TrainerOptions::ignored_label);

@@ -7,6 +7,7 @@ add_library(overspill_runtime STATIC
   execution/costs.cpp
   execution/counts.cpp
   execution/executor.cpp
+  execution/floors.cpp
   execution/machines.cpp
   execution/measurement.cpp
   execution/plan_cache.cpp
@@ -40,6 +41,7 @@ add_library(overspill_runtime STATIC
   ops/edge_conv.cpp
   ops/edge_features.cpp
   ops/function.cpp
+  ops/halo.cpp
   ops/host.cpp
   ops/instance_norm.cpp
   ops/linear.cpp
@@ -53,12 +55,14 @@ add_library(overspill_runtime STATIC
   ops/normalize_rows.cpp
   ops/operator.cpp
   ops/recurrent.cpp
+  ops/region.cpp
   ops/registry.cpp
   ops/resample.cpp
   ops/reshape.cpp
   ops/sampling.cpp
   ops/sort.cpp
   ops/strided.cpp
+  ops/strided_region.cpp
   ops/sum.cpp
   ops/update.cpp
   ops/yield.cpp
@@ -74,11 +78,16 @@ add_library(overspill_runtime STATIC
   passes/host_layout.cpp
   passes/host_slots.cpp
   passes/layout.cpp
+  passes/locality.cpp
   passes/loss.cpp
   passes/optimiser.cpp
+  passes/ordering.cpp
   passes/outputs.cpp
   passes/pipeline.cpp
   passes/rewriting.cpp
+  passes/slab_axes.cpp
+  passes/slab_store.cpp
+  passes/slabs.cpp
   passes/slicing.cpp
   passes/tiling.cpp
   passes/yield.cpp

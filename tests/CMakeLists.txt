@@ -54,6 +54,7 @@ add_library(overspill_test_cases OBJECT
   runtime/precision_test.cpp
   runtime/profile_test.cpp
   runtime/runner_test.cpp
+  runtime/slabs_test.cpp
   runtime/trainer_test.cpp
   scheduler/bound_test.cpp
   scheduler/packer_test.cpp

@@ -60,12 +60,9 @@ std::optional<Primitive> make_primitive(const dnnl::engine& engine, const Convol
   const auto x = describe(s.by_axis(&Slide::input, {s.images, s.inputs}), format, layout);
   const auto y = describe(s.by_axis(&Slide::output, {s.images, s.outputs}), format, layout);
   const auto w = describe(weight_dims(s), format, Tag::any);
-  const auto overhang = [](const Slide& slide) {
-    return greater(slide.origin(slide.output - 1) + slide.size - slide.input, 0);
-  };
   const memory::dims strides = s.by_axis(&Slide::stride);
   const memory::dims before = s.by_axis(&Slide::padding);
-  const memory::dims after = s.by_axis(overhang);
+  const memory::dims after = s.by_axis(&Slide::overhang);
   const auto direct = dnnl::algorithm::convolution_direct;
   const auto finish = [&](const auto& chosen, dnnl::query weights) -> std::optional<Primitive> {
     if (!is_worth_running(chosen)) return std::nullopt;

@@ -48,6 +48,7 @@ class Options:
     device_memory: int | None
     host_memory: int | None
     tile: int | None
+    slabs: int | None
     strategy: Strategy
     cost_cache: PathLike[str]
 

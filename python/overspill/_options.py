@@ -48,6 +48,7 @@ class Resources:
     measure: bool
     deterministic: bool = True
     fallback: bool = True
+    slabs: int | None = None
 
     @property
     def is_narrow(self) -> bool:
@@ -69,6 +70,7 @@ class Resources:
         options.device_memory = _bytes("device_memory", self.device_memory)
         options.host_memory = _bytes("host_memory", self.host_memory)
         options.tile = None if self.tile is None else count("tile", self.tile)
+        options.slabs = None if self.slabs is None else count("slabs", self.slabs)
         options.strategy = _choice("strategy", _core.Strategy, self.strategy)
         options.precision = _choice(
             "precision", _core.Precision, "fp32" if self.precision is None else self.precision

@@ -45,6 +45,7 @@ class Trainer:
         device: "auto", "cpu", "cuda" or "cuda:N".
         device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
         tile: Samples a tile. It changes rounding only, and by default is chosen.
+        slabs: Cuts each sample into so many. By default, only if one does not fit.
         precision: "fp32", "tf32", "fp16" or "bf16". With "fp16" it scales the loss itself.
         seed: For dropout.
         dynamic_shapes: Whether inputs may differ from the example in more than the batch. By
@@ -71,6 +72,7 @@ class Trainer:
         device_memory: int | str | None = None,
         host_memory: int | str | None = None,
         tile: int | None = None,
+        slabs: int | None = None,
         strategy: Strategy = "auto",
         precision: Precision = "fp32",
         deterministic: bool = True,
@@ -95,6 +97,7 @@ class Trainer:
             measure,
             deterministic,
             fallback,
+            slabs,
         )
         options = self._options = resources.options()
         options.clip_gradient_norm = None if clip_grad_norm is None else float(clip_grad_norm)

@@ -11,12 +11,14 @@ namespace {
 using passes::Program;
 using passes::TiledProgram;
 
-/// Keeps planning within seconds and its memory within bounds.
-constexpr Index kMostTasks = 500'000;
-
 Index smallest_tile(const Program& program) {
   const auto nodes = static_cast<Index>(program.graph->nodes.size());
   const Index least = kernels::ceil_div(program.batch, std::max<Index>(kMostTasks / nodes, 1));
+  if (program.slabs > 1 && nodes * program.batch > kMostTasks) {
+    throw std::invalid_argument(
+        fmt::format("{} slabs would cut the step into more than {} tasks; use fewer", program.slabs,
+                    kMostTasks));
+  }
   if (least <= program.group) return least;
   throw std::invalid_argument(fmt::format(
       "BatchNorm groups of {} would cut the step into more than {} tasks; use {} or more",
@@ -32,28 +34,16 @@ TiledProgram tile_with_costs(const Program& program, Index tile, const Machine& 
   return tiled;
 }
 
-struct Floor {
-  std::size_t bytes;
-  const ir::Node* node;
-};
-
-/// The least device budget at a tile size. All full tiles are alike, so one tells.
-Floor floor_at(const Program& program, Index tile) {
-  const TiledProgram one = passes::cut_into_tiles(program, tile, tile);
-  const scheduler::Bottleneck largest = scheduler::bottleneck(one.graph);
-  return {largest.bytes, &one.instances[largest.task].in(program).node};
-}
-
 /// The tile asked for, or else the smallest allowed: the one that sets the least budget.
 Index tightest_tile(const Program& program, const Target& target) {
   const Index least = smallest_tile(program);
-  const Index tile = std::min(target.tile.value_or(least), program.group);
+  const Index tile = program.slabs > 1 ? 1 : std::min(target.tile.value_or(least), program.group);
   if (tile < least) {
     throw std::invalid_argument(
         fmt::format("a tile of {} would cut the step into more than {} tasks; use {} or more", tile,
                     kMostTasks, least));
   }
-  if (tile > passes::largest_tile(program)) {
+  if (tile > std::max<Index>(passes::largest_tile(program), 1)) {
     throw std::invalid_argument(
         fmt::format("a tile of {} would hold a tensor of 2^31 elements or more; the limit is {}",
                     tile, passes::largest_tile(program)));
@@ -64,14 +54,23 @@ Index tightest_tile(const Program& program, const Target& target) {
 void require_device_budget(const Program& program, const Target& target) {
   const Index tile = tightest_tile(program, target);
   const Floor floor = floor_at(program, tile);
-  if (floor.bytes <= target.device_budget) return;
+  if (floor.fits(target.device_budget)) return;
+  const std::string slabs = program.slabs > 1 ? fmt::format(" in {} slabs", program.slabs) : "";
+  if (!floor.is_addressable) {
+    throw std::invalid_argument(fmt::format(
+        "one sample{} would have a tensor of 2^31 elements or more, which is too large for {}",
+        slabs, floor.cause()));
+  }
+  const bool could_cut = target.tile && !target.slabs && floor.reads_samples;
   throw BudgetError(
       fmt::format(
           "a device budget of {}{} is too small. The least that works is {} ({} bytes), set "
-          "by '{}' at {} with a tile of {}",
+          "by {} with a tile of {}{}{}",
           format_bytes(target.device_budget),
           target.budget_is_all_there_is ? ", which is all that is free," : "",
-          format_bytes(floor.bytes), floor.bytes, floor.node->op, floor.node->layer, tile),
+          format_bytes(floor.bytes), floor.bytes,
+          floor.cause() + (floor.is_left_whole && floor.reads_samples ? "," : ""), tile, slabs,
+          could_cut ? ". If no tile is given, samples are cut into slabs" : ""),
       BudgetError::Memory::device, floor.bytes);
 }
 
@@ -112,19 +111,20 @@ Index choose_tile(const Program& program, const Target& target) {
   const Index least = smallest_tile(program);
   const Machine& machine = target.reference;
   const scheduler::Request request{.device_bytes = target.device_budget, .link = machine.link};
+  if (program.slabs > 1) return 1;
   Index tile = program.group;
   while (tile > least && tile > passes::largest_tile(program)) tile = smaller_tile(program, tile);
   if (scheduler::fits_in_core(tile_with_costs(program, tile, machine).graph, request)) return tile;
 
   // A task that fills most of the budget leaves no room for copies to overlap it. But where
   // weights set its size, smaller tiles would not help.
-  const std::size_t least_floor = floor_at(program, least).bytes;
+  const std::size_t lowest = floor_at(program, least).bytes;
   const std::size_t roomy =
-      std::clamp(least_floor + least_floor / 2, target.device_budget / 3, target.device_budget);
+      std::clamp(lowest + lowest / 2, target.device_budget / 3, target.device_budget);
   const auto is_roomy = [&](const Floor& floor) {
     // On a card about half of a convolution is workspace, which no copy has to fill or to empty.
     const bool is_doubled =
-        program.graph->hardware != ir::Hardware::cpu && floor.node->op.starts_with("conv2d");
+        program.graph->hardware != ir::Hardware::cpu && floor.op.starts_with("conv2d");
     return floor.bytes <= (is_doubled ? std::min(2 * roomy, target.device_budget) : roomy);
   };
   while (tile > least && !is_roomy(floor_at(program, tile))) tile = smaller_tile(program, tile);
@@ -140,6 +140,36 @@ Index choose_tile(const Program& program, const Target& target) {
   return tile;
 }
 
+/// Samples are cut only if one does not fit. Then slabs are doubled until the largest task leaves
+/// most of the budget to its neighbours and to copies, or until thinner ones would cost more than
+/// that gains. The same things have a say as for the tile.
+Program choose_slabs(const Program& program, const Target& target) {
+  constexpr std::size_t kRoomy = 10;  // Largest tasks in the budget, as is the next.
+  constexpr std::size_t kEnough = 3;
+  constexpr double kMostOverhead = 1.025;  // Of one doubling, for halos, launches and weights.
+  const std::size_t budget = target.device_budget;
+  const auto seconds = [&](const Refinement& one) {
+    return scheduler::total_seconds(tile_with_costs(one.program(), 1, target.reference).graph);
+  };
+  Refinement finest(program);
+  if (finest.floor().fits(budget)) return program;
+  while (!finest.floor().fits(budget / kRoomy)) {
+    const Refinement before = finest;
+    if (!finest.refine()) return finest.program();
+    if (before.floor().fits(budget / kEnough) && seconds(finest) > kMostOverhead * seconds(before))
+      return before.program();
+  }
+  // A count between two powers of two keeps the tasks near proportion with the sample's size.
+  const Program fewer = passes::in_slabs(program, kernels::ceil_div(3 * finest.program().slabs, 4));
+  return floor_at(fewer, 1).fits(budget / kRoomy) ? fewer : finest.program();
+}
+
+/// A tile that is asked for fixes the rounding, and so samples are then cut only if that is asked
+/// too.
+bool chooses_slabs(const Program& uncut, const Target& target) {
+  return !target.slabs && !target.tile && smallest_tile(uncut) == 1;
+}
+
 }  // namespace
 
 Index smaller_tile(const Program& program, Index tile) {
@@ -147,6 +177,9 @@ Index smaller_tile(const Program& program, Index tile) {
 }
 
 CompiledStep compile(Program program, const Target& target) {
+  const Program uncut = passes::in_slabs(program, 1);
+  program = chooses_slabs(uncut, target) ? choose_slabs(uncut, target)
+                                         : passes::in_slabs(program, target.slabs.value_or(1));
   require_device_budget(program, target);
   const Index tile = target.tile ? tightest_tile(program, target) : choose_tile(program, target);
   TiledProgram tiled = tile_with_costs(program, tile, target.machine);
@@ -160,8 +193,16 @@ CompiledStep compile(Program program, const Target& target) {
   return {std::move(program), std::move(tiled), tile, std::move(plan)};
 }
 
-std::size_t least_device_bytes(const Program& program, const Target& target) {
-  return floor_at(program, tightest_tile(program, target)).bytes;
+Floor least_floor(const Program& program, const Target& target) {
+  const Program uncut = passes::in_slabs(program, 1);
+  if (!chooses_slabs(uncut, target)) {
+    const Program asked = passes::in_slabs(program, target.slabs.value_or(1));
+    return floor_at(asked, tightest_tile(asked, target));
+  }
+  Refinement finest(uncut);
+  while (finest.refine()) {
+  }
+  return finest.floor();
 }
 
 }  // namespace overspill::execution

@@ -3,13 +3,12 @@
 #include <optional>
 
 #include "execution/costs.hpp"
+#include "execution/floors.hpp"
 #include "execution/plan_cache.hpp"
 #include "overspill/plan.hpp"
 #include "scheduler/planner.hpp"
 
 namespace overspill::execution {
-
-using ir::Index;
 
 /// Everything needed to replay one kind of step.
 struct CompiledStep {
@@ -36,6 +35,7 @@ struct Target {
   std::size_t host_budget = 0;
   bool budget_is_all_there_is = false;  ///< The device budget is what is free, not what was asked.
   std::optional<Index> tile;            ///< Chosen if empty.
+  std::optional<Index> slabs;           ///< Chosen if both are empty.
   scheduler::Strategy strategy = scheduler::Strategy::automatic;
   Machine reference;  ///< Its costs choose the tile.
   Machine machine;    ///< Its costs shape the order and the schedule.
@@ -46,14 +46,14 @@ struct Target {
   }
 };
 
-/// Tiles, plans and verifies a program. Throws BudgetError if the device budget is too small.
+/// Cuts, tiles, plans and verifies a program. Throws BudgetError if the device budget is too small.
 /// The plan exceeds the host budget if none was found that keeps to it.
 CompiledStep compile(passes::Program program, const Target& target);
 
 /// The next smaller tile worth trying, or `tile` itself if there is none.
 Index smaller_tile(const passes::Program& program, Index tile);
 
-/// The least device budget, at the target's tile or else at any.
-std::size_t least_device_bytes(const passes::Program& program, const Target& target);
+/// The least device budget, at the target's tile and slabs or else at any.
+Floor least_floor(const passes::Program& program, const Target& target);
 
 }  // namespace overspill::execution

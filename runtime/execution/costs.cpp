@@ -65,6 +65,8 @@ bool assign_costs(passes::TiledProgram& tiled, const passes::Program& program,
     std::size_t bytes = cost.gathered_bytes * instance.samples / kCacheSpeedUp;
     for (const auto value : task.operands()) bytes += tiled.graph.values[value].bytes;
     for (const auto value : task.updates) bytes += tiled.graph.values[value].bytes;
+    if (ops::copies_between_slabs(instance.in(program).node))  // It reads only what it writes.
+      bytes = 2 * tiled.graph.values[task.writes[0]].bytes;
     const bool is_narrow_product = cost.is_product && instance.in(program).type(0).is_narrow();
     task.seconds = roofline(machine, cost.flops * static_cast<double>(instance.samples),
                             static_cast<double>(bytes), is_narrow_product);

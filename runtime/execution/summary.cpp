@@ -95,16 +95,27 @@ std::vector<std::string> host_operators_of(const ir::Graph& graph) {
   return {names.begin(), names.end()};
 }
 
+std::size_t halo_bytes(const CompiledStep& step) {
+  std::size_t bytes = 0;
+  for (const scheduler::Instruction& instruction : step.plan.instructions) {
+    if (instruction.queue == Queue::compute &&
+        ops::copies_between_slabs(step.node_of(instruction.subject)))
+      bytes += step.tiled.graph.values[step.tiled.graph.tasks[instruction.subject].writes[0]].bytes;
+  }
+  return bytes;
+}
+
 /// The untiled step has other task sizes, which may not have been measured. So its time is the
 /// tiled tasks' time, in the ratio that the roofline gives the two.
-double in_core_seconds(const CompiledStep& step, passes::TiledProgram& whole,
-                       const scheduler::Plan& in_core, const Machine& machine) {
-  if (!assign_costs(whole, step.program, machine) && !machine.measured.empty()) {
+double in_core_seconds(const CompiledStep& step, const passes::Program& uncut,
+                       passes::TiledProgram& whole, const scheduler::Plan& in_core,
+                       const Machine& machine) {
+  if (!assign_costs(whole, uncut, machine) && !machine.measured.empty()) {
     Machine roofline = machine;
     roofline.measured.clear();
     passes::TiledProgram tiled = step.tiled;
     assign_costs(tiled, step.program, roofline);
-    assign_costs(whole, step.program, roofline);
+    assign_costs(whole, uncut, roofline);
     const double scale =
         scheduler::total_seconds(step.tiled.graph) / scheduler::total_seconds(tiled.graph);
     for (scheduler::Task& task : whole.graph.tasks) task.seconds *= scale;
@@ -118,19 +129,21 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
   const Machine& machine = target.machine;
   const scheduler::TaskGraph& tasks = step.tiled.graph;
   const scheduler::Prediction prediction = scheduler::simulate(tasks, step.plan, machine.link);
-  passes::TiledProgram whole = passes::cut_into_tiles(step.program, step.program.batch,
+  const passes::Program uncut = passes::in_slabs(step.program, 1);
+  passes::TiledProgram whole = passes::cut_into_tiles(uncut, step.program.batch,
                                                       target.tile ? step.tile : step.program.batch);
-  assign_costs(whole, step.program, machine);
+  assign_costs(whole, uncut, machine);
   const scheduler::Plan in_core = scheduler::plan_in_core(whole.graph, machine.link);
   double flops = 0;
   for (const auto& instance : step.tiled.instances) flops += task_flops(step.program, instance);
   const double compute_seconds = prediction.recompute_seconds + scheduler::total_seconds(tasks);
   const KernelCounts counts = count_step(step);
+  const Floor floor = least_floor(step.program, target);
   return {.device_bytes = step.plan.device_bytes,
           .host_bytes = step.plan.host_bytes,
           .peak_live_bytes = step.plan.peak_live_bytes,
           .in_core_bytes = in_core.device_bytes,
-          .minimum_device_bytes = least_device_bytes(step.program, target),
+          .minimum_device_bytes = floor.bytes,
           .tile = step.tile,
           .tasks = tasks.tasks.size(),
           .recomputed_tasks = prediction.recomputed_tasks,
@@ -140,13 +153,16 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
           .predicted_seconds = prediction.seconds,
           .recompute_seconds = prediction.recompute_seconds,
           .copy_delay_seconds = std::max(prediction.seconds - compute_seconds, 0.0),
-          .in_core_seconds = in_core_seconds(step, whole, in_core, machine),
+          .in_core_seconds = in_core_seconds(step, uncut, whole, in_core, machine),
           .lower_bound_seconds = scheduler::lower_bound_seconds(tasks, target.request()),
           .costs = machine.name + (machine.measured.empty() ? ", estimated" : ", measured"),
           .layers = layers_of(step),
           .launches = counts.launches,
           .kernel_bytes = counts.bytes,
-          .host_operators = host_operators_of(*step.program.graph)};
+          .host_operators = host_operators_of(*step.program.graph),
+          .slabs = step.program.slabs,
+          .halo_bytes = halo_bytes(step),
+          .minimum_set_by = floor.cause()};
 }
 
 }  // namespace execution

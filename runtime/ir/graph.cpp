@@ -56,7 +56,7 @@ std::vector<ValueId> Node::operands() const {
 
 ValueId Graph::add(Value value, const std::string& place) {
   if (value.role == Role::temporary || value.role == Role::input)
-    check_size("one sample's tensor at " + place, value.type.shape, kMostElements);
+    check_size("one sample's tensor at " + place, value.type.shape);
   values.push_back(std::move(value));
   return values.size() - 1;
 }
@@ -111,11 +111,14 @@ void check_structure(const Graph& graph) {
     for (const auto* read : {&node.inputs, &node.updates}) {
       for (const ValueId id : *read) require(id, true, node.op);
     }
-    for (const ValueId id : node.outputs) {
-      require(id, false, node.op);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const ValueId id = node.outputs[i];
+      require(id, i + node.slab.adding >= node.outputs.size(), node.op);
       if (id != kAbsent) exists[id] = true;
     }
   }
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.slab.count > 1; }))
+    return;  // The rest may exist only in pieces.
   require(graph.output, true, "the output");
   for (const Output& output : graph.outputs) require(output.value, true, "an output");
   for (const Gradient& gradient : graph.gradients) require(gradient.value, true, "a gradient");

@@ -27,6 +27,8 @@ using ValueId = std::size_t;
 inline constexpr ValueId kAbsent = SIZE_MAX;
 /// No tensor of a tile has more elements than this, which is all that cuDNN can address.
 inline constexpr Index kMostElements = (Index{1} << 31U) - 1;
+/// Nor has a sample's tensor more than this, before it is cut into slabs.
+inline constexpr Index kMostUncutElements = Index{1} << 40U;
 
 /// The key of a safetensors file's metadata that holds an imported model's graph.
 inline constexpr const char* kGraphKey = "overspill_model";
@@ -57,7 +59,7 @@ struct IndexRange {
 
 Index element_count(const Shape& shape);
 /// Throws std::invalid_argument if it is empty or too large, so that no arithmetic on it overflows.
-void check_size(const std::string& what, const Shape& shape, Index limit = kMostElements);
+void check_size(const std::string& what, const Shape& shape, Index limit = kMostUncutElements);
 /// Such as "[3, 4]".
 std::string describe(const Shape& shape);
 /// The layout with axis 1 innermost.
@@ -122,12 +124,22 @@ struct Value {
   Type type;
   Role role = Role::temporary;
   std::size_t index = 0;          ///< Which input, output or parameter.
-  Index offset = 0;               ///< For a slice of a parameter or of a moment, its first element.
+  Index offset = 0;               ///< For a part of a host slot, its first element there.
   ValueId gradient_of = kAbsent;  ///< The value whose gradient it was made as a term of.
+  ValueId part_of = kAbsent;      ///< For a slab in a host slot, the value that fills that slot.
 };
 
 using Attribute = std::variant<bool, Index, double, std::string, Shape>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+/// The `slabs` pass turns a node into a run of nodes: one for each slab, and the copies for those.
+struct Slab {
+  Index number = 0;
+  Index count = 1;
+  bool follows = false;  ///< It is in the same run as the node before it.
+  std::size_t adding =
+      0;  ///< Its last so many outputs are earlier slabs' too, and it adds to them.
+};
 
 /// It reads its inputs as dense memory, in the shape that its attributes give, so a reshape between
 /// two nodes is free. Its outputs depend only on its inputs and the step's, so it can be run again.
@@ -140,6 +152,7 @@ struct Node {
   std::string layer;             ///< The named layer or input that it is, or that it follows.
   bool is_forward = true;        ///< It comes before the loss.
   bool needs_fp32 = false;       ///< Its results have 32 bits, whatever the precision.
+  Slab slab;
 
   /// The inputs, outputs and updates that are present, in that order.
   [[nodiscard]] std::vector<ValueId> operands() const;

@@ -50,6 +50,8 @@ std::string call(const Node& node) {
         key + "=" + std::visit([](const auto& one) { return fmt::format("{}", one); }, attribute));
   }
   std::string text = fmt::format("{}({})", node.op, fmt::join(arguments, ", "));
+  if (node.slab.count > 1)
+    text += fmt::format(" on slab {} of {}", node.slab.number + 1, node.slab.count);
   if (node.needs_fp32) text += " in fp32";
   for (const ValueId id : node.updates) text += " updates " + name_of(id);
   return text;

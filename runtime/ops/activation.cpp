@@ -44,9 +44,8 @@ Index rows_per_bias(const Type& product, const Type& bias, Index samples) {
 
 Index bias_gradient_workspace(const NodeView& n, Index samples) {
   const Index group = rows_per_bias(n.type(0), n.result(), samples);
-  return n.result().is_per_sample()
-             ? kernels::groups_workspace_bytes(samples * n.type(0).elements(), group)
-             : columns_workspace(group, n.size("columns"));
+  return n.result().is_per_sample() ? groups_workspace(n, samples * n.type(0).elements(), group)
+                                    : columns_workspace(group, n.size("columns"));
 }
 
 void run_bias_gradient(const Launch& k) {
@@ -54,9 +53,19 @@ void run_bias_gradient(const Launch& k) {
   const Index rows = k.count(k.type(0)) / columns;
   if (!k.result().is_per_sample())
     return k(kernels::SumColumns{k.from(0), k.y(), {rows, columns, k.scratch()}, k.accumulate()});
-  const Index group = rows_per_bias(k.type(0), k.result(), k.samples);
-  kernels::sum_groups(k.launcher, {k.from(0), k.to(), rows, group, columns, 1.0F, false},
-                      k.scratch());
+  sum_groups(k, rows_per_bias(k.type(0), k.result(), k.samples), columns, 1);
+}
+
+MaybeRegion relu_region(const NodeView& n, const MaybeWish& wish) {
+  return by_rows(n, wish, n.result().elements() / n.size("columns"), {},
+                 n.node.op == "relu" ? n.out(1) : n.in(0));
+}
+
+MaybeRegion bias_gradient_region(const NodeView& n, const MaybeWish& wish) {
+  const Index rows = n.type(0).elements() / n.size("columns");
+  if (!n.result().is_per_sample()) return by_rows(n, wish, rows);
+  const Index groups = n.result().elements() / n.size("columns");
+  return Nest({groups, rows / groups}, {{1, 1}, {1, 0}}, wish).region();
 }
 
 }  // namespace
@@ -84,9 +93,10 @@ ValueId epilogue_gradient(const NodeView& n, Backward& back, Index columns) {
 }
 
 Operators activation_ops() {
-  return {{"relu", infer_relu, relu_gradient, run_relu, OptionalMask(), any_format},
-          {"relu_gradient", run_relu_gradient, any_format},
-          {"bias_gradient", run_bias_gradient, bias_gradient_workspace, any_format}};
+  return {{"relu", infer_relu, relu_gradient, run_relu, OptionalMask(), any_format, relu_region},
+          {"relu_gradient", run_relu_gradient, any_format, relu_region},
+          {"bias_gradient", run_bias_gradient, bias_gradient_workspace, any_format,
+           bias_gradient_region}};
 }
 
 }  // namespace overspill::ops

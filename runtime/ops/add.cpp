@@ -22,6 +22,8 @@ void run_add(const Launch& k) {
 
 }  // namespace
 
-Operators add_ops() { return {{"add", infer_add, add_gradients, run_add, any_format}}; }
+Operators add_ops() {
+  return {{"add", infer_add, add_gradients, run_add, any_format, by_elements}};
+}
 
 }  // namespace overspill::ops

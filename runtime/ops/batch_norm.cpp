@@ -3,7 +3,8 @@
 // update of the weights, so what reads them can be recomputed at any time.
 //
 // Attributes: `channels`; `rows` of a sample; and `measured` if it uses the batch's statistics. A
-// sixth input is a momentum that changes from step to step.
+// sixth input is a momentum that changes from step to step. With `alone`, a sample has statistics
+// of its own, as in the stages of an instance norm.
 #include "ops/shared.hpp"
 
 namespace overspill::ops {
@@ -47,7 +48,9 @@ ValueId decompose_batch_norm(const NodeView& n, Builder& b) {
   return b.add("normalize", {n.in(0), coefficients}, norm, {n.result()});
 }
 
-Index group_rows(const Launch& k) { return (k.group.end - k.group.begin) * k.size("rows"); }
+Index group_rows(const Launch& k) {
+  return (k.flag("alone") ? 1 : k.group.size()) * k.size("rows");
+}
 /// What each row counts for in the statistics.
 float row_share(const Launch& k) { return 1.0F / static_cast<float>(group_rows(k)); }
 Index tile_rows(const Launch& k) { return k.count(k.type(0)) / k.size("channels"); }
@@ -57,10 +60,11 @@ Index leaves_workspace(const NodeView& n, Index samples) {
 }
 
 void run_norm_moments(const Launch& k) {
+  const Index earlier = k.flag("alone") ? 0 : k.earlier_in_group() * k.size("rows");
   k(kernels::Moments<kernels::DenseRows>{{k.from(0)},
                                          k.y(),
                                          {tile_rows(k), k.size("channels"), k.scratch()},
-                                         k.earlier_in_group() * k.size("rows"),
+                                         earlier + k.or_zero("earlier_rows"),
                                          joined_coefficients(k)});
 }
 
@@ -184,7 +188,7 @@ void run_norm_gradient_sums(const Launch& k) {
                               k.x(2),
                               k.y(gates ? 1 : 0),
                               {tile_rows(k), k.size("channels"), k.scratch()},
-                              k.earlier_in_group() > 0,
+                              k.accumulate(),
                               k.slope(),
                               gates ? k.to() : nullptr,
                               k.x<uint8_t>(3),
@@ -194,6 +198,29 @@ void run_norm_gradient_sums(const Launch& k) {
 void run_norm_gradient(const Launch& k) {
   k(kernels::NormGradient{k.from(0), k.from(1), norm_totals(k, 2, 3), k.to(), tile_rows(k),
                           k.size("channels"), k.slope()});
+}
+
+Index sample_rows(const NodeView& n) { return n.type(0).elements() / n.size("channels"); }
+
+MaybeRegion moments_region(const NodeView& n, const MaybeWish& wish) {
+  MaybeRegion region = by_rows(n, wish, sample_rows(n), n.node.outputs);
+  if (!region) return region;
+  region->narrow = [blocks = sample_rows(n) / region->rows](ir::Node& slab, Range rows) {
+    slab.attributes["earlier_rows"] = blocks * rows.begin;
+  };
+  return region;
+}
+
+MaybeRegion normalize_region(const NodeView& n, const MaybeWish& wish) {
+  return by_rows(n, wish, sample_rows(n), {n.in(1)}, n.out(1));
+}
+
+MaybeRegion gradient_sums_region(const NodeView& n, const MaybeWish& wish) {
+  return by_rows(n, wish, sample_rows(n), {n.in(2), n.node.outputs.back()}, n.in(3));
+}
+
+MaybeRegion norm_gradient_region(const NodeView& n, const MaybeWish& wish) {
+  return by_rows(n, wish, sample_rows(n), {n.in(2), n.in(3)});
 }
 
 }  // namespace
@@ -233,13 +260,15 @@ kernels::NormTotals norm_totals(const Launch& k, std::size_t coefficients, std::
 
 Operators batch_norm_ops() {
   return {{"batch_norm", infer_batch_norm, decompose_batch_norm},
-          {"norm_moments", run_norm_moments, leaves_workspace, any_format},
+          {"norm_moments", run_norm_moments, leaves_workspace, any_format, moments_region},
           {"norm_coefficients", norm_coefficients_gradient, run_norm_coefficients},
           {"norm_running_update", run_norm_running_update},
-          {"normalize", normalize_gradient, run_normalize, OptionalMask(), any_format},
-          {"norm_gradient_sums", run_norm_gradient_sums, leaves_workspace, any_format},
+          {"normalize", normalize_gradient, run_normalize, OptionalMask(), any_format,
+           normalize_region},
+          {"norm_gradient_sums", run_norm_gradient_sums, leaves_workspace, any_format,
+           gradient_sums_region},
           {"norm_parameter_gradients", run_norm_parameter_gradients},
-          {"norm_gradient", run_norm_gradient, any_format}};
+          {"norm_gradient", run_norm_gradient, any_format, norm_gradient_region}};
 }
 
 }  // namespace overspill::ops

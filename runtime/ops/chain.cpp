@@ -139,6 +139,28 @@ void launch_chain(const Launch& own, const ir::Node& node) {
 
 void run_chain(const Launch& k) { launch_chain(k, k.node); }
 
+MaybeRegion chain_region(const NodeView& n, const MaybeWish& wish) {
+  const Shape& sizes = n.extents("sizes");
+  std::vector<Shape> marks;
+  for (const Index bits : n.sizes("marks", 0)) {
+    Shape& own = marks.emplace_back();
+    for (std::size_t axis = sizes.size(); axis-- > 0;) own.push_back(bits >> axis & 1);
+  }
+  marks.resize(marks.size() + n.node.outputs.size(), Shape(sizes.size(), 1));
+  const Nest nest(sizes, marks, wish);
+  if (!nest.region()) return std::nullopt;
+  const Cut cut = nest.region()->operands.back().cut;
+  // A mask counts its elements from one place on.
+  const bool drops =
+      std::get<std::string>(n.node.attributes.at("steps")).find("dropout") != std::string::npos;
+  if (drops && cut.blocks > 1) return std::nullopt;
+  return nest.with([drops, row = n.result().elements() / cut.rows](Attributes& slab,
+                                                                   const Shape& own, Range rows) {
+    slab["sizes"] = own;
+    if (drops) slab["first_index"] = rows.begin * row;
+  });
+}
+
 }  // namespace
 
 kernels::UnaryOp unary_op(const NodeView& n) {
@@ -165,13 +187,14 @@ std::optional<ChainStep> as_step(const NodeView& n) {
              static_cast<double>(n.size("key", 0)),
              n.out()}};
   if (op == "repeat") {
-    const Shape sizes{n.type(0).elements() / n.size("columns"), n.size("group"), n.size("columns")};
+    const Shape sizes{n.type(0).elements() / n.extent("columns"), n.extent("group"),
+                      n.extent("columns")};
     return {{"affine", {{n.in(0), turns_of(sizes, {1, 0, 1})}}, n.real("scale"), 0, n.out()}};
   }
   if (op != "combine" || n.type(0).element == Element::i64) return std::nullopt;
   return {{function(),
-           {{n.in(0), turns_of(n.sizes("sizes"), n.sizes("first", 0))},
-            {n.in(1), turns_of(n.sizes("sizes"), n.sizes("second", 0))}},
+           {{n.in(0), turns_of(n.extents("sizes"), n.sizes("first", 0))},
+            {n.in(1), turns_of(n.extents("sizes"), n.sizes("second", 0))}},
            0,
            0,
            n.out()}};
@@ -227,6 +250,6 @@ void run_step(const Launch& k) {
       k, join_steps(steps, k.result().elements(), [](ValueId /*id*/) { return true; }).value());
 }
 
-Operators chain_ops() { return {{"chain", run_chain}}; }
+Operators chain_ops() { return {{"chain", run_chain, chain_region}}; }
 
 }  // namespace overspill::ops

@@ -62,7 +62,7 @@ void run_combine(const Launch& k) {
 
 void combine_gradient(const NodeView& n, Backward& back) {
   const BinaryOp op = binary_op(n);
-  const Shape& sizes = n.sizes("sizes");
+  const Shape& sizes = n.extents("sizes");
   const ValueId dy = back.gradient(n.out());
   for (const std::size_t own : {0, 1}) {
     if (!back.wants_gradient(n.in(own)) || (own == 1 && op == BinaryOp::keep)) continue;
@@ -79,10 +79,17 @@ void combine_gradient(const NodeView& n, Backward& back) {
   }
 }
 
+MaybeRegion combine_region(const NodeView& n, const MaybeWish& wish) {
+  const Shape& sizes = n.extents("sizes");
+  return Nest(sizes, {marks_of(n, 0), marks_of(n, 1), Shape(sizes.size(), 1)}, wish)
+      .with([](Attributes& slab, const Shape& own, Range /*rows*/) { slab["sizes"] = own; });
+}
+
 }  // namespace
 
 Operators combine_ops() {
-  return {{"combine", infer_combine, decompose_combine, combine_gradient, run_combine, any_format}};
+  return {{"combine", infer_combine, decompose_combine, combine_gradient, run_combine, any_format,
+           combine_region}};
 }
 
 }  // namespace overspill::ops

@@ -42,11 +42,39 @@ void run_concat_gradient(const Launch& k) {
                          k.samples * k.size("rows"), columns});
 }
 
+/// Slabs have some of the rows. Or, as where channels come first, each tensor is a whole number of
+/// blocks of one size, and slabs have a part of each block.
+MaybeRegion concat_region(const NodeView& n, const MaybeWish& wish) {
+  const Index rows = n.size("rows");
+  if (!wish || wish->cut.blocks % rows != 0) {
+    MaybeRegion region = by_rows(n, wish, rows);
+    if (!region) return region;
+    region->narrow = [blocks = wish->cut.blocks](ir::Node& slab, Range own) {
+      slab.attributes["rows"] = blocks * own.size();
+    };
+    return region;
+  }
+  const Values places = places_of(n.node);
+  const Index block = n.graph.type(places[wish->operand]).elements() / wish->cut.blocks;
+  const Index first = n.or_zero("first");
+  if (first % block != 0) return std::nullopt;
+  Region region{block};
+  for (const ValueId id : places) {
+    const Index elements = n.graph.type(id).elements();
+    if (elements / rows % block != 0) return std::nullopt;
+    region.operands.push_back({Reach::Kind::rows, {elements / block, block}});
+  }
+  region.narrow = [=](ir::Node& slab, Range own) {
+    if (first > 0) slab.attributes["first"] = first / block * own.size();
+  };
+  return region;
+}
+
 }  // namespace
 
 Operators concat_ops() {
-  return {{"concat", infer_concat, concat_gradient, run_concat, any_format},
-          {"concat_gradient", run_concat_gradient, any_format}};
+  return {{"concat", infer_concat, concat_gradient, run_concat, any_format, concat_region},
+          {"concat_gradient", run_concat_gradient, any_format, concat_region}};
 }
 
 }  // namespace overspill::ops

@@ -89,12 +89,19 @@ Cost conv_cost(const NodeView& n) {
           0, true};
 }
 
+MaybeRegion conv_region(const NodeView& n, const MaybeWish& wish) {
+  const bool starts_narrow = n.flag("transposed") != (n.node.op == "conv2d_input_gradient");
+  const ValueId other = n.node.op == "conv2d_weight_gradient" ? n.in(1) : n.out();
+  return by_windows(n, wish, conv_tile(n, 1).images, {starts_narrow ? other : n.in(0)}, n.out(1));
+}
+
 }  // namespace
 
 kernels::Slide read_slide(const NodeView& n, const char* key, bool pools) {
   const Shape& v = n.sizes(key, 0);
   n.require(v.size() == 5 && v[0] > 0 && v[1] > 0 && v[2] > 0 && v[3] > 0, "has a bad window");
   const kernels::Slide slide{v[0], v[1], v[2], v[3], v[4]};
+  if (n.node.slab.count > 1) return slide;  // Its padding may be uneven.
   const Index room = slide.input + 2 * slide.padding - slide.size;
   n.require(pools ? slide.padding < slide.size && slide.origin(slide.output - 1) < slide.input
                   : room >= 0 && slide.output == room / slide.stride + 1,
@@ -109,11 +116,11 @@ kernels::DepthwiseShape read_windows(const NodeView& n, bool pools) {
 
 Operators conv2d_ops() {
   return {{"conv2d", infer_conv2d, conv2d_gradient, run_conv2d, conv_workspace, conv_cost,
-           OptionalMask(), product_format},
+           OptionalMask(), product_format, conv_region},
           {"conv2d_weight_gradient", run_conv2d_weight_gradient, conv_workspace, conv_cost,
-           product_format},
+           product_format, conv_region},
           {"conv2d_input_gradient", run_conv2d_input_gradient, conv_workspace, conv_cost,
-           product_format}};
+           product_format, conv_region}};
 }
 
 }  // namespace overspill::ops

@@ -42,8 +42,8 @@ ValueId add_indices(Builder& b, ValueId numbers, Index first, Index rows, Index 
 }
 
 Operators convert_ops() {
-  return {{"convert", infer_convert, decompose_convert, run_convert},
-          {"to_indices", run_to_indices}};
+  return {{"convert", infer_convert, decompose_convert, run_convert, by_elements},
+          {"to_indices", run_to_indices, by_elements}};
 }
 
 }  // namespace overspill::ops

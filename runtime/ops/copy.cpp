@@ -17,6 +17,9 @@ void run_copy(const Launch& k) {
 
 }  // namespace
 
-Operators copy_ops() { return {{"copy", copy_gradient, run_copy, any_format}, {"cast", run_copy}}; }
+Operators copy_ops() {
+  return {{"copy", copy_gradient, run_copy, any_format, by_elements},
+          {"cast", run_copy, by_elements}};
+}
 
 }  // namespace overspill::ops

@@ -52,16 +52,22 @@ void run_depthwise_input_gradient(const Launch& k) {
   k(kernels::DepthwiseInputGradient{k.from(0), k.x(1), k.to(), depthwise_tile(k, k.samples)});
 }
 
+MaybeRegion depthwise_region(const NodeView& n, const MaybeWish& wish) {
+  return by_windows(n, wish, n.size("images"),
+                    {n.node.op == "depthwise_input_gradient" ? n.out() : n.in(0)});
+}
+
 Casting depthwise_casting(const NodeView& /*unused*/) { return {Casting::Results::narrow}; }
 
 }  // namespace
 
 Operators depthwise_ops() {
   return {{"depthwise", infer_depthwise, depthwise_gradient, run_depthwise, depthwise_cost,
-           depthwise_casting},
+           depthwise_casting, depthwise_region},
           {"depthwise_weight_gradient", run_depthwise_weight_gradient, depthwise_workspace,
-           depthwise_cost, any_format},
-          {"depthwise_input_gradient", run_depthwise_input_gradient, depthwise_cost, any_format}};
+           depthwise_cost, any_format, depthwise_region},
+          {"depthwise_input_gradient", run_depthwise_input_gradient, depthwise_cost, any_format,
+           depthwise_region}};
 }
 
 }  // namespace overspill::ops

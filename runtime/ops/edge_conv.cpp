@@ -12,7 +12,7 @@ using std::int32_t;
 
 /// The terms are the first input.
 kernels::EdgeRows edge_rows(const Launch& k, std::size_t neighbours) {
-  return {k.x(0), k.x<int32_t>(neighbours), k.size("points")};
+  return {k.x(0), k.x<int32_t>(neighbours), k.size("points"), edge_sources(k).begin};
 }
 
 kernels::IncomingEdges incoming_at(const Launch& k, std::size_t starts) {
@@ -20,7 +20,7 @@ kernels::IncomingEdges incoming_at(const Launch& k, std::size_t starts) {
 }
 
 Index edge_count(const NodeView& n, Index samples) {
-  return samples * n.size("clouds") * n.size("points") * n.size("k");
+  return edge_sources(n, samples).size() * n.size("k");
 }
 
 /// It gathers a row for each edge so many times.
@@ -57,7 +57,9 @@ void run_backwards(const NodeView& n, Backward& back) {
 
 /// From the terms, the neighbours, and perhaps a norm's coefficients.
 void run_edge_conv(const Launch& k) {
-  k(kernels::EdgeValues{edge_rows(k, 1), k.x(2), k.to(), edge_shape(k, k.samples), k.slope()});
+  const kernels::EdgeShape own{1, edge_sources(k, k.samples).size(), k.size("k"),
+                               k.size("channels")};
+  k(kernels::EdgeValues{edge_rows(k, 1), k.x(2), k.to(), own, k.slope()});
 }
 
 void edge_conv_gradient(const NodeView& n, Backward& back) {
@@ -78,25 +80,33 @@ void edge_conv_gradient(const NodeView& n, Backward& back) {
 }
 
 void run_edge_conv_gradient(const Launch& k) {
-  k(kernels::GatherEdges{k.from(0), incoming_at(k, 1), k.y(), edge_shape(k, k.samples)});
+  k(kernels::GatherEdges{k.from(0),
+                         incoming_at(k, 1),
+                         k.y(),
+                         edge_shape(k, k.samples),
+                         {},
+                         nullptr,
+                         1,
+                         edge_sources(k, k.samples)});
 }
 
 void run_edge_moments(const Launch& k) {
+  const Index earlier_points =
+      k.earlier_in_group() * k.size("clouds") * k.size("points") + edge_sources(k).begin;
   const kernels::Tree tree{edge_count(k, k.samples), k.size("channels"), k.scratch(), k.size("k")};
-  k(kernels::Moments<kernels::EdgeRows>{edge_rows(k, 1), k.y(), tree,
-                                        k.earlier_in_group() * edge_count(k, 1),
+  k(kernels::Moments<kernels::EdgeRows>{edge_rows(k, 1), k.y(), tree, earlier_points * k.size("k"),
                                         joined_coefficients(k)});
 }
 
 /// From the terms, their gathered gradients and the coefficients.
 void run_edge_gradient_sums(const Launch& k) {
   const kernels::Tree tree{edge_count(k, k.samples) / k.size("k"), k.size("channels"), k.scratch()};
-  k(kernels::EdgeGradientSums{k.x(0), k.x(1), k.x(2), k.y(), tree, k.earlier_in_group() > 0});
+  k(kernels::EdgeGradientSums{k.x(0), k.x(1), k.x(2), k.y(), tree, k.accumulate()});
 }
 
 void run_edge_gather(const Launch& k) {
   k(kernels::GatherEdges{k.from(3), incoming_at(k, 4), k.y(), edge_shape(k, k.samples),
-                         edge_rows(k, 1), k.x(2), k.slope()});
+                         edge_rows(k, 1), k.x(2), k.slope(), edge_sources(k, k.samples)});
 }
 
 void run_edge_norm_gradient(const Launch& k) {
@@ -109,7 +119,7 @@ void run_edge_norm_gradient(const Launch& k) {
 void run_edge_max(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
   k(kernels::MaxRows<kernels::EdgeRows>{edge_rows(k, 2), k.x(1), k.to(), winners_at(k, k.out(1)),
-                                        s.clouds * s.points, s.k, s.channels});
+                                        edge_sources(k, k.samples).size(), s.k, s.channels});
 }
 
 /// The `normalize` that follows hands the terms their gradient.
@@ -122,6 +132,15 @@ void run_edge_max_norm_gradient(const Launch& k) {
                               k.y(), s});
 }
 
+// The nodes that end the backward pass have no edges among their operands, and stay whole.
+MaybeRegion edge_conv_region(const NodeView& n, const MaybeWish& wish) {
+  return by_sources(n, wish, {1, n.node.inputs.size()});
+}
+template <std::size_t... kPlaces>
+MaybeRegion sources_at(const NodeView& n, const MaybeWish& wish) {
+  return by_sources(n, wish, {kPlaces...});
+}
+
 Casting from_terms(const NodeView& n) { return {Casting::Results::narrow, {n.in(0)}}; }
 Casting to_terms(const NodeView& n) { return {Casting::Results::wide, {n.out()}}; }
 Casting between_terms(const NodeView& n) { return {Casting::Results::wide, {n.in(0), n.out()}}; }
@@ -129,16 +148,17 @@ Casting between_terms(const NodeView& n) { return {Casting::Results::wide, {n.in
 }  // namespace
 
 Operators edge_conv_ops() {
-  return {{"edge_weight", run_backwards, run_edge_weight},
-          {"edge_bias", run_backwards, run_edge_bias},
-          {"edge_conv", edge_conv_gradient, run_edge_conv, gathers<1>, from_terms},
-          {"edge_conv_gradient", run_edge_conv_gradient, gathers<1>, to_terms},
-          {"edge_moments", run_edge_moments, edge_moments_workspace, gathers<2>},
-          {"edge_gradient_sums", run_edge_gradient_sums, edge_sums_workspace},
-          {"edge_gather", run_edge_gather, gathers<3>, between_terms},
-          {"edge_norm_gradient", run_edge_norm_gradient, gathers<2>},
-          {"edge_max", edge_max_gradient, run_edge_max, gathers<1>, from_terms},
-          {"edge_max_norm_gradient", run_edge_max_norm_gradient, gathers<3>, between_terms}};
+  return {
+      {"edge_weight", run_backwards, run_edge_weight},
+      {"edge_bias", run_backwards, run_edge_bias},
+      {"edge_conv", edge_conv_gradient, run_edge_conv, gathers<1>, from_terms, edge_conv_region},
+      {"edge_conv_gradient", run_edge_conv_gradient, gathers<1>, to_terms, sources_at<0>},
+      {"edge_moments", run_edge_moments, edge_moments_workspace, gathers<2>, sources_at<1>},
+      {"edge_gradient_sums", run_edge_gradient_sums, edge_sums_workspace},
+      {"edge_gather", run_edge_gather, gathers<3>, between_terms, sources_at<1, 3>},
+      {"edge_norm_gradient", run_edge_norm_gradient, gathers<2>},
+      {"edge_max", edge_max_gradient, run_edge_max, gathers<1>, from_terms, sources_at<2, 3, 4>},
+      {"edge_max_norm_gradient", run_edge_max_norm_gradient, gathers<3>, between_terms}};
 }
 
 }  // namespace overspill::ops

@@ -27,7 +27,7 @@ ValueId decompose_edge_features(const NodeView& n, Builder& b) {
 void run_edge_features(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
   k(kernels::EdgeFeatures{k.from(0), k.x<int32_t>(1), k.to(), s.clouds, s.points, s.k, s.channels,
-                          k.flag("centre_first")});
+                          k.flag("centre_first"), edge_sources(k, k.samples)});
 }
 
 void edge_features_gradient(const NodeView& n, Backward& back) {
@@ -39,7 +39,12 @@ void edge_features_gradient(const NodeView& n, Backward& back) {
 void run_edge_features_gradient(const Launch& k) {
   const kernels::EdgeShape s = edge_shape(k, k.samples);
   k(kernels::EdgeFeaturesGradient{k.from(0), k.x<int32_t>(1), k.x<int32_t>(2), k.to(), s.clouds,
-                                  s.points, s.k, s.channels, k.flag("centre_first")});
+                                  s.points, s.k, s.channels, k.flag("centre_first"),
+                                  edge_sources(k, k.samples)});
+}
+
+MaybeRegion edge_features_region(const NodeView& n, const MaybeWish& wish) {
+  return n.node.op == "edge_features" ? by_sources(n, wish, {1, 2}) : by_sources(n, wish, {0});
 }
 
 Index reverse_workspace(const NodeView& n, Index samples) {
@@ -59,6 +64,24 @@ kernels::EdgeShape edge_shape(const NodeView& n, Index samples) {
   return {samples * n.size("clouds"), n.size("points"), n.size("k"), n.size("channels")};
 }
 
+Range edge_sources(const NodeView& n, Index samples) {
+  if (!n.node.attributes.contains("sources"))
+    return {0, samples * n.size("clouds") * n.size("points")};
+  return {n.sizes("sources", 0)[0], n.sizes("sources", 0)[1]};
+}
+
+MaybeRegion by_sources(const NodeView& n, const MaybeWish& wish,
+                       std::initializer_list<std::size_t> places) {
+  if (n.size("clouds") > 1) return std::nullopt;
+  std::vector<Shape> marks(places_of(n.node).size());
+  for (const std::size_t place : places) marks.at(place) = {1};
+  const Nest nest({n.size("points")}, marks, wish.value_or(Wish{*places.begin()}));
+  if (nest.blocks() > 1) return std::nullopt;
+  return nest.with([](Attributes& slab, const Shape& /*sizes*/, Range rows) {
+    slab["sources"] = Shape{rows.begin, rows.end};
+  });
+}
+
 Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours) {
   const kernels::EdgeShape s = edge_shape(n);
   return b.add_all("reverse_neighbours", {neighbours}, n.node.attributes,
@@ -68,8 +91,8 @@ Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours) {
 
 Operators edge_features_ops() {
   return {{"edge_features", infer_edge_features, decompose_edge_features, edge_features_gradient,
-           run_edge_features, any_format},
-          {"edge_features_gradient", run_edge_features_gradient, any_format},
+           run_edge_features, any_format, edge_features_region},
+          {"edge_features_gradient", run_edge_features_gradient, any_format, edge_features_region},
           {"reverse_neighbours", run_reverse_neighbours, reverse_workspace}};
 }
 

@@ -1,6 +1,7 @@
 // A function of each element, with the parameters `a` and `b`. If `detached`, it passes no
 // gradient.
 #include "ops/chain.hpp"
+#include "ops/region.hpp"
 
 namespace overspill::ops {
 namespace {
@@ -34,8 +35,8 @@ Casting function_casting(const NodeView& n) {
 }  // namespace
 
 Operators function_ops() {
-  return {{"function", infer_function, function_gradient, run_step, function_casting},
-          {"function_gradient", run_step, any_format}};
+  return {{"function", infer_function, function_gradient, run_step, function_casting, by_elements},
+          {"function_gradient", run_step, any_format, by_elements}};
 }
 
 }  // namespace overspill::ops

@@ -98,6 +98,41 @@ void run_instance_norm_gradient(const Launch& k) {
   }
 }
 
+// A sample of one image is cut into slabs as BatchNorm's nodes, on a tile of that sample alone.
+
+Attributes as_batch_norm(const NodeView& n) {
+  return with(n.node.attributes, {{"measured", true}, {"alone", true}});
+}
+
+bool instance_norm_stages(const NodeView& n, Builder& b) {
+  const Images s(n);
+  if (s.count > 1) return false;
+  const ValueId moments =
+      b.add("norm_moments", {n.in(0)}, as_batch_norm(n), {{{kMomentRows, s.channels}}});
+  b.add_maker("instance_coefficients", {moments, n.in(1), n.in(2)}, n.node.attributes, {n.out(1)});
+  b.add_maker("normalize", {n.in(0), n.out(1)}, as_batch_norm(n), {n.out()});
+  return true;
+}
+
+void run_instance_coefficients(const Launch& k) {
+  k(kernels::GroupCoefficients{k.x(0), k.x(1), k.x(2), k.y(), k.samples, k.size("channels"),
+                               k.size("group"), k.size("rows"), k.real("epsilon")});
+}
+
+bool instance_norm_gradient_stages(const NodeView& n, Builder& b) {
+  const Images s(n);
+  if (s.count > 1) return false;
+  b.add_maker("norm_gradient_sums", n.node.inputs, as_batch_norm(n), {n.out(1)});
+  ValueId means = n.out(1);
+  if (s.group > 1) {
+    const Attributes groups{{"group", s.group}, {"columns", 1}, {"scale", 1}};
+    means = b.add("repeat", {b.add("sum", {means}, groups)},
+                  with(groups, {{"scale", 1 / static_cast<double>(s.group)}}));
+  }
+  b.add_maker("norm_gradient", {n.in(0), n.in(1), n.in(2), means}, as_batch_norm(n), {n.out()});
+  return true;
+}
+
 Casting images_casting(const NodeView& n) {
   return {Casting::Results::follow, {n.out(1), n.in(2)}};
 }
@@ -106,8 +141,10 @@ Casting images_casting(const NodeView& n) {
 
 Operators instance_norm_ops() {
   return {{"instance_norm", infer_instance_norm, instance_norm_gradient, run_instance_norm,
-           images_workspace, images_casting},
-          {"instance_norm_gradient", run_instance_norm_gradient, images_workspace, images_casting}};
+           images_workspace, images_casting, instance_norm_stages},
+          {"instance_coefficients", run_instance_coefficients},
+          {"instance_norm_gradient", run_instance_norm_gradient, images_workspace, images_casting,
+           instance_norm_gradient_stages}};
 }
 
 }  // namespace overspill::ops

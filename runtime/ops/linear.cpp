@@ -59,6 +59,13 @@ void linear_gradient(const NodeView& n, Backward& back) {
   back.emit(n.in(0), "linear_input_gradient", {dy, n.in(1)}, n.node.attributes);
 }
 
+MaybeRegion linear_region(const NodeView& n, const MaybeWish& wish) {
+  const Index rows = n.type(0).elements() / n.size(n.node.op == "linear" ? "inputs" : "outputs");
+  if (!n.has(2) || !n.type(2).is_per_sample()) return by_rows(n, wish, rows, {}, n.out(1));
+  const Index groups = n.type(2).elements() / n.size("outputs");
+  return Nest({groups, rows / groups}, {{1, 1}, {}, {1, 0}, {1, 1}}, wish).region();
+}
+
 /// Deals bands of a weight's columns out to two weights, as `sides` says, or gathers them again.
 void move_bands(const Launch& k, float* whole, std::array<float*, 2> halves, bool to_whole) {
   const Shape& widths = k.sizes("widths");
@@ -88,9 +95,11 @@ void split_weight_gradient(const NodeView& n, Backward& back) {
 
 Operators linear_ops() {
   return {{"linear", infer_linear, linear_gradient, run_linear, linear_workspace, linear_cost,
-           OptionalMask(), product_format},
-          {"linear_weight_gradient", run_product, linear_workspace, linear_cost, product_format},
-          {"linear_input_gradient", run_product, linear_workspace, linear_cost, product_format},
+           OptionalMask(), product_format, linear_region},
+          {"linear_weight_gradient", run_product, linear_workspace, linear_cost, product_format,
+           linear_region},
+          {"linear_input_gradient", run_product, linear_workspace, linear_cost, product_format,
+           linear_region},
           {"split_weight", split_weight_gradient, run_split_weight},
           {"join_weight", run_join_weight}};
 }

@@ -90,18 +90,24 @@ void run_join_rows(const Launch& k) {
   if (joining_of(k) != Joining::add)
     return k(kernels::JoinRows{k.from(0), starts, picks, k.to(), s, joining_of(k) == Joining::max});
   k(kernels::LookupGradient{k.from(0), starts, picks, k.to(), s,
-                            k.size("skipped", -1) - k.size("first", 0),
-                            !k.result().is_per_sample() && k.accumulate()});
+                            k.size("skipped", -1) - k.size("first", 0), k.accumulate()});
+}
+
+/// The picks are cut, and the table is whole.
+MaybeRegion lookup_region(const NodeView& n, const MaybeWish& wish) {
+  if (joining_of(n) != Joining::add && n.node.op != "take_rows") return std::nullopt;
+  return by_rows(n, wish, n.type(1).elements(), {n.node.op == "take_rows" ? n.in(0) : n.out()});
 }
 
 }  // namespace
 
 Operators lookup_ops() {
   return {{"lookup", infer_lookup, decompose_lookup},
-          {"take_rows", take_rows_gradient, run_take_rows, any_format},
-          {"take_rows_gradient", run_join_rows, lookup_workspace, any_format},
+          {"take_rows", take_rows_gradient, run_take_rows, any_format, lookup_region},
+          {"take_rows_gradient", run_join_rows, lookup_workspace, any_format, lookup_region},
           {"put_rows", infer_put_rows, decompose_put_rows},
-          {"join_rows", join_rows_gradient, run_join_rows, lookup_workspace, any_format}};
+          {"join_rows", join_rows_gradient, run_join_rows, lookup_workspace, any_format,
+           lookup_region}};
 }
 
 }  // namespace overspill::ops

@@ -38,12 +38,16 @@ void run_scale_loss(const Launch& k) {
                         static_cast<float>(k.step.loss_scale)});
 }
 
+MaybeRegion cross_entropy_region(const NodeView& n, const MaybeWish& wish) {
+  return by_rows(n, wish, n.type(1).elements());
+}
+
 }  // namespace
 
 Operators loss_ops() {
-  return {{"cross_entropy", run_cross_entropy, cross_entropy_workspace},
-          {"total_loss", run_total_loss, total_loss_workspace},
-          {"scale_loss", run_scale_loss, any_format}};
+  return {{"cross_entropy", run_cross_entropy, cross_entropy_workspace, cross_entropy_region},
+          {"total_loss", run_total_loss, total_loss_workspace, by_elements},
+          {"scale_loss", run_scale_loss, any_format, by_elements}};
 }
 
 }  // namespace overspill::ops

@@ -55,13 +55,21 @@ void run_max_pool_taps(const Launch& k) {
   k(kernels::ToIndices{{taps, kernels::Number::uint8}, k.y<std::int32_t>(), count, 0, s.taps(), 0});
 }
 
+MaybeRegion max_pool_region(const NodeView& n, const MaybeWish& wish) {
+  Values wide;
+  if (n.node.op != "max_pool_gradient") wide.push_back(n.in(0));
+  if (n.node.op.ends_with("gradient")) wide.push_back(n.out());
+  return by_windows(n, wish, n.size("images"), wide);
+}
+
 }  // namespace
 
 Operators max_pool_ops() {
-  return {{"max_pool", infer_max_pool, max_pool_gradient, run_max_pool, any_format},
-          {"max_pool_taps", infer_max_pool_taps, run_max_pool_taps, taps_workspace},
-          {"max_pool_gradient", run_max_pool_gradient, any_format},
-          {"max_pool_norm_gradient", run_max_pool_norm_gradient, any_format}};
+  return {
+      {"max_pool", infer_max_pool, max_pool_gradient, run_max_pool, any_format, max_pool_region},
+      {"max_pool_taps", infer_max_pool_taps, run_max_pool_taps, taps_workspace, max_pool_region},
+      {"max_pool_gradient", run_max_pool_gradient, any_format, max_pool_region},
+      {"max_pool_norm_gradient", run_max_pool_norm_gradient, any_format, max_pool_region}};
 }
 
 }  // namespace overspill::ops

@@ -24,12 +24,24 @@ void mean_pool_gradient(const NodeView& n, Backward& back) {
   back.emit(n.in(0), "mean_pool_gradient", {back.gradient(n.out())}, n.node.attributes);
 }
 
+/// Global pooling is a sum, which slabs can share.
+bool mean_pool_stages(const NodeView& n, Builder& b) {
+  const Shape& from = n.sizes("from");
+  if (n.sizes("to")[1] * n.sizes("to")[2] > 1) return false;
+  const Index group = from[1] * from[2];
+  b.add_maker(n.node.op == "mean_pool" ? "sum" : "repeat", n.node.inputs,
+              {{"group", group}, {"columns", from[3]}, {"scale", 1 / static_cast<double>(group)}},
+              n.node.outputs);
+  return true;
+}
+
 }  // namespace
 
 Operators mean_pool_ops() {
   return {{"mean_pool", infer_mean_pool, mean_pool_gradient, run_bins<kernels::AdaptiveMeanPool>,
-           any_format},
-          {"mean_pool_gradient", run_bins<kernels::AdaptiveMeanPoolGradient>, any_format}};
+           any_format, mean_pool_stages},
+          {"mean_pool_gradient", run_bins<kernels::AdaptiveMeanPoolGradient>, any_format,
+           mean_pool_stages}};
 }
 
 }  // namespace overspill::ops

@@ -37,10 +37,26 @@ void run_neighbours(const Launch& k) {
                                k.x(k.has(1) ? 1 : 0) + k.size("first_channel", 0), query_count(k)});
 }
 
+/// Names the queries, so that they can be cut while the points stay whole.
+bool neighbours_stages(const NodeView& n, Builder& b) {
+  if (n.has(1)) return false;
+  b.add_maker(n.node.op, {n.in(0), n.in(0)},
+              with(n.node.attributes, {{"queries", n.size("points")}}), n.node.outputs);
+  return true;
+}
+
+MaybeRegion neighbours_region(const NodeView& n, const MaybeWish& wish) {
+  if (n.size("clouds") > 1) return std::nullopt;
+  return Nest({query_count(n)}, {{}, {1}, {1}}, wish.value_or(Wish{1}))
+      .with(
+          [](Attributes& slab, const Shape& sizes, Range /*rows*/) { slab["queries"] = sizes[0]; });
+}
+
 }  // namespace
 
 Operators neighbours_ops() {
-  return {{"neighbours", infer_neighbours, run_neighbours, neighbours_workspace, neighbours_cost}};
+  return {{"neighbours", infer_neighbours, run_neighbours, neighbours_workspace, neighbours_cost,
+           neighbours_region, neighbours_stages}};
 }
 
 }  // namespace overspill::ops

@@ -40,12 +40,16 @@ Casting rows_casting(const NodeView& n) {
   return {follows ? Casting::Results::follow : Casting::Results::wide, {n.out(1), n.in(2)}, true};
 }
 
+MaybeRegion rows_region(const NodeView& n, const MaybeWish& wish) {
+  return by_rows(n, wish, n.result().elements() / n.size("columns"));
+}
+
 }  // namespace
 
 Operators normalize_rows_ops() {
   return {{"normalize_rows", infer_normalize_rows, normalize_rows_gradient, run_normalize_rows,
-           rows_casting},
-          {"normalize_rows_gradient", run_normalize_rows_gradient, rows_casting}};
+           rows_casting, rows_region},
+          {"normalize_rows_gradient", run_normalize_rows_gradient, rows_casting, rows_region}};
 }
 
 }  // namespace overspill::ops

@@ -36,6 +36,20 @@ const Shape& NodeView::sizes(std::string_view key, Index least) const {
   return values;
 }
 
+Index NodeView::extent(std::string_view key, Index least) const {
+  const Index value = integer(key);
+  if (value < least || value > ir::kMostUncutElements) refuse(fmt::format("has a bad '{}'", key));
+  return value;
+}
+
+const Shape& NodeView::extents(std::string_view key, Index least) const {
+  const auto& values = attribute<Shape>(key);
+  for (const Index value : values) {
+    if (value < least || value > ir::kMostUncutElements) refuse(fmt::format("has a bad '{}'", key));
+  }
+  return values;
+}
+
 float NodeView::real(std::string_view key) const {
   const auto found = node.attributes.find(key);
   if (found != node.attributes.end() && std::holds_alternative<Index>(found->second))
@@ -60,8 +74,8 @@ float NodeView::slope() const {
 Index NodeView::product(const Shape& factors) const {
   Index result = 1;
   for (const Index factor : factors) {
-    require(factor >= 1 && factor <= ir::kMostElements / result,
-            "would hold no elements, or 2^31 or more for one sample");
+    require(factor >= 1 && factor <= ir::kMostUncutElements / result,
+            "would hold no elements, or over 2^40 for one sample");
     result *= factor;
   }
   return result;
@@ -124,6 +138,18 @@ Values Builder::add_all(std::string op, Values inputs, Attributes attributes, Ty
   if (types.empty()) types = operator_of(node).infer({graph, node});
   for (Type& type : types) node.outputs.push_back(graph.add({std::move(type)}, layer));
   return graph.nodes.emplace_back(std::move(node)).outputs;
+}
+
+void Builder::add_maker(std::string op, Values inputs, Attributes attributes, Values outputs) {
+  while (!inputs.empty() && inputs.back() == kAbsent) inputs.pop_back();
+  graph.nodes.push_back({std::move(op),
+                         std::move(attributes),
+                         std::move(inputs),
+                         std::move(outputs),
+                         {},
+                         layer,
+                         is_forward,
+                         needs_fp32});
 }
 
 void Builder::shape_last(const Shape& shape, const Shape& layout) {

@@ -51,6 +51,13 @@ class NodeView {
 
   [[nodiscard]] Index size(std::string_view key, Index least = 1) const;
   [[nodiscard]] const Shape& sizes(std::string_view key, Index least = 1) const;
+  /// The same for counts of elements, which may be as large as an uncut sample's.
+  [[nodiscard]] Index extent(std::string_view key, Index least = 1) const;
+  [[nodiscard]] const Shape& extents(std::string_view key, Index least = 1) const;
+  /// For an attribute that only a slab has.
+  [[nodiscard]] Index or_zero(std::string_view key) const {
+    return node.attributes.contains(key) ? integer(key) : 0;
+  }
   [[nodiscard]] Index integer(std::string_view key) const;
   [[nodiscard]] float real(std::string_view key) const;
   /// False if there is no such attribute.
@@ -68,7 +75,7 @@ class NodeView {
   [[nodiscard]] Index of_item(std::string_view key, std::size_t item) const {
     return items() > 1 ? sizes(key, 0)[item] : size(key, 0);
   }
-  /// Refuses a product past the size of a tensor.
+  /// Refuses a product past the size of an uncut tensor.
   [[nodiscard]] Index product(const Shape& factors) const;
 
   /// kAbsent past the last.
@@ -140,8 +147,14 @@ struct Launch : NodeView {
   /// How many times this run has the type's elements: once for each sample, or just once.
   [[nodiscard]] Index copies(const Type& type) const { return type.is_per_sample() ? samples : 1; }
   [[nodiscard]] Index count(const Type& type) const { return copies(type) * type.elements(); }
-  /// Whether an earlier tile has already written the outputs that the batch shares.
-  [[nodiscard]] bool accumulate() const { return first_sample > 0; }
+  /// Whether an earlier tile or slab has already written the last output.
+  [[nodiscard]] bool accumulate() const {
+    const Scope scope = graph.type(node.outputs.back()).scope;
+    const Index earlier = scope == Scope::batch   ? first_sample
+                          : scope == Scope::group ? earlier_in_group()
+                                                  : 0;
+    return earlier > 0 || node.slab.adding > 0;
+  }
   /// The samples before these in their group, which have written its outputs already.
   [[nodiscard]] Index earlier_in_group() const { return first_sample - group.begin; }
   void operator()(const kernels::Call& call) const { launcher.launch(call); }
@@ -164,6 +177,8 @@ class Builder {
   }
   /// Gives the last node's first output another shape and layout.
   void shape_last(const Shape& shape, const Shape& layout);
+  /// A node that makes values which exist already.
+  void add_maker(std::string op, Values inputs, Attributes attributes, Values outputs);
   void add_update(std::string op, Values inputs, Attributes attributes, Values updates);
   [[nodiscard]] const Type& type(ValueId id) const { return graph.type(id); }
 
@@ -225,6 +240,9 @@ Casting any_format(const NodeView& n);
 /// For a product of the first two inputs.
 Casting product_format(const NodeView& n);
 
+struct Region;
+struct Wish;
+
 /// Marks an operator whose second output is left out if nothing reads it.
 struct OptionalMask {};
 
@@ -232,7 +250,7 @@ struct Operator {
   /// Takes any of the rules below, in any order. Each is known by its type.
   template <class... Rules>
   Operator(const char* own_name, Rules... rules) : name(own_name) {
-    auto all = std::tie(infer, decompose, gradient, run, workspace, cost, casting);
+    auto all = std::tie(infer, decompose, gradient, run, workspace, cost, casting, region, stages);
     const auto set = [&]<class Rule>(Rule rule) {
       if constexpr (!std::is_same_v<Rule, OptionalMask>) std::get<Rule&>(all) = rule;
     };
@@ -251,6 +269,10 @@ struct Operator {
   Index (*workspace)(const NodeView&, Index samples) = nullptr;
   Cost (*cost)(const NodeView&) = nullptr;
   Casting (*casting)(const NodeView&) = nullptr;
+  /// How to cut it into slabs, in the way that is wished for or else in its own; see region.hpp.
+  std::optional<Region> (*region)(const NodeView&, const std::optional<Wish>&) = nullptr;
+  /// Adds nodes that can be cut and that make the same outputs, or returns false to keep the node.
+  bool (*stages)(const NodeView&, Builder&) = nullptr;
   bool has_optional_mask = false;
 };
 using Operators = std::vector<Operator>;

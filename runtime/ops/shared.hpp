@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/trees.hpp"
-#include "ops/operator.hpp"
+#include "ops/region.hpp"
 
 namespace overspill::ops {
 
@@ -55,8 +55,18 @@ kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability)
 
 /// Of `samples`, from the attributes `clouds`, `points`, `k` and `channels`.
 kernels::EdgeShape edge_shape(const NodeView& n, Index samples = 1);
+/// The points whose edges a node works on: all those of `samples`, or a slab's.
+Range edge_sources(const NodeView& n, Index samples = 1);
+/// Cuts one cloud's edges by the points that they start from. The operands at these places have
+/// some for each point, and the others are whole.
+MaybeRegion by_sources(const NodeView& n, const MaybeWish& wish,
+                       std::initializer_list<std::size_t> places);
 /// Adds the two lists over which a gradient gathers: each point's start, and the edges.
 Values add_reverse_index(const NodeView& n, Builder& b, ValueId neighbours);
+
+// halo.cpp
+
+bool copies_between_slabs(const ir::Node& node);
 
 // host.cpp
 
@@ -97,8 +107,17 @@ ValueId add_scatter(Builder& b, ValueId x, const View& view, Index elements);
 /// The attribute `sizes`, for a kernels::Walk.
 const Shape& walked_sizes(const NodeView& n);
 
+// strided_region.cpp
+
+/// For a `gather` from a view of a tensor of `elements`, or else a `scatter` to it.
+MaybeRegion view_region(View view, Index elements, bool gathers, const Wish& wish);
+
 // sum.cpp
 
+/// For kernels::sum_groups on so many elements, and for a slab's share of the result.
+Index groups_workspace(const NodeView& n, Index elements, Index group);
+/// kernels::sum_groups into the node's result, which a later slab adds to.
+void sum_groups(const Launch& k, Index group, Index columns, float scale);
 /// For a kernels::SumColumns.
 Index columns_workspace(Index rows, Index columns);
 /// Sums a dense tensor of `sizes` over the axes at which `strides` is zero, and over the samples

@@ -12,7 +12,7 @@ using kernels::Stride;
 
 /// Of a tensor of `elements`.
 View read_view(const NodeView& n, Index elements) {
-  View view{walked_sizes(n), n.sizes("strides", 0), n.size("offset", 0)};
+  View view{walked_sizes(n), n.extents("strides", 0), n.extent("offset", 0)};
   n.require(view.strides.size() == view.sizes.size(), "needs a stride for each axis");
   std::vector<std::pair<Index, Index>> axes;
   for (std::size_t i = 0; i < view.sizes.size(); ++i) {
@@ -22,7 +22,7 @@ View read_view(const NodeView& n, Index elements) {
   Index reach = 0;
   for (const auto& [stride, size] : axes) {
     n.require(stride > reach, "takes a view whose windows overlap");
-    reach += stride * (size - 1);
+    reach += n.product({stride, size - 1});
   }
   n.require(view.offset + reach < elements, "takes a view past the end of its tensor");
   return view;
@@ -80,16 +80,16 @@ void gather_gradient(const NodeView& n, Backward& back) {
 }
 
 Types infer_scatter(const NodeView& n) {
-  const View view = read_view(n, n.size("elements"));
+  const View view = read_view(n, n.extent("elements"));
   n.require(std::count(view.strides.begin(), view.strides.end(), 0) == 0, "cannot repeat");
   n.expect(0, n.real("fill") == 0 ? kAnyNumbers : kAnyFloats, view.sizes);
-  return {{{n.size("elements")},
+  return {{{n.extent("elements")},
            n.type(0).element == Element::i64 ? Element::i64 : Element::f32,
            n.type(0).scope}};
 }
 
 ValueId decompose_scatter(const NodeView& n, Builder& /*unused*/) {
-  return is_all_of(read_view(n, n.size("elements")), n.size("elements")) ? n.in(0) : kAbsent;
+  return is_all_of(read_view(n, n.extent("elements")), n.extent("elements")) ? n.in(0) : kAbsent;
 }
 
 void run_scatter(const Launch& k) {
@@ -106,13 +106,19 @@ void run_scatter(const Launch& k) {
 
 void scatter_gradient(const NodeView& n, Backward& back) {
   back.emit(n.in(0), "gather", {back.gradient(n.out())},
-            as_attributes(read_view(n, n.size("elements"))));
+            as_attributes(read_view(n, n.extent("elements"))));
+}
+
+MaybeRegion strided_region(const NodeView& n, const MaybeWish& wish) {
+  const bool gathers = n.node.op == "gather";
+  const Index elements = (gathers ? n.type(0) : n.result()).elements();
+  return wish ? view_region(read_view(n, elements), elements, gathers, *wish) : std::nullopt;
 }
 
 }  // namespace
 
 const Shape& walked_sizes(const NodeView& n) {
-  const Shape& sizes = n.sizes("sizes");
+  const Shape& sizes = n.extents("sizes");
   n.require(!sizes.empty() && sizes.size() <= kMostViewAxes, "needs 1 to 5 axes");
   return sizes;
 }
@@ -160,8 +166,9 @@ ValueId add_scatter(Builder& b, ValueId x, const View& view, Index elements) {
 }
 
 Operators strided_ops() {
-  return {{"gather", infer_gather, gather_gradient, run_gather, any_format},
-          {"scatter", infer_scatter, decompose_scatter, scatter_gradient, run_scatter, any_format}};
+  return {{"gather", infer_gather, gather_gradient, run_gather, any_format, strided_region},
+          {"scatter", infer_scatter, decompose_scatter, scatter_gradient, run_scatter, any_format,
+           strided_region}};
 }
 
 }  // namespace overspill::ops

@@ -7,15 +7,15 @@ namespace {
 
 Types infer_sum(const NodeView& n) {
   const Index groups = n.units(0, n.real("scale") == 1 ? kAnyNumbers : kAnyFloats,
-                               n.product({n.size("group"), n.size("columns")}));
-  return {{{groups, n.size("columns")},
+                               n.product({n.extent("group"), n.extent("columns")}));
+  return {{{groups, n.extent("columns")},
            n.type(0).element == Element::i64 ? Element::i64 : Element::f32,
            n.type(0).scope}};
 }
 
 Index sum_workspace(const NodeView& n, Index samples) {
-  return kernels::groups_workspace_bytes(
-      (n.type(0).is_per_sample() ? samples : 1) * n.type(0).elements(), n.size("group"));
+  return groups_workspace(n, (n.type(0).is_per_sample() ? samples : 1) * n.type(0).elements(),
+                          n.extent("group"));
 }
 
 void run_sum(const Launch& k) {
@@ -25,13 +25,12 @@ void run_sum(const Launch& k) {
   if (k.result().element == Element::i64)
     return k(
         kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), rows / group, group, columns, false});
-  kernels::sum_groups(k.launcher, {k.from(0), k.to(), rows, group, columns, k.real("scale"), false},
-                      k.scratch());
+  sum_groups(k, group, columns, k.real("scale"));
 }
 
 Types infer_repeat(const NodeView& n) {
   static_cast<void>(n.real("scale"));
-  return {{{n.units(0, kAnyFloats, n.size("columns")), n.size("group"), n.size("columns")},
+  return {{{n.units(0, kAnyFloats, n.extent("columns")), n.extent("group"), n.extent("columns")},
            Element::f32,
            n.type(0).scope}};
 }
@@ -44,6 +43,18 @@ void run_repeat(const Launch& k) {
 void sum_or_repeat_gradient(const NodeView& n, Backward& back) {
   back.emit(n.in(0), n.node.op == "sum" ? "repeat" : "sum", {back.gradient(n.out())},
             n.node.attributes);
+}
+
+MaybeRegion sum_or_repeat_region(const NodeView& n, const MaybeWish& wish) {
+  if (n.result().element == Element::i64) return std::nullopt;
+  const bool sums = n.node.op == "sum";
+  const Index groups = (sums ? n.result() : n.type(0)).elements() / n.extent("columns");
+  return Nest({groups, n.extent("group"), n.extent("columns")},
+              {{1, sums ? 1 : 0, 1}, {1, sums ? 0 : 1, 1}}, wish)
+      .with([](Attributes& slab, const Shape& sizes, Range /*rows*/) {
+        slab["group"] = sizes[1];
+        slab["columns"] = sizes[2];
+      });
 }
 
 Types infer_sum_samples(const NodeView& n) {
@@ -76,6 +87,21 @@ Casting sum_casting(const NodeView& n) {
 
 }  // namespace
 
+Index groups_workspace(const NodeView& n, Index elements, Index group) {
+  const Index share = n.node.slab.adding > 0 ? n.result().bytes() + 256 : 0;
+  return share + kernels::groups_workspace_bytes(elements, group);
+}
+
+void sum_groups(const Launch& k, Index group, Index columns, float scale) {
+  kernels::Workspace rest = k.workspace;
+  const bool adds = k.node.slab.adding > 0;
+  const kernels::MutableReals sums = adds ? rest.take(k.result().elements()) : k.to();
+  kernels::sum_groups(k.launcher,
+                      {k.from(0), sums, k.count(k.type(0)) / columns, group, columns, scale, false},
+                      static_cast<float*>(rest.data));
+  if (adds) k(kernels::Add{k.to(), sums, k.to(), k.result().elements()});
+}
+
 Index columns_workspace(Index rows, Index columns) {
   return kernels::Tree{rows, columns, nullptr}.scratch_bytes(1);
 }
@@ -103,8 +129,10 @@ ValueId add_unbroadcast(Builder& b, ValueId x, const Shape& sizes, const Shape& 
 }
 
 Operators sum_ops() {
-  return {{"sum", infer_sum, sum_or_repeat_gradient, run_sum, sum_workspace, sum_casting},
-          {"repeat", infer_repeat, sum_or_repeat_gradient, run_repeat, any_format},
+  return {{"sum", infer_sum, sum_or_repeat_gradient, run_sum, sum_workspace, sum_casting,
+           sum_or_repeat_region},
+          {"repeat", infer_repeat, sum_or_repeat_gradient, run_repeat, any_format,
+           sum_or_repeat_region},
           {"sum_samples", infer_sum_samples, sum_samples_gradient, run_sum_samples,
            sum_samples_workspace, any_format}};
 }

@@ -48,6 +48,10 @@ void HostLayout::write_constants(const Graph& graph, std::byte* host) const {
 }
 
 std::size_t HostLayout::offset_of(const ir::Value& value) const {
+  return slot_of(value) + value.offset * value.type.element_bytes();
+}
+
+std::size_t HostLayout::slot_of(const ir::Value& value) const {
   using ir::Role;
   if (value.role == Role::temporary) return 0;
   if (value.role == Role::input) return inputs[value.index];
@@ -60,7 +64,7 @@ std::size_t HostLayout::offset_of(const ir::Value& value) const {
   if (value.role == Role::output_gradient) return output_gradients[value.index];
   if (value.role == Role::input_gradient) return input_gradients[value.index];
   const int which = static_cast<int>(value.role) - static_cast<int>(Role::parameter);
-  return parameters[value.index][which] + value.offset * value.type.element_bytes();
+  return parameters[value.index][which];
 }
 
 }  // namespace overspill::passes

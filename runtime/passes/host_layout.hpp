@@ -40,6 +40,9 @@ struct HostLayout {
   std::size_t labels = 0;
   std::size_t bank_bytes = 0;  ///< The second bank lies this far after the first.
   std::size_t bytes = 0;       ///< The size of it all.
+
+ private:
+  [[nodiscard]] std::size_t slot_of(const ir::Value& value) const;
 };
 
 }  // namespace overspill::passes

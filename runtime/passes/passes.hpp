@@ -44,6 +44,8 @@ Graph scale_loss(Graph graph);
 /// Goes back from the gradients that the graph lists, and lists those of `wanted` in their place,
 /// in the order in which they become whole. A value that they do not depend on is left out.
 Graph differentiate(Graph graph, const Values& wanted);
+/// Moves products across barriers, to where other nodes touch their large operands too.
+Graph improve_locality(Graph graph);
 /// Stores activations and their gradients in 16 bits, and adds a `cast` wherever a node needs an
 /// operand in another format.
 Graph cast(Graph graph, ir::Storage narrow);
@@ -65,6 +67,14 @@ Graph hand_back_gradients(Graph graph);
 Graph give_host_slots(Graph graph);
 /// Joins small nodes of one operator, such as updates of biases, so that they share a launch.
 Graph bundle_small_nodes(Graph graph);
+
+struct Slabs {
+  Graph graph;
+  Index count = 1;
+};
+/// Cuts each node that has a region rule into `count` nodes, or into as many as its rows allow,
+/// with the copies that they need. The result is only for tiles of one sample.
+Slabs cut_into_slabs(const Graph& graph, Index count);
 
 // pipeline.cpp
 

@@ -56,6 +56,7 @@ Graph training_graph(const Graph& model, const TrainerOptions& options, const Ob
     graph = checked("scaling", scale_loss(std::move(graph)), observer);
   const Values wanted = values_wanting_gradients(graph);
   graph = checked("autodiff", differentiate(std::move(graph), wanted), observer);
+  graph = checked("locality", improve_locality(std::move(graph)), observer);
   graph = checked("cast", cast(std::move(graph), storage_of(options.precision)), observer);
   graph = checked("chaining", chain_elementwise(std::move(graph)), observer);
   if (model.caller_owns_weights()) {

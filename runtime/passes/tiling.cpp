@@ -4,94 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 #include <stdexcept>
 #include <utility>
 
+#include "passes/ordering.hpp"
+
 namespace overspill::passes {
 namespace {
-
-/// The nodes [begin, end), which no barrier interrupts.
-struct Segment {
-  std::size_t begin = 0;
-  std::size_t end = 0;
-};
-
-/// Which of a segment's tiles, or of the batch's groups, a node runs with.
-enum class Turn : std::uint8_t { each, first, last };
-
-struct Sequence {
-  std::vector<Segment> segments;
-  std::vector<Turn> turns;  ///< By node.
-};
-
-/// The inputs and outputs that are present.
-Values reads_and_writes(const ir::Node& node) {
-  Values all = node.operands();
-  all.resize(all.size() - node.updates.size());
-  return all;
-}
-
-/// A node is heavy, and runs by layer, if its weights outweigh the activations of `samples`.
-Sequence order_nodes(const Graph& graph, Index samples, bool allow_heavy) {
-  Sequence order{.segments = {{}}};
-  std::set<ValueId> unfinished;  // Shared values that are whole only after the segment's last tile.
-  bool after_heavy = false;
-  for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
-    const ir::Node& node = graph.nodes[id];
-    Index shared_bytes = 0;
-    Index batch_bytes = 0;
-    for (const ValueId operand : reads_and_writes(node)) {
-      const ir::Type& type = graph.type(operand);
-      type.is_per_sample() ? batch_bytes += type.bytes()* samples : shared_bytes += type.bytes();
-    }
-    const bool blocked = std::any_of(node.inputs.begin(), node.inputs.end(),
-                                     [&](ValueId input) { return unfinished.contains(input); });
-    Turn turn = blocked || !node.updates.empty() ? Turn::last : Turn::first;
-    if (node.op == "yield") {  // It runs once, between two passes over the tiles.
-      turn = Turn::first;
-      order.segments.push_back({id, id});
-      unfinished.clear();
-      after_heavy = false;
-    } else if (batch_bytes > 0) {
-      turn = Turn::each;
-      const bool heavy = allow_heavy && shared_bytes > batch_bytes;
-      if (blocked || heavy || after_heavy) {
-        order.segments.push_back({id, id});
-        unfinished.clear();
-      }
-      after_heavy = heavy;
-    }
-    for (const ValueId output : node.outputs) {
-      if (turn != Turn::first && !graph.type(output).is_per_sample()) unfinished.insert(output);
-    }
-    unfinished.insert(node.updates.begin(), node.updates.end());
-    order.turns.push_back(turn);
-    order.segments.back().end = id + 1;
-  }
-  return order;
-}
-
-/// Which groups a node runs with.
-std::vector<Turn> turns_of_groups(const Graph& graph) {
-  std::vector<Turn> turns;
-  std::set<ValueId> unfinished;  // Values of the batch that are whole only after the last group.
-  for (const ir::Node& node : graph.nodes) {
-    bool own = false;
-    bool blocked = false;
-    for (const ValueId id : reads_and_writes(node)) {
-      own = own || graph.type(id).scope != ir::Scope::batch;
-      blocked = blocked || unfinished.contains(id);
-    }
-    // Running statistics follow the first group, as under PyTorch's DataParallel.
-    turns.push_back(blocked ? Turn::last : own && node.updates.empty() ? Turn::each : Turn::first);
-    for (const ValueId id : node.outputs) {
-      if (turns.back() != Turn::first && graph.type(id).scope == ir::Scope::batch)
-        unfinished.insert(id);
-    }
-  }
-  return turns;
-}
 
 scheduler::Role scheduler_role(ir::Role role) {
   if (role == ir::Role::temporary) return scheduler::Role::transient;
@@ -133,15 +52,17 @@ class Instantiator {
   }
 
   TiledProgram run(Order kind) && {
-    const Sequence order =
-        order_nodes(graph_, kind == Order::by_layer ? tile_ : std::min(all_.end, program_.group),
-                    kind != Order::by_tile);
+    const Heaviness heaviness = kind == Order::by_tile ? Heaviness()
+                                : kind == Order::by_layer
+                                    ? Heaviness{tile_, true}
+                                    : Heaviness{std::min(all_.end, program_.group)};
+    const Sequence order = order_nodes(graph_, program_.slabs, heaviness);
     const std::vector<Turn> group_turns = turns_of_groups(graph_);
     for (const kernels::Range group : cut(all_, program_.group)) {
-      for (const Segment& segment : order.segments) {
+      for (const std::vector<std::size_t>& segment : order.segments) {
         result_.graph.barriers.push_back(result_.graph.tasks.size());
         for (const kernels::Range tile : cut(group, tile_)) {
-          for (std::size_t node = segment.begin; node < segment.end; ++node) {
+          for (const std::size_t node : segment) {
             const Turn turn = order.turns[node];
             if (!has_turn(turn, tile, group) || !has_turn(group_turns[node], group, all_)) continue;
             const kernels::Range own = turn == Turn::each                ? tile
@@ -161,6 +82,7 @@ class Instantiator {
   void add_values(ValueId id) {
     const ir::Value& value = graph_.values[id];
     const ir::Type& type = value.type;
+    const Index sample_bytes = graph_.type(value.part_of == kAbsent ? id : value.part_of).bytes();
     first_value_[id] = result_.graph.values.size();
     for (const kernels::Range group :
          cut(all_, type.scope != ir::Scope::batch ? program_.group : all_.end)) {
@@ -170,7 +92,7 @@ class Instantiator {
         std::size_t& end = result_.graph.slot_bytes;
         const std::size_t slot = value.role >= ir::Role::handed
                                      ? std::exchange(end, end + scheduler::aligned(bytes))
-                                     : program_.layout.offset_of(value) + type.bytes() * tile.begin;
+                                     : program_.layout.offset_of(value) + sample_bytes * tile.begin;
         result_.graph.values.push_back({bytes, scheduler_role(value.role), slot});
       }
     }
@@ -207,8 +129,10 @@ class Instantiator {
       if (id != kAbsent) task.reads.push_back(value_of(id));
     }
     // Once one write becomes an update the rest must too, to keep the operands in the node's order.
-    for (const ValueId id : node.outputs) {
-      const bool adds = by_scope(id, {0, earlier, instance.first_sample}) > 0;
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const ValueId id = node.outputs[i];
+      const bool adds = by_scope(id, {0, earlier, instance.first_sample}) > 0 ||
+                        i + node.slab.adding >= node.outputs.size();
       if (!adds && !task.updates.empty())
         throw std::logic_error(node.op + " must list its outputs for each sample first");
       (adds ? task.updates : task.writes).push_back(value_of(id));
@@ -237,6 +161,17 @@ class Instantiator {
 
 }  // namespace
 
+Program in_slabs(Program program, Index slabs) {
+  if (slabs == program.slabs) return program;
+  program.graph = program.uncut;
+  program.slabs = 1;
+  if (slabs == 1) return program;
+  Slabs cut = cut_into_slabs(*program.uncut, slabs);
+  program.graph = std::make_shared<Graph>(std::move(cut.graph));
+  program.slabs = cut.count;
+  return program;
+}
+
 TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile, Order order) {
   return Instantiator(program, samples, tile).run(order);
 }
@@ -249,7 +184,7 @@ Index largest_tile(const Program& program) {
       if (type.is_per_sample()) most = std::max(most, type.words());
     }
   }
-  return std::max<Index>(ir::kMostElements / most, 1);
+  return ir::kMostElements / most;
 }
 
 std::string print(const Program& program, const TiledProgram& tiled) {
@@ -259,8 +194,11 @@ std::string print(const Program& program, const TiledProgram& tiled) {
     const Instance& task = tiled.instances[id];
     const ir::Node& node = task.in(program).node;
     if (id > 0 && std::binary_search(barriers.begin(), barriers.end(), id)) text += "barrier\n";
-    text += fmt::format("{} on samples {} to {}  # {}\n", node.op, task.first_sample,
-                        task.first_sample + task.samples - 1, node.layer);
+    const std::string slab =
+        node.slab.count > 1 ? fmt::format(", slab {} of {}", node.slab.number + 1, node.slab.count)
+                            : "";
+    text += fmt::format("{} on samples {} to {}{}  # {}\n", node.op, task.first_sample,
+                        task.first_sample + task.samples - 1, slab, node.layer);
   }
   return text;
 }

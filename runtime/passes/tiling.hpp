@@ -14,7 +14,12 @@ struct Program {
   HostLayout layout;
   Index batch = 0;
   Index group = 0;  ///< The samples of each BatchNorm group but the last. At most the batch.
+  std::shared_ptr<const Graph> uncut = graph;  ///< The same, unless `graph` is cut into slabs.
+  Index slabs = 1;
 };
+
+/// The same step in so many slabs, or in as many as its samples have rows for.
+Program in_slabs(Program program, Index slabs);
 
 /// One run of a node. A node that is not tiled covers its group if each has a run, and else the
 /// batch.
@@ -47,7 +52,7 @@ enum class Order : std::uint8_t {
 TiledProgram cut_into_tiles(const Program& program, Index samples, Index tile,
                             Order order = Order::mixed);
 
-/// The largest tile whose tensors all stay within kMostElements.
+/// The largest tile whose tensors all stay within kMostElements. It may be 0.
 Index largest_tile(const Program& program);
 
 /// A line for each task, and one for each barrier.

@@ -43,6 +43,8 @@ Json data_of(const Findings& findings, const std::string& title) {
             {"costs", findings.plan.costs},
             {"budget", findings.device_budget},
             {"inCore", findings.plan.in_core_bytes},
+            {"slabs", findings.plan.slabs},
+            {"halos", findings.plan.halo_bytes},
             {"summary", summary_of(findings)}};
   const auto table = [&](const char* key, const auto& items, const auto& row) {
     Json& rows = json[key] = Json::array();
@@ -64,7 +66,9 @@ Json data_of(const Findings& findings, const std::string& title) {
                 s.recomputed ? 1 : 0,
                 s.bytes,
                 s.first_sample,
-                s.partner ? static_cast<std::int64_t>(*s.partner) : -1};
+                s.partner ? static_cast<std::int64_t>(*s.partner) : -1,
+                s.slab.number,
+                s.slab.count};
   });
   table("layers", findings.analysis.layers, [](const LayerTimes& l) {
     return Json{l.name,

@@ -38,6 +38,7 @@ class Builder {
   struct Tensor {
     std::optional<std::size_t> label;
     std::int64_t first_sample = 0;
+    ir::Slab slab;
     std::optional<std::size_t> download;  ///< One that no upload has brought back yet.
   };
 
@@ -65,7 +66,7 @@ class Builder {
         if (role == Role::output) name = node.is_forward ? "output" : "loss";
         if (role == Role::returned) name = "gradient of an output";
         if (role == Role::state) name = node.op == "update" ? "optimiser state" : "weights";
-        tensors_[value] = {label(name, node.layer), instance.first_sample};
+        tensors_[value] = {label(name, node.layer), instance.first_sample, node.slab};
       }
     }
   }
@@ -75,7 +76,8 @@ class Builder {
     const ir::Node& node = instance.in(step_->program).node;
     Slice slice{.label = label(node.op, node.layer),
                 .recomputed = happening.subject != next_task_,
-                .first_sample = instance.first_sample};
+                .first_sample = instance.first_sample,
+                .slab = node.slab};
     if (!slice.recomputed) ++next_task_;
     const auto await = [&](std::size_t copy) {
       if (!slice.partner ||
@@ -117,7 +119,8 @@ class Builder {
     return {.queue = happening.queue,
             .label = tensor.label.value(),
             .bytes = step_->tiled.graph.values[happening.subject].bytes,
-            .first_sample = tensor.first_sample};
+            .first_sample = tensor.first_sample,
+            .slab = tensor.slab};
   }
 
   double origin_;

@@ -28,6 +28,7 @@ struct Slice {
   std::optional<std::size_t> partner;
   Span issued;
   std::int64_t first_sample = 0;  ///< Of its tile.
+  ir::Slab slab;
 };
 
 struct Step {

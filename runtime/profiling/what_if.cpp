@@ -25,6 +25,7 @@ double relative_time(const CompiledStep& other, const CompiledStep& step, const 
 
 double at_same_tile(const CompiledStep& step, Target target) {
   target.tile = step.tile;
+  target.slabs = step.program.slabs;
   return relative_time(execution::compile(step.program, target), step, target);
 }
 
@@ -48,12 +49,14 @@ std::string saving(double seconds, const ProfileSummary& summary) {
       100 * seconds / summary.step_seconds);
 }
 
-/// Infinite unless the target would choose a larger tile, which has only estimated costs.
+/// Infinite unless the target would choose a larger tile or fewer slabs, which have only estimated
+/// costs.
 double at_larger_tile(const CompiledStep& step, Target target) {
   if (target.tile) return INFINITY;
   target.machine = fitted_roofline(step, target.machine);
   const CompiledStep other = execution::compile(step.program, target);
-  return other.tile > step.tile ? relative_time(other, step, target) : INFINITY;
+  const bool is_larger = other.tile > step.tile || other.program.slabs < step.program.slabs;
+  return is_larger ? relative_time(other, step, target) : INFINITY;
 }
 
 /// The one change to the memory flags that is predicted to help most.
@@ -87,8 +90,9 @@ std::string best_change(const ProfileSummary& summary, const PlanSummary& plan,
   if (std::max(seconds, saved_by_retiling) < 0.01 * summary.step_seconds)
     return changes.front().second + " would save under 1% of a step";
   if (saved_by_retiling > seconds) {
-    return fmt::format("{} would save about {}, with larger tiles", changes.front().second,
-                       saving(saved_by_retiling, summary));
+    return fmt::format("{} would save about {}, with larger {}", changes.front().second,
+                       saving(saved_by_retiling, summary),
+                       step.program.slabs > 1 ? "slabs" : "tiles");
   }
   return fmt::format("{} would save about {}", change, saving(seconds, summary));
 }
@@ -118,7 +122,7 @@ std::string advise(const ProfileSummary& summary, const PlanSummary& plan, const
   Target half = target;
   half.device_budget = plan.device_bytes / 2;
   std::string advice = "it runs in core, so more memory would save nothing";
-  if (half.device_budget < execution::least_device_bytes(step.program, target)) return advice;
+  if (half.device_budget < execution::least_floor(step.program, target).bytes) return advice;
   half.machine = fitted_roofline(step, target.machine);
   const PlanSummary tight = execution::summarize(execution::compile(step.program, half), half);
   return advice + fmt::format("; in {} a step would take {:.2f} times as long",

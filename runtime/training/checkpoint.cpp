@@ -9,7 +9,7 @@
 namespace overspill {
 namespace {
 
-constexpr std::int64_t kCheckpointVersion = 2;
+constexpr std::int64_t kCheckpointVersion = 3;
 constexpr const char* kVersionKey = "overspill_checkpoint";
 
 const char* optimizer_name(Optimizer optimizer) {
@@ -70,8 +70,9 @@ class CheckpointFile {
 
 CheckpointInfo read_checkpoint(const std::filesystem::path& path) {
   const CheckpointFile saved(path);
-  return {saved.number("steps"), saved.number("tile"), saved.text("platform"), saved.text("note"),
-          saved.precision()};
+  return {saved.number("steps"),  saved.number("tile"),
+          saved.text("platform"), saved.text("note"),
+          saved.precision(),      saved.number(kVersionKey) < 3 ? 1 : saved.number("slabs")};
 }
 
 std::string Trainer::platform() const {
@@ -90,9 +91,12 @@ void Trainer::save_checkpoint(const std::filesystem::path& path, const std::stri
                      {"platform", platform()},
                      {"note", note}};
   const LossScale scale = loss_scale();
-  // A run that has only ever had 32 bits needs nothing of version 2.
-  if (passes::storage_of(options.precision) != ir::Storage::f32 || scale.skipped_steps > 0) {
-    facts[kVersionKey] = std::to_string(kCheckpointVersion);
+  // It has the earliest version that can hold it: 2 is for 16 bits, and 3 for slabs.
+  const bool has_slabs = plan().slabs > 1;
+  if (has_slabs) facts["slabs"] = std::to_string(plan().slabs);
+  if (has_slabs || passes::storage_of(options.precision) != ir::Storage::f32 ||
+      scale.skipped_steps > 0) {
+    facts[kVersionKey] = has_slabs ? "3" : "2";
     facts.insert({{"precision", training::name_of(options.precision)},
                   {"loss_scale", fmt::format("{}", scale.scale)},
                   {"clean_steps", std::to_string(scale.clean_steps)},

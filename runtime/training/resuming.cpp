@@ -26,17 +26,20 @@ void leave_diverged(RunFolder& folder, CheckpointInfo& checkpoint, RunState& sta
   state.good_step = checkpoint.steps;
 }
 
-/// At the run's earlier tile, unless another is asked for or the budgets cannot hold it.
-Trainer make_trainer(const Job& job, std::optional<std::int64_t> earlier_tile,
-                     const Notify& notify) {
-  if (earlier_tile && !job.trainer.tile) {
+/// At the run's earlier tiling, unless another is asked for or the budgets cannot hold it.
+Trainer make_trainer(const Job& job, std::optional<Tiling> earlier, const Notify& notify) {
+  if (earlier && !job.trainer.tile &&
+      job.trainer.slabs.value_or(earlier->slabs) == earlier->slabs) {
     TrainerOptions options = job.trainer;
-    options.tile = earlier_tile;
+    options.tile = earlier->tile;
+    options.slabs = earlier->slabs;
     try {
       return {job.model, options};
     } catch (const BudgetError& refusal) {
-      notify({fmt::format("the run's tile of {} needs {} of {} memory, so another is chosen",
-                          *earlier_tile, format_bytes(refusal.least_bytes()),
+      notify({fmt::format("the run's tile of {}{} needs {} of {} memory, so another is chosen",
+                          earlier->tile,
+                          earlier->slabs > 1 ? fmt::format(" in {} slabs", earlier->slabs) : "",
+                          format_bytes(refusal.least_bytes()),
                           refusal.memory() == BudgetError::Memory::device ? "device" : "host")});
     }
   }
@@ -53,6 +56,7 @@ void resume(Trainer& trainer, const RunFolder& folder, const CheckpointInfo& che
           what, before, now)});
   };
   warn("tile", checkpoint.tile, trainer.plan().tile);
+  warn("count of slabs", checkpoint.slabs, trainer.plan().slabs);
   warn("device", checkpoint.platform, trainer.platform());
   notify({checkpoint.steps < steps
               ? fmt::format("resuming after step {} of {}", checkpoint.steps, steps)
@@ -70,18 +74,18 @@ Run open_run(const RunConfig& config, const Notify& notify,
   Job job = make_job(checkpoint ? with_ignored_class(config, state.settings) : config);
   notify(job.warnings);
   const Json settings = run_settings(config, job);
-  std::optional<std::int64_t> earlier_tile;
+  std::optional<Tiling> earlier;
   if (checkpoint) {
     leave_diverged(folder, *checkpoint, state, settings, notify);
     notify(compare_settings(state.settings, settings));
-    earlier_tile = checkpoint->tile;
+    earlier = {checkpoint->tile, checkpoint->slabs};
     job.trainer.initial_weights.clear();
   } else if (config.resume) {
-    earlier_tile = folder.find_earlier_start(settings);
+    earlier = folder.find_earlier_start(settings);
     job.trainer.initial_weights = folder.follow_replaced(job.trainer.initial_weights);
     notify({"there is no checkpoint yet, so the run starts from the beginning"});
   }
-  Trainer trainer = make_trainer(job, earlier_tile, notify);
+  Trainer trainer = make_trainer(job, earlier, notify);
   notify(trainer.plan().notes);
   on_plan(job, trainer.plan());
   if (checkpoint) resume(trainer, folder, *checkpoint, job.fit.steps, notify);

@@ -132,7 +132,7 @@ std::optional<CheckpointInfo> RunFolder::go_back_to(std::int64_t step) try {
   return std::nullopt;
 }
 
-std::optional<std::int64_t> RunFolder::find_earlier_start(const Json& settings) {
+std::optional<Tiling> RunFolder::find_earlier_start(const Json& settings) {
   Json earlier;
   try {
     earlier = read_settings(path_);
@@ -140,10 +140,13 @@ std::optional<std::int64_t> RunFolder::find_earlier_start(const Json& settings) 
   } catch (const std::invalid_argument&) {
     restarts_ = false;
   }
-  if (restarts_)
-    return earlier["tile"] > 0 && earlier["tile"].is_number_integer()
-               ? std::optional<std::int64_t>(earlier["tile"])
-               : std::nullopt;
+  if (restarts_) {
+    const auto has = [&](const char* key) {
+      return earlier[key] > 0 && earlier[key].is_number_integer();
+    };
+    if (!has("tile")) return std::nullopt;
+    return Tiling{earlier["tile"], has("slabs") ? earlier["slabs"].get<std::int64_t>() : 1};
+  }
   for (const char* name : {kBestFile, kMetricsFile, kEvalFile, kSettingsFile}) {
     // A start of ours that failed leaves logs that are worth nothing.
     if (!fs::exists(path_ / name) || (earlier.is_object() && name != std::string_view(kBestFile)))

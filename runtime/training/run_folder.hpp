@@ -6,6 +6,12 @@
 
 namespace overspill::training {
 
+/// What a run must keep to round as before.
+struct Tiling {
+  std::int64_t tile = 1;
+  std::int64_t slabs = 1;
+};
+
 /// The highest accuracy so far, or mIoU where each point has a label.
 struct Best {
   std::int64_t step = 0;
@@ -32,9 +38,9 @@ class RunFolder {
   /// The one that was found or saved last. Empty if there is none.
   [[nodiscard]] const std::filesystem::path& checkpoint() const { return checkpoint_; }
 
-  /// Without a checkpoint: the tile of the same run's earlier start, if it had one. Refuses to
+  /// Without a checkpoint: the tiling of the same run's earlier start, if it had one. Refuses to
   /// start over weights or logs that are another's.
-  std::optional<std::int64_t> find_earlier_start(const Json& settings);
+  std::optional<Tiling> find_earlier_start(const Json& settings);
   /// Where an `--init` file is now, if this run has replaced the one that it was part of.
   [[nodiscard]] std::filesystem::path follow_replaced(const std::filesystem::path& weights) const;
 

@@ -13,6 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kRunVersion = 2;
+/// Only a run in slabs has it, so that an earlier release still opens the others.
+constexpr int kSlabsVersion = 3;
 
 /// With paths that hold from any folder, and without the switches that were turned off.
 Words flags_to_store(const RunConfig& config) {
@@ -124,6 +126,8 @@ Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer
                    {"host_memory", or_null(job.trainer.host_memory)},
                    {"tile", trainer.plan().tile},
                    {"strategy", name_of(job.trainer.strategy)}});
+  if (trainer.plan().slabs > 1)
+    settings.update({{"version", kSlabsVersion}, {"slabs", trainer.plan().slabs}});
   return settings;
 }
 
@@ -144,7 +148,7 @@ Json read_settings(const fs::path& folder) {
                    [](const Json& flag) { return flag.is_string(); })) {
     throw std::invalid_argument(path.string() + ": it is damaged, or is not a run's settings");
   }
-  if (settings["version"] > kRunVersion)
+  if (settings["version"] > kSlabsVersion)
     throw std::runtime_error(path.string() + ": it was written by a later release of Overspill");
   return upgraded(std::move(settings));
 }

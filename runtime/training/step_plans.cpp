@@ -39,6 +39,8 @@ const ir::Graph& checked(const Model& model, const TrainerOptions& options) {
   require(last >= 1 && last <= options.batch_size,
           "the last batch must be from 1 to the batch size");
   require(options.tile.value_or(1) >= 1, "a tile must hold at least one sample");
+  require(options.slabs.value_or(1) >= 1 && options.slabs.value_or(1) <= execution::kMostSlabs,
+          "the slabs must be from 1 to 4096");
   require(within(options.momentum, 0, 1), "the momentum must be from 0 to 1");
   require(options.weight_decay >= 0 && std::isfinite(options.weight_decay),
           "the weight decay must be 0 or more");
@@ -84,6 +86,7 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
   execution::Target target{.device_budget = selection.device_budget,
                            .host_budget = selection.host_budget,
                            .tile = options.tile,
+                           .slabs = options.slabs,
                            .reference = reference_of(options, selection)};
   if (options.strategy == Strategy::offload) target.strategy = scheduler::Strategy::offload;
   if (options.strategy == Strategy::recompute) target.strategy = scheduler::Strategy::recompute;
@@ -145,6 +148,7 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
     use_measured_costs(options, selection, timing);
   asked_ = target_;
   asked_.tile = options.tile;
+  asked_.slabs = options.slabs;
   for (const execution::CompiledStep* step : all_steps())
     arenas_ = arenas_.joined({step->plan.device_bytes, step->plan.host_bytes});
   target_.device_budget = arenas_.device_bytes;
@@ -159,6 +163,9 @@ const PlanSummary& StepPlans::summary() const {
   summary.device_bytes = arenas_.device_bytes;
   summary.host_bytes = arenas_.host_bytes;
   summary.notes = notes_;
+  if (summary.slabs > 1 && asked_.tile > 1)
+    summary.notes.push_back(
+        fmt::format("slabs need a tile of 1, so that of {} is not used", *asked_.tile));
   summary.precision = precision_;
   summary.recommended_precision = target_.reference.recommended;
   summary.precision_note =
@@ -198,11 +205,17 @@ void StepPlans::compile_announced(const TrainerOptions& options) {
       if (training_.contains(samples)) continue;
       training_[samples] = execution::compile(training_program(samples), target_);
       target_.tile = full().tile;
+      target_.slabs = full().program.slabs;
     }
   }
   if (!evaluation_graph_) return;
-  evaluation_ = execution::compile(
-      {evaluation_graph_, layout_, options.batch_size, options.batch_size}, target_);
+  const passes::Program program{evaluation_graph_, layout_, options.batch_size, options.batch_size};
+  execution::Target target = target_;
+  // Its nodes differ from training's, so that one's count of slabs may not do.
+  if (target.slabs > 1 && !training_.empty() &&
+      !execution::least_floor(program, target).fits(target.device_budget))
+    target.tile = target.slabs = std::nullopt;
+  evaluation_ = execution::compile(program, target);
 }
 
 void StepPlans::fit_host_budget(const TrainerOptions& options) {
@@ -282,6 +295,8 @@ std::string print_graph(const Model& model, const TrainerOptions& options,
     const StepPlans plans = plans_without_training(model, options);
     return passes::print(plans.full().program, plans.full().tiled);
   }
+  if (pass == "slabs")
+    return ir::print(*plans_without_training(model, options).full().program.graph);
   std::vector<std::string_view> names;
   std::string text;
   passes::training_graph(freeze(checked(model, options), options), options,
@@ -291,8 +306,8 @@ std::string print_graph(const Model& model, const TrainerOptions& options,
                              text = ir::print(graph);
                          });
   if (!text.empty()) return text;
-  throw std::invalid_argument(
-      fmt::format("there is no pass '{}'; they are {} and tiling", pass, fmt::join(names, ", ")));
+  throw std::invalid_argument(fmt::format("there is no pass '{}'; they are {}, slabs and tiling",
+                                          pass, fmt::join(names, ", ")));
 }
 
 }  // namespace training

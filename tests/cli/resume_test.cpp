@@ -35,6 +35,16 @@ TEST_CASE_FIXTURE(LongRun, "a run that is killed again and again ends as an unbr
 }
 
 TEST_CASE_FIXTURE(LongRun,
+                  "a killed run keeps its slabs under another budget, unless told not to") {
+  const std::string settings = "--steps 30 --checkpoint-every 2 --json ";
+  CHECK(train(settings + "--slabs 3 --out unbroken").json()["plan"]["slabs"] == 3);
+  CHECK(interrupt(settings + "--slabs 3", 5, "kill -KILL $run").status == 137);
+  CHECK(train(settings + "--resume --out run --device-memory 12MiB").json()["plan"]["slabs"] == 3);
+  check_same_as_unbroken();
+  train("--resume --out run --steps 32 --slabs 2").check(0, {"slabs was 3 and is 2 now"});
+}
+
+TEST_CASE_FIXTURE(LongRun,
                   "a killed run in fp16 keeps its loss scale, and may go on in another precision") {
   command.replace(command.find("size 4"), 6, "size 2");  // Few labels have large gradients.
   command += " --k 2";

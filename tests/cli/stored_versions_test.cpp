@@ -90,6 +90,17 @@ TEST_CASE("a checkpoint of version 2 keeps its loss scale, and trains on") {
         expected["loss_scale"]);
 }
 
+TEST_CASE("a run and a checkpoint of version 3 keep their slabs, and train on") {
+  const Scratch folder;
+  unpack(folder, "slabs3");  // Four steps in three slabs.
+  CHECK(shell(folder,
+              "overspill train --resume --out run --model run/model.safetensors --data data.h5 "
+              "--steps 8 --json")
+            .json()["plan"]["slabs"] == 3);
+  check_losses(folder / "run/metrics.jsonl",
+               nlohmann::json::parse(read_file(folder / "expected.json"))["losses"], 1e-3);
+}
+
 TEST_CASE("a run of version 1 that diverged goes back to its healthy checkpoint") {
   const Scratch folder;
   unpack(folder, "version1");

@@ -172,6 +172,42 @@ TEST_CASE("by the real heuristics, each convolution of a 3-D U-Net gets an engin
   }
 }
 
+TEST_CASE("by the real heuristics, outer and inner slabs get engines" *
+          doctest::skip(!kRanksForAbsentCards)) {
+  const kernels::ConvShape volume =
+      with_depth(square_conv(1, 64, 64, 32, 32, 3, 1, 1), 64, 3, 1, 1);
+  for (const int capability : {75, 86, 90}) {
+    for (const Precision precision : {Precision::fp32, Precision::fp16}) {
+      const sim::InsertedCard card(
+          {.compute_capability = capability, .algorithms = sim::Algorithms::real});
+      const auto device = devices::select_device({.precision = precision, .device = "cuda"},
+                                                 devices::Purpose::train)
+                              .device;
+      for (kernels::Convolve call : cases_of(
+               {square_conv(1, 512, 512, 3, 64, 7, 2, 3), square_conv(1, 256, 256, 64, 64, 3, 1, 1),
+                square_conv(1, 256, 256, 128, 128, 3, 2, 1), volume},
+               true, precision)) {
+        kernels::Slide& cut = call.shape.has_depth() ? call.shape.deep : call.shape.down;
+        const kernels::Bands bands{cut, call.pass == ConvPass::input_gradient, true};
+        // Each has a height of its own, since like shapes would share a plan.
+        for (const kernels::Range rows :
+             {kernels::Range{0, 16}, {16, 31}, {bands.rows() - 14, bands.rows()}}) {
+          cut = bands.slide(rows);
+          call.workspace = cases_of({call.shape}, true, precision).front().workspace;
+          if (call.pass == ConvPass::weight_gradient)
+            call = cases_of({call.shape}, true, precision).back();
+          INFO("sm_", capability, ", precision ", static_cast<int>(precision), ", ",
+               call.shape.inputs, " channels, pass ", static_cast<int>(call.pass), ", from row ",
+               rows.begin);
+          gets_best_engine(*device, call);
+          CHECK(std::ranges::any_of(sim::log().planned_workspaces,
+                                    [&](auto bytes) { return bytes <= call.workspace.bytes; }));
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("engines that the real heuristics rank keep to the precision, and to the same bits" *
           doctest::skip(!kRanksForAbsentCards)) {
   const Model model = two_convolutions();

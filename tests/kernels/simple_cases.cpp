@@ -98,6 +98,18 @@ void conform<CopyColumns>(Rig& rig) {
 }
 
 template <>
+void conform<CopyBytes>(Rig& rig) {
+  std::vector<std::uint8_t> from(rig.cells);
+  for (std::size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::uint8_t>(i * 7);
+  std::vector<std::uint8_t> expected(kRows * 9, 1);
+  std::uint8_t* to = rig.put(expected);
+  rig.run(CopyBytes{rig.put(from) + 2, rig.columns, to + 3, 9, kRows, 5});
+  for (Index row = 0; row < kRows; ++row)
+    std::copy_n(&from[row * rig.columns + 2], 5, &expected[row * 9 + 3]);
+  CHECK(rig.get(to) == expected);
+}
+
+template <>
 void conform<RepeatRows>(Rig& rig) {
   const Operands in{rig};
   float* y = rig.result(3 * rig.cells);

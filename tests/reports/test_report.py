@@ -136,3 +136,19 @@ def test_names_stay_text(odd_names):
     for text in seen["texts"]:
         assert text.startswith("</script><img src=x")
         assert "{{data}}&amp;" in text
+
+
+def test_a_report_shows_slabs_and_their_halo_copies(overspill, tmp_path):
+    report = tmp_path / "report.html"
+    overspill(
+        "plan --model convnet --input-shape 64x64x1 --batch-size 2 --slabs 4 --report", report
+    )
+    seen = browse(
+        report,
+        """
+        const named = (slice) => slice[QUEUE] === 0 && data.labels[slice[LABEL]][1] === "conv2d";
+        return { figures: byId("figures").textContent, tip: pointAt(data.slices.find(named)) };
+    """,
+    )
+    assert re.search(r"Slabs4Halo copies[\d.]+ [KM]iB", seen["figures"])
+    assert "slab 1 of 4" in seen["tip"]

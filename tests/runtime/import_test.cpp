@@ -84,6 +84,7 @@ TEST_CASE("a trainer keeps its state and its budget from one length to the next"
   TrainerOptions options = options_for(1);
   options.momentum = 0;
   options.device_memory = 1 << 20;
+  options.slabs = 1;
   Trainer trainer(pairs, options);
   trainer.set_tensor("table.weight", Floats(8));
   const Tokens first{0, 3};

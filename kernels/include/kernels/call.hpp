@@ -41,7 +41,7 @@ using Call = std::variant<
     Fill, RowTotals, Attention, AttentionGradient, NormalizeRows, NormalizeRowsGradient, Convert,
     CombineIntegers, ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows, Depthwise,
     DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc,
-    FarthestPoints, BallQuery, Sort, JoinRows, Uniform, Assign, GroupCoefficients>;
+    FarthestPoints, BallQuery, Sort, JoinRows, Uniform, Assign, GroupCoefficients, CopyBytes>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

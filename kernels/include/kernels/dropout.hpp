@@ -15,14 +15,15 @@ OVERSPILL_SHARED constexpr std::uint64_t derive_key(std::uint64_t key, std::uint
 /// Dropout within one sample, by each element's logical index.
 class SampleDropout {
  public:
-  OVERSPILL_SHARED SampleDropout(std::uint64_t key, float probability)
+  OVERSPILL_SHARED SampleDropout(std::uint64_t key, float probability, std::uint32_t first)
       : key_(key),
+        first_(first),
         threshold_(static_cast<std::uint32_t>(probability * 16777216.0F)),
         scale_(1.0F / (1.0F - probability)) {}
 
   template <class Float, class Bits>
   OVERSPILL_SHARED Float operator()(Float value, Bits index) const {
-    index = scramble(index ^ static_cast<std::uint32_t>(key_));
+    index = scramble((index + first_) ^ static_cast<std::uint32_t>(key_));
     index = scramble(index + static_cast<std::uint32_t>(key_ >> 32U));
     return where((index >> 8U) >= threshold_, value * scale_, Float{});
   }
@@ -37,6 +38,7 @@ class SampleDropout {
   }
 
   std::uint64_t key_;
+  std::uint32_t first_;
   std::uint32_t threshold_;
   float scale_;
 };
@@ -46,11 +48,12 @@ class SampleDropout {
 struct DropoutMask {
   Index first_sample = 0;
   std::uint64_t key = 0;
-  float probability = 0;  ///< Of dropping an element. Below 1.
+  float probability = 0;          ///< Of dropping an element. Below 1.
+  std::uint32_t first_index = 0;  ///< Of a slab, in its sample.
 
   /// `sample` counts from the tile's first.
   [[nodiscard]] OVERSPILL_SHARED SampleDropout of(Index sample) const {
-    return {derive_key(key, first_sample + sample), probability};
+    return {derive_key(key, first_sample + sample), probability, first_index};
   }
 };
 

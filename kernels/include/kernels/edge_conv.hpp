@@ -3,6 +3,7 @@
 
 #include "kernels/batch_norm.hpp"
 #include "kernels/extremes.hpp"
+#include "kernels/window.hpp"
 
 namespace overspill::kernels {
 
@@ -96,6 +97,8 @@ struct GatherEdges {
   EdgeRows x = {};  ///< Not read without `coefficients`, which says that there is no activation.
   const float* coefficients = nullptr;
   float slope = 1;
+  /// The points whose edges `dy` and the neighbours hold. A slab adds to what earlier ones wrote.
+  Range sources{0, shape.clouds* shape.points};
 
   static constexpr bool kMovesFloats = true;
   [[nodiscard]] bool is_narrow() const { return dy.is_narrow(); }
@@ -105,26 +108,33 @@ struct GatherEdges {
   OVERSPILL_SHARED void at(Index point, Index c) const {
     const Index channels = shape.channels;
     const auto gradient = [&](Index source, Index r) {
-      return L::load(dy + (source * shape.k + r) * channels + c);
+      return L::load(dy + ((source - sources.begin) * shape.k + r) * channels + c);
     };
-    typename L::Float others{};
+    const Affine<L> norm(coefficients, channels, c);
+    float* cell = d_terms + 2 * point * channels + c;
     typename L::Float own{};
-    if (coefficients == nullptr) {
+    if (sources.holds(point) && coefficients == nullptr) {
       for (Index r = 0; r < shape.k; ++r) own += gradient(point, r);
-      incoming.visit_all(shape, point,
-                         [&](Index source, Index r) { others += gradient(source, r); });
-    } else {
-      const Affine<L> norm(coefficients, channels, c);
-      const auto values = x.read<L>(point, shape.k, channels, c);
+    } else if (sources.holds(point)) {
+      const auto values = x.read<L>(point - sources.begin, shape.k, channels, c);
       for (Index r = 0; r < shape.k; ++r) own += norm.gate(values[r], gradient(point, r), slope);
-      const auto term = L::load(x.terms + 2 * point * channels + c);
-      incoming.visit_all(shape, point, [&](Index source, Index r) {
-        others += norm.gate(term + L::load(x.terms + (2 * source + 1) * channels + c),
-                            gradient(source, r), slope);
-      });
     }
-    L::store(d_terms + 2 * point * channels + c, others);
-    L::store(d_terms + (2 * point + 1) * channels + c, own);
+    if (sources.holds(point)) L::store(cell + channels, own);
+
+    typename L::Float others{};
+    typename L::Float term{};
+    bool is_begun = false;  // Most points get nothing from a slab, and cost it only their indices.
+    incoming.visit_all(shape, point, [&](Index source, Index r) {
+      if (!sources.holds(source)) return;
+      if (!is_begun && sources.begin > 0) others = L::load(cell);
+      if (!is_begun && coefficients != nullptr) term = L::load(x.terms + 2 * point * channels + c);
+      is_begun = true;
+      others += coefficients == nullptr
+                    ? gradient(source, r)
+                    : norm.gate(term + L::load(x.terms + (2 * source + 1) * channels + c),
+                                gradient(source, r), slope);
+    });
+    if (is_begun || sources.begin == 0) L::store(cell, others);
   }
 };
 

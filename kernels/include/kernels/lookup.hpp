@@ -124,6 +124,7 @@ struct MixRows {
   Index outputs;
   Index taps;
   Index columns;
+  Index first_input = 0;  ///< The number that `terms` give the first row of `x`.
 
   [[nodiscard]] bool is_narrow() const { return any_narrow(x, y); }
   [[nodiscard]] Grid grid() const { return {groups * outputs, columns, taps}; }
@@ -133,7 +134,7 @@ struct MixRows {
     const float* term = terms + (row - group * outputs) * taps * 2;
     typename L::Float sum{};
     for (Index tap = 0; tap < taps; ++tap, term += 2) {
-      const Index input = index_within(term[0], inputs, -1);
+      const Index input = index_within(term[0], first_input + inputs, -1) - first_input;
       if (input >= 0) sum += L::load(x + (group * inputs + input) * columns + column) * term[1];
     }
     L::store(y + row * columns + column, sum);

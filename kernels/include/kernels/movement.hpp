@@ -26,6 +26,23 @@ struct CopyColumns {
   }
 };
 
+/// The same for bytes.
+struct CopyBytes {
+  const std::uint8_t* from;
+  Index from_stride;
+  std::uint8_t* to;
+  Index to_stride;
+  Index rows;
+  Index columns;
+
+  static constexpr bool kOneLane = true;
+  [[nodiscard]] Grid grid() const { return {rows, columns}; }
+  template <class L>
+  OVERSPILL_SHARED void at(Index row, Index column) const {
+    to[row * to_stride + column] = from[row * from_stride + column];
+  }
+};
+
 /// Writes each row of `x`, scaled, `repeats` times. `rows` counts the rows of `y`.
 struct RepeatRows {
   Reals x;

@@ -2,7 +2,7 @@
 // index within its own cloud.
 #pragma once
 
-#include "kernels/lanes.hpp"
+#include "kernels/window.hpp"
 
 namespace overspill::kernels {
 
@@ -55,13 +55,14 @@ struct EdgeFeatures {
   Index points;
   Index k;
   Index channels;
-  bool centre_first = false;  ///< The two halves change places.
+  bool centre_first = false;         ///< The two halves change places.
+  Range sources{0, clouds* points};  ///< The points whose edges these are.
 
   [[nodiscard]] bool is_narrow() const { return any_narrow(x, features); }
-  [[nodiscard]] Grid grid() const { return {clouds * points * k, channels, 2}; }
+  [[nodiscard]] Grid grid() const { return {sources.size() * k, channels, 2}; }
   template <class L>
   OVERSPILL_SHARED void at(Index edge, Index channel) const {
-    const Index point = quotient(edge, k);
+    const Index point = sources.begin + quotient(edge, k);
     const Index neighbour = quotient(point, points) * points + neighbours[edge];
     const auto centre = L::load(x + point * channels + channel);
     const MutableReals out = features + edge * 2 * channels + channel;
@@ -81,22 +82,27 @@ struct EdgeFeaturesGradient {
   Index k;
   Index channels;
   bool centre_first = false;  ///< The two halves change places.
+  /// The points whose edges `d_features` holds. A slab adds to what earlier ones wrote.
+  Range sources{0, clouds* points};
 
   [[nodiscard]] bool is_narrow() const { return any_narrow(d_features, dx); }
   [[nodiscard]] Grid grid() const { return {clouds * points, channels, 3 * k}; }
   template <class L>
   OVERSPILL_SHARED void at(Index point, Index channel) const {
     const Index offset = centre_first ? channels : 0;  // Of the difference.
+    const Range edges_here{sources.begin * k, sources.end * k};
+    const auto row_of = [&](Index edge) {
+      return d_features + (edge - edges_here.begin) * 2 * channels + channel;
+    };
     typename L::Float sum{};
-    for (Index edge = point * k; edge < (point + 1) * k; ++edge) {
-      const Reals own = d_features + edge * 2 * channels + channel;
-      sum += L::load(own + (channels - offset)) - L::load(own + offset);
-    }
+    if (sources.begin > 0) sum = L::load(dx + point * channels + channel);
+    for (Index edge = point * k; sources.holds(point) && edge < (point + 1) * k; ++edge)
+      sum += L::load(row_of(edge) + (channels - offset)) - L::load(row_of(edge) + offset);
     const Index cloud = quotient(point, points);
     const Index first_edge = cloud * points * k;
     for (Index i = starts[point + cloud]; i < starts[point + cloud + 1]; ++i) {
-      sum += L::load(d_features + (first_edge + edges[first_edge + i]) * 2 * channels + offset +
-                     channel);
+      const Index edge = first_edge + edges[first_edge + i];
+      if (edges_here.holds(edge)) sum += L::load(row_of(edge) + offset);
     }
     L::store(dx + point * channels + channel, sum);
   }

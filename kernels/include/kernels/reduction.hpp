@@ -43,6 +43,8 @@ struct MaxRows {
   /// If each row of `x` is itself the extreme of `inner_group` rows, their winners. Otherwise null.
   const std::uint8_t* inner_winners = nullptr;
   std::int32_t inner_group = 1;
+  /// Above 0, `y` and `winners` already hold the extremes of so many rows before each group.
+  std::int32_t earlier_rows = 0;
 
   static constexpr bool kMovesFloats = std::is_same_v<Rows, EdgeRows>;
   [[nodiscard]] bool is_narrow() const { return any_narrow(x.stored(), y); }
@@ -52,13 +54,17 @@ struct MaxRows {
   OVERSPILL_SHARED void at(Index row, Index column) const {
     const auto rows = x.template read<L>(row, group, columns, column);
     const auto place = [&](std::int32_t r) {
-      if (inner_winners == nullptr) return typename L::Int{} + r;
-      return L::load(inner_winners + (row * group + r) * columns + column) + r * inner_group;
+      if (inner_winners == nullptr) return typename L::Int{} + (earlier_rows + r);
+      return L::load(inner_winners + (row * group + r) * columns + column) +
+             (earlier_rows + r * inner_group);
     };
-    Extreme<L> extreme(scales, column, rows[0], place(0));
-    for (std::int32_t r = 1; r < group; ++r) extreme.offer(rows[r], place(r));
-    L::store(y + row * columns + column, extreme.value());
-    winners.store<L>(row * columns + column, extreme.place());
+    const Index i = row * columns + column;
+    const bool goes_on = earlier_rows > 0;
+    Extreme<L> extreme(scales, column, goes_on ? L::load(y + i) : rows[0],
+                       goes_on ? winners.load<L>(i) : place(0));
+    for (std::int32_t r = goes_on ? 0 : 1; r < group; ++r) extreme.offer(rows[r], place(r));
+    L::store(y + i, extreme.value());
+    winners.store<L>(i, extreme.place());
   }
 };
 
@@ -69,13 +75,15 @@ struct MaxRowsGradient {
   Index groups;
   Index group;
   Index channels;
+  Index earlier_rows = 0;  ///< Before each group, which the winners count too.
 
   template <class L>
   [[nodiscard]] OVERSPILL_SHARED typename L::Float value(Index row, Index channel) const {
     const Index index = quotient(row, group);
     const Index i = index * channels + channel;
-    return where(winners.load<L>(i) == static_cast<std::int32_t>(row - index * group),
-                 L::load(dy + i), typename L::Float{});
+    return where(
+        winners.load<L>(i) == static_cast<std::int32_t>(earlier_rows + row - index * group),
+        L::load(dy + i), typename L::Float{});
   }
 
   [[nodiscard]] bool is_narrow() const { return any_narrow(dy, dx); }

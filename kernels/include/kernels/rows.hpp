@@ -34,6 +34,7 @@ struct EdgeRows {
   const float* terms;  ///< [clouds * points, 2, channels]: U, then V.
   const std::int32_t* neighbours;
   Index points;
+  Index first = 0;  ///< In a slab of one cloud, the point whose neighbours come first.
 
   [[nodiscard]] static Reals stored() { return {}; }
 
@@ -54,7 +55,7 @@ struct EdgeRows {
                                                 Index channel) const {
     const Index stride = 2 * channels;
     return {terms + quotient(point, points) * points * stride + channel, neighbours + point * k,
-            stride, L::load(terms + point * stride + channels + channel)};
+            stride, L::load(terms + (first + point) * stride + channels + channel)};
   }
 };
 

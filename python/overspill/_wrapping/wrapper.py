@@ -103,6 +103,7 @@ def wrap(
     device_memory: int | str | None = None,
     host_memory: int | str | None = None,
     tile: int | None = None,
+    slabs: int | None = None,
     strategy: Strategy = "auto",
     precision: Precision | None = None,
     deterministic: bool = True,
@@ -121,6 +122,7 @@ def wrap(
         device: "auto", "cpu", "cuda" or "cuda:N".
         device_memory: Bytes, or a size such as "3GiB". By default what is free, less a reserve.
         tile: Samples a tile. It changes rounding only, and by default is chosen.
+        slabs: Cuts each sample into so many. By default, only if one does not fit.
         precision: "fp32", "tf32", "fp16" or "bf16". By default it follows `torch.autocast`.
         seed: For dropout, which by default follows `torch.manual_seed`.
         deterministic: If False, a card may convolve with faster kernels, whose bits vary.
@@ -148,6 +150,7 @@ def wrap(
         measure,
         deterministic,
         fallback,
+        slabs,
     )
     seed = None if seed is None else count("seed", seed, 0)
     wrapper: Any = wrapper_of(unwrapped(model), resources, seed)

@@ -58,7 +58,8 @@ struct TrainerOptions {
   /// The trainer cannot step, and needs no memory for that. Its plan is that of evaluation.
   bool evaluation_only = false;
 
-  // For one device, tile and seed, nothing from here on changes a bit of the weights.
+  // For one device, tile, count of slabs and seed, nothing from here on changes a bit of the
+  // weights.
   std::string device = "auto";               ///< "auto", "cpu", "cuda" or "cuda:N".
   std::optional<std::size_t> device_memory;  ///< By default what is free, less a reserve.
   std::optional<std::size_t> host_memory;
@@ -71,6 +72,9 @@ struct TrainerOptions {
   std::filesystem::path cost_cache;
   /// For `plan` alone: a card to plan for, such as "gtx1050ti", or a JSON file that describes one.
   std::string machine;
+  /// Cuts each sample into so many along its first spatial axis, or its points into so many runs.
+  /// It changes rounding only. By default a sample is cut if it does not fit and no tile is given.
+  std::optional<std::int64_t> slabs;
 };
 
 /// What becomes of the activations that a layer, and the nameless ones after it, save for backward.
@@ -88,7 +92,7 @@ struct PlanSummary {
   std::size_t host_bytes = 0;
   std::size_t peak_live_bytes = 0;
   std::size_t in_core_bytes = 0;         ///< With everything kept; untiled unless a tile was asked.
-  std::size_t minimum_device_bytes = 0;  ///< At the tile asked for, or else at any.
+  std::size_t minimum_device_bytes = 0;  ///< At the tile and slabs asked for, or else at any.
   std::int64_t tile = 0;
   std::size_t tasks = 0;  ///< Without the recomputed ones.
   std::size_t recomputed_tasks = 0;
@@ -115,6 +119,11 @@ struct PlanSummary {
 
   /// The names of the model's host tasks. No prediction includes the time that their caller takes.
   std::vector<std::string> host_operators;
+
+  std::int64_t slabs = 1;  ///< Of a sample's largest tensors.
+  std::size_t halo_bytes =
+      0;  ///< Copied on the device, to join slabs with their neighbours' edges.
+  std::string minimum_set_by;  ///< The operator and the layer behind `minimum_device_bytes`.
 };
 
 class BudgetError : public std::runtime_error {

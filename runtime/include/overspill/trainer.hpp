@@ -90,6 +90,7 @@ struct CheckpointInfo {
   std::string platform;  ///< All else that the bits depend on, as `Trainer::platform` gives it.
   std::string note;
   Precision precision = Precision::fp32;  ///< tf32 counts as fp32.
+  std::int64_t slabs = 1;
 };
 
 /// Reads the whole file. Throws std::invalid_argument if it is damaged, and std::runtime_error if
@@ -182,7 +183,7 @@ class Trainer {
   /// schedule, the order of batches and all random numbers follow from those.
   void save_checkpoint(const std::filesystem::path& path, const std::string& note = {});
   /// It must be of this model, optimiser and seed, or it is refused and nothing changes. On the
-  /// same platform and tile, training then goes on bit for bit.
+  /// same platform, tile and slabs, training then goes on bit for bit.
   void load_checkpoint(const std::filesystem::path& path);
 
  private:

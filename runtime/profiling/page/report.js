@@ -37,6 +37,7 @@ function fillSummary(s) {
     ["Lower bound", timeText(s.bound)], ["Compute", timeText(s.compute)], ["Stalled", timeText(s.stall)],
     ["Copying", timeText(s.copy)], ["Copies hidden", `${(100 * s.hidden).toFixed(1)}%`],
     ["Upload", rateText(s.up)], ["Download", rateText(s.down)],
+    ...(data.slabs > 1 ? [["Slabs", data.slabs], ["Halo copies", bytesText(data.halos)]] : []),
   ];
   for (const [name, value] of figures) {
     const figure = add(byId("figures"), "div");

@@ -1,7 +1,7 @@
 // The streams and the memory, on one axis of time. Drawing visits each slice in view once and paints
 // each column of pixels once, so it stays quick at any number of tasks.
 
-const [BEGIN, END, QUEUE, LABEL, RECOMPUTED, BYTES, SAMPLE, PARTNER] = Array(8).keys();
+const [BEGIN, END, QUEUE, LABEL, RECOMPUTED, BYTES, SAMPLE, PARTNER, SLAB, SLABS] = Array(10).keys();
 
 /** The place of the first of some sorted rows whose `column` is over `time`. */
 function firstAfter(rows, column, time) {
@@ -79,6 +79,7 @@ class Timeline {
     const took = slice[END] - slice[BEGIN];
     if (slice[QUEUE] === undefined) return `waiting for data\n${timeText(took)}`;
     const lines = [this.nameOf(slice), `${slice[RECOMPUTED] ? "recomputed" : lane.name}, ${timeText(took)}, tile from sample ${slice[SAMPLE]}`];
+    if (slice[SLABS] > 1) lines.push(`slab ${slice[SLAB] + 1} of ${slice[SLABS]}`);
     if (slice[QUEUE] > 0) lines.push(`${bytesText(slice[BYTES])} at ${rateText(slice[BYTES] / Math.max(took, 0.1) * 1e6)}`);
     const partner = this.data.slices[slice[PARTNER]];
     if (partner) lines.push(`${slice[QUEUE] > 0 ? "read by" : "needs"} ${this.lanes[partner[QUEUE]].name} of ${this.nameOf(partner)}`);
