@@ -82,10 +82,12 @@ def worst_error(actual: dict[str, Tensor], expected: dict[str, Tensor]) -> float
     return float((wrong / sizes.clamp(min=1e-2 * sizes.mean())).nan_to_num(math.inf).max())
 
 
-def compare(architecture: Architecture, device: str = "cpu") -> Outcome:
+def compare(architecture: Architecture, device: str = "cpu", slabs: int | None = None) -> Outcome:
     torch.manual_seed(0)
     model, x = without_dropout(architecture.build()).train(), architecture.batch(SAMPLES)
-    wrap = partial(overspill.wrap, device=device, tile=TILE, measure=False)
+    wrap = partial(
+        overspill.wrap, device=device, tile=None if slabs else TILE, slabs=slabs, measure=False
+    )
     wrapped = wrap(copy.deepcopy(model))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "the batch cannot be cut")

@@ -11,6 +11,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("architectures", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=ARCHITECTURES, metavar="NAME")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--slabs", type=int, help="cut each sample into so many")
     options = parser.parse_args()
     names, agreeing = options.only or list(ARCHITECTURES), 0
     warnings.simplefilter("ignore")
@@ -18,7 +19,7 @@ def main() -> int:
     print("|---|---|---|---|---|---|---|")
     for name in names:
         try:
-            found = compare(ARCHITECTURES[name], options.device)
+            found = compare(ARCHITECTURES[name], options.device, options.slabs)
         except Exception as failure:
             cells = ["No", "", "", "", " ".join(f"{type(failure).__name__}: {failure}".split())]
         else:

@@ -13,9 +13,9 @@ from ._capture.subject import Modes, Subject
 from ._capture.tracing import Take, Tracing, varying_axes
 from ._checking import comparisons
 from ._checking.functions import FunctionTrials
-from ._checking.probes import Verdict, cropped
+from ._checking.probes import Probe, Verdict
 from ._checking.repeats import check_repeats
-from ._checking.trials import small_batch, trial
+from ._checking.trials import trial
 from ._errors import UnsupportedModelError
 from ._frames import warn
 from ._lowering.lowered import Lowered, stays_fixed
@@ -98,7 +98,8 @@ class Importer:
         self._subject.may_be_narrow = may_be_narrow
         self._signature = Signature.of(self._subject.positional, placed)
         self.names = self._signature.names
-        self._sample = small_batch(tensors, min(self._samples, 4))
+        self._probe = Probe(tensors, min(self._samples, 4))
+        self._sample = self._probe.shapes
         self._example = self.describe(tensors)
         self._warnings: set[str] = set()
         self._lowered: OrderedDict[object, Lowered] = OrderedDict()
@@ -125,7 +126,8 @@ class Importer:
         subject = self._subject
         with _importing(), without_warnings(), self._blaming(self._sample):
             subject.set_modes(modes)
-            return trial(subject, subject, cropped(subject, self._sample)[0]).output
+            shapes, _ = self._probe.cropped(subject)
+            return trial(subject, subject, self._probe.values(shapes)).output
 
     def follow_settings(self) -> None:
         """If the model's plain attributes have changed, it is imported anew when next needed."""
@@ -253,11 +255,11 @@ class Importer:
         if not has_own_backward and verdict.has_passed():
             return
         subject.set_modes(modes)
-        sample, is_small = cropped(subject, self._sample)
+        shapes, is_small = self._probe.cropped(subject)
         if not is_small and not has_own_backward:
             return
-        tracings = lowered.tracings
-        if sample is not self._sample:
+        tracings, sample = lowered.tracings, self._probe.values(shapes)
+        if shapes is not self._sample:
             tracings = self._trace(sample, modes, len(sample[0]))
         if has_own_backward:
             subject.set_modes(modes)

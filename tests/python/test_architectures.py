@@ -20,3 +20,16 @@ def test_a_step_agrees_and_needs_no_host_task(name):
     outcome = compare(ARCHITECTURES[name], DEVICE)
     assert outcome.agrees
     assert outcome.host_operators == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        if name in ("DynUNet", "mobilenet_v3_small")
+        else pytest.param(name, marks=pytest.mark.full)
+        for name in ARCHITECTURES
+    ],
+)
+def test_a_step_in_slabs_agrees(name):
+    assert compare(ARCHITECTURES[name], DEVICE, slabs=5).agrees

@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import _core
 from .._capture.subject import Subject
 from .._capture.tracing import Take, with_other_size
-from .trials import trial
+from .trials import small_batch, trial
 
 # In elements of all the tensors that a call makes.
 _SMALL, _TOO_LARGE = 32 << 20, 128 << 20
@@ -31,26 +31,38 @@ def _elements(subject: Subject, inputs: Sequence[Tensor]) -> int:
     )
 
 
-def cropped(subject: Subject, sample: list[Tensor]) -> tuple[list[Tensor], bool]:
-    """The sample with its longest axes halved while that helps, and whether it is small enough."""
-    best, elements = sample, _elements(subject, sample)
-    with suppress(Exception):  # The model does not take inputs that small.
-        shapes, count = best, elements
-        while count > _SMALL:
-            size = max((size for x in shapes for size in x.shape[1:]), default=0)
-            if size < _LEAST_HALVED:
-                break
-            shapes = with_other_size(shapes, size, size // 2)
-            before, count = count, _elements(subject, shapes)
-            if count > _WORTH_HALVING * before:  # As where a model samples a fixed count of points.
-                break
-            if count <= _TOO_LARGE:
-                parts = zip(sample, shapes, strict=True)
-                smaller = [x[tuple(map(slice, part.shape))].contiguous() for x, part in parts]
-                if not all(x.is_floating_point() for x in sample):
-                    trial(subject, subject, smaller)  # Indices may point beyond what is left.
-                best, elements = smaller, count
-    return best, elements <= _TOO_LARGE
+class Probe:
+    """A few samples like the example's. They get values only once they are cropped."""
+
+    def __init__(self, example: Sequence[Tensor], samples: int) -> None:
+        # A copy lets go of the rest of a batch. One large sample has no rest.
+        self._example = [x[:samples].clone() if len(x) > samples else x.detach() for x in example]
+        self.shapes = [
+            torch.empty(samples, *x.shape[1:], dtype=x.dtype, device="meta") for x in example
+        ]
+
+    def values(self, shapes: Sequence[Tensor]) -> list[Tensor]:
+        parts = zip(self._example, shapes, strict=True)
+        return small_batch([x[tuple(map(slice, part.shape))] for x, part in parts], len(shapes[0]))
+
+    def cropped(self, subject: Subject) -> tuple[list[Tensor], bool]:
+        """The longest axes halved while that helps, and whether the shapes are small enough."""
+        best, elements = self.shapes, _elements(subject, self.shapes)
+        with suppress(Exception):  # The model does not take inputs that small.
+            shapes, count = best, elements
+            while count > _SMALL:
+                size = max((size for x in shapes for size in x.shape[1:]), default=0)
+                if size < _LEAST_HALVED:
+                    break
+                shapes = with_other_size(shapes, size, size // 2)
+                before, count = count, _elements(subject, shapes)
+                if count > _WORTH_HALVING * before:  # As where a model samples so many points.
+                    break
+                if count <= _TOO_LARGE:
+                    if not all(x.is_floating_point() for x in shapes):
+                        trial(subject, subject, self.values(shapes))  # Indices may point too far.
+                    best, elements = shapes, count
+        return best, elements <= _TOO_LARGE
 
 
 @cache
