@@ -60,6 +60,7 @@ bench: python
 	  PYTHONPATH=build/python "$$python" bench/gradient_errors.py && \
 	  PYTHONPATH=build/python "$$python" bench/wrapping.py && \
 	  PYTHONPATH=build/python "$$python" bench/volumes_and_points.py && \
+	  PYTHONPATH=build/python "$$python" bench/slabs.py && \
 	  PYTHONPATH=build/python "$$python" bench/architectures
 
 # Counts for each CUDA kernel and step, beside PyTorch's. It needs nvcc, but no GPU.

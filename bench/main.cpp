@@ -57,6 +57,7 @@ int main(int argc, char** argv) try {
           "Default fp32")
       ->check(CLI::IsMember(precisions));
   time->add_option("--tile", settings.options.tile, "Samples a tile");
+  time->add_option("--slabs", settings.options.slabs, "Slabs a sample");
 
   app.add_subcommand("predictions", "Simulated slowdowns on named cards")
       ->callback(print_predictions);
