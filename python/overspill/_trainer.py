@@ -210,7 +210,8 @@ class Trainer:
     def plan(self) -> dict[str, Any]:
         """The keys of `overspill plan --json`, for a full batch of the example's shape.
 
-        `device_bytes` and `host_bytes` are what is allocated now, for all shapes so far.
+        `device_bytes` and `host_bytes` are what is allocated now, for all shapes so far. A loss
+        of your own counts from its first step on.
         """
         with self._lock:
             return dict(json.loads(self._core.plan()))

@@ -26,15 +26,16 @@ Floor floor_at(const passes::Program& program, Index tile) {
   const auto oversized = std::ranges::find_if(
       graph.nodes, [&](const ir::Node& own) { return has_sample_of_over(own, ir::kMostElements); });
   if (oversized != graph.nodes.end()) node = oversized;
+  const ops::Operator& op = ops::operator_of(*node);
+  const bool is_left_whole =
+      ops::NodeView(graph, *node).flag("is_whole") ||
+      (program.slabs > 1 ? node->slab.count == 1 : op.region == nullptr && op.stages == nullptr);
   // A copy stands for the node that it is made for.
   while (ops::copies_between_slabs(*node) && node + 1 != graph.nodes.end() && node[1].slab.follows)
     ++node;
-  return {largest.bytes,
-          node->op,
-          node->layer,
-          has_sample_of_over(*node, 0),
-          program.slabs > 1 && node->slab.count == 1,
-          oversized == graph.nodes.end()};
+  return {largest.bytes, node->op,
+          node->layer,   has_sample_of_over(*node, 0),
+          is_left_whole, oversized == graph.nodes.end()};
 }
 
 Refinement::Refinement(passes::Program program)

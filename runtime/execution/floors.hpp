@@ -20,7 +20,7 @@ struct Floor {
   std::string op;
   std::string layer;
   bool reads_samples = false;
-  bool is_left_whole = false;  ///< Other nodes are cut into slabs.
+  bool is_left_whole = false;  ///< More slabs would not help.
   bool is_addressable = true;  ///< Otherwise it has a tensor past kMostElements, and cannot run.
 
   [[nodiscard]] bool fits(std::size_t budget) const { return is_addressable && bytes <= budget; }

@@ -21,11 +21,14 @@ Index sum_workspace(const NodeView& n, Index samples) {
 void run_sum(const Launch& k) {
   const Index group = k.size("group");
   const Index columns = k.size("columns");
-  const Index rows = k.count(k.type(0)) / columns;
-  if (k.result().element == Element::i64)
-    return k(
-        kernels::ReduceIntegers{k.x<Index>(0), k.y<Index>(), rows / group, group, columns, false});
-  sum_groups(k, group, columns, k.real("scale"));
+  if (k.result().element != Element::i64) return sum_groups(k, group, columns, k.real("scale"));
+  const Index count = k.count(k.result());
+  const bool adds = k.node.slab.adding > 0;
+  Index* sums = adds ? static_cast<Index*>(k.workspace.data) : k.y<Index>();
+  k(kernels::ReduceIntegers{k.x<Index>(0), sums, count / columns, group, columns, false});
+  if (adds)
+    k(kernels::CombineIntegers{kernels::BinaryOp::add, k.y<Index>(), sums, k.y(),
+                               kernels::Walk({{count, 1, 1}})});
 }
 
 Types infer_repeat(const NodeView& n) {
@@ -46,7 +49,6 @@ void sum_or_repeat_gradient(const NodeView& n, Backward& back) {
 }
 
 MaybeRegion sum_or_repeat_region(const NodeView& n, const MaybeWish& wish) {
-  if (n.result().element == Element::i64) return std::nullopt;
   const bool sums = n.node.op == "sum";
   const Index groups = (sums ? n.result() : n.type(0)).elements() / n.extent("columns");
   return Nest({groups, n.extent("group"), n.extent("columns")},

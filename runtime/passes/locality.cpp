@@ -1,6 +1,6 @@
 // A tensor may have to come back to the device once for each segment between barriers that touches
-// it. So a product that is free to move, as on a shortcut, goes where its large operands are anyway.
-// It changes no bit.
+// it. So a product that is free to move, as on a shortcut, goes where its large operands are
+// anyway. It changes no bit.
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -51,8 +51,9 @@ class Mover {
     const ir::Node& node = graph_.nodes[id];
     const auto cost = ops::operator_of(node).cost;
     return (node.op == "norm_moments" || (cost != nullptr && cost({graph_, node}).is_product)) &&
-           !is_first(id) &&
-           std::ranges::none_of(node.inputs, [&](ValueId input) { return updated_.contains(input); });
+           !is_first(id) && std::ranges::none_of(node.inputs, [&](ValueId input) {
+             return updated_.contains(input);
+           });
   }
 
   /// Whether it would still come after what it reads, and before what reads it.
@@ -64,8 +65,10 @@ class Mover {
       for (const std::size_t other : users_[value]) {
         const bool is_maker = std::ranges::count(graph_.nodes[other].outputs, value) > 0;
         if (other == id || (rank == kHoisted && !is_maker)) continue;
-        const bool may_share = graph_.type(value).is_per_sample() && (rank == kHoisted || !is_first(other));
-        if (segments_[other] == segment ? !may_share : (segments_[other] < segment) == (rank == kSunk))
+        const bool may_share =
+            graph_.type(value).is_per_sample() && (rank == kHoisted || !is_first(other));
+        if (segments_[other] == segment ? !may_share
+                                        : (segments_[other] < segment) == (rank == kSunk))
           return false;
       }
     }
@@ -76,7 +79,9 @@ class Mover {
   [[nodiscard]] Index bytes_alone(std::size_t id, std::size_t segment) const {
     Index bytes = 0;
     for (const ValueId value : graph_.nodes[id].operands()) {
-      const auto is_there = [&](std::size_t other) { return other != id && segments_[other] == segment; };
+      const auto is_there = [&](std::size_t other) {
+        return other != id && segments_[other] == segment;
+      };
       if (graph_.type(value).is_per_sample() && std::ranges::none_of(users_[value], is_there))
         bytes += graph_.type(value).bytes();
     }

@@ -116,7 +116,8 @@ std::vector<Turn> turns_of_groups(const Graph& graph) {
   for (const ir::Node& node : graph.nodes) {
     bool own = false;
     bool blocked = false;
-    for (const ValueId id : reads_and_writes(node)) own = own || graph.type(id).scope != ir::Scope::batch;
+    for (const ValueId id : reads_and_writes(node))
+      own = own || graph.type(id).scope != ir::Scope::batch;
     for (const ValueId id : node.inputs) blocked = blocked || unfinished.contains(id);
     // Running statistics follow the first group, as under PyTorch's DataParallel.
     turns.push_back(blocked ? Turn::last : own && node.updates.empty() ? Turn::each : Turn::first);

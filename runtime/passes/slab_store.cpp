@@ -115,6 +115,7 @@ ValueId SlabStore::read(ValueId id, Index blocks, Range range) {
   }
   const ValueId joined = add_temporary(id, blocks * wanted.size());
   copy("join", sources, blocks, joined, slab_);
+  if (own != nullptr && own->blocks != blocks) copies_.back().attributes["is_whole"] = true;
   if (range.size() < wanted.size())
     copies_.back().attributes.insert(
         {{"has_zeros", true}, {"zeros_before", range.begin - wanted.begin}});
@@ -133,6 +134,7 @@ ValueId SlabStore::read_whole(ValueId id) {
   for (std::size_t i = 0; i < own->list.size(); ++i)
     sources.push_back({on_device(id, i), {0, own->list[i].range.size()}});
   copy("join", sources, own->blocks, entry->second, slab_);
+  copies_.back().attributes["is_whole"] = true;
   return entry->second;
 }
 

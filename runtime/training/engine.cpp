@@ -100,10 +100,21 @@ void Engine::switch_model(const Model& model, Index batch_size) {
     std::erase_if(variants_, [](const Variant& variant) { return variant.model.expired(); });
     variants_.push_back({ir::Access::share(model), batch_size, plans});
   }
+  const auto first_input = [](const StepPlans& own) {
+    return own.graph().type(own.graph().inputs.front());
+  };
   claim_banks();
   executor_.bring_state_home();
   last_samples_ = 0;
   grow_arenas(plans->arenas());
+  // The same batch with another loss, for example.
+  if (plans->full().program.batch == first_plans_->full().program.batch &&
+      first_input(*plans).shape == first_input(*first_plans_).shape) {
+    const PlanSummary earlier = std::exchange(summary_, plans->summary());
+    summary_.device_bytes = earlier.device_bytes;
+    summary_.host_bytes = earlier.host_bytes;
+    summary_.notes = earlier.notes;
+  }
   options_ = options;
   plans_ = plans;
   write_constants();

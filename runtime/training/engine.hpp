@@ -100,7 +100,7 @@ class Engine {
   std::vector<Variant> variants_;
   execution::Executor executor_;
   StateDict state_;
-  PlanSummary summary_;  ///< Of the first plans, but with the sizes that the arenas have now.
+  PlanSummary summary_;  ///< Of the latest plans for the first batch's shape, with today's arenas.
   std::int64_t steps_done_ = 0;
   LossScale loss_scale_;
   std::uint64_t inferences_ = 0;  ///< Since the last step.

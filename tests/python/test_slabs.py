@@ -183,6 +183,31 @@ def test_a_trainer_cuts_by_itself_and_streams_its_targets(loss):
     assert trainer.plan["slabs"] > 1
 
 
+def focal(logits, target):
+    losses = F.cross_entropy(logits, target, reduction="none")
+    return ((1 - (-losses).exp()) ** 2 * losses).mean()
+
+
+def dice_by_scattering(logits, target):  # As MONAI's makes its one-hot target.
+    return dice(logits, torch.zeros_like(logits).scatter_(1, target[:, None], 1))
+
+
+def dice_and_cross_entropy(logits, target):
+    return dice_by_scattering(logits, target) + F.cross_entropy(logits, target, ignore_index=1)
+
+
+@pytest.mark.parametrize("loss", [focal, dice_by_scattering, dice_and_cross_entropy])
+def test_a_loss_that_picks_a_class_for_each_voxel_is_cut(loss):
+    model, x = nn.Conv3d(2, 4, 3, padding=1), torch.randn(1, 2, 96, 32, 32)
+    own = Computes(lambda _, *both: loss(*both))
+    trainer = check_step(
+        model, x, torch.randint(4, (1, 96, 32, 32)), 1e-3, own, tile=None, device_memory="1MiB"
+    )
+    least = trainer.plan["minimum_device_bytes"]
+    target = torch.randint(4, (1, 96, 32, 32))
+    check_step(model, x, target, 1e-3, own, tile=None, device_memory=least)
+
+
 def test_channels_first_inputs_and_outputs_stream_by_slabs():
     def run(self, x):
         x = torch.cat([x, x[:, :1] * self.scale], 1)
@@ -237,4 +262,26 @@ def test_a_sample_of_over_2_to_the_31_values_is_imported_on_a_crop_and_planned(t
     flags = ["--batch-size", "1", "--machine", "rtx2080", "--host-memory", "400GiB", "--json"]
     plan = json.loads(command("plan", "--model", file, *flags))
     assert plan["slabs"] > 1
+    assert "whole sample" not in plan["minimum_set_by"]
+
+
+@pytest.mark.parametrize(
+    ("layer", "length"),
+    [
+        (nn.Upsample(scale_factor=1.7, mode="linear"), 200_001),
+        (nn.AvgPool1d(5, 2, 1), 200_001),
+        (nn.ReflectionPad1d(40), 200_001),
+        (nn.AdaptiveAvgPool1d(7), 2001),
+    ],
+)
+def test_a_long_signal_is_resampled_as_in_pytorch(layer, length):
+    model, x = nn.Sequential(nn.Conv1d(1, 2, 3), layer), torch.randn(1, 1, length)
+    assert_same(in_slabs(model, x, 3)[0], step(model, x))
+
+
+def test_an_average_pool_over_the_whole_image_is_cut():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AvgPool2d((198, 62)))
+    x = torch.randn(1, 3, 200, 64)
+    cut, plan = check_slabs(model, x, 16)
+    assert_same(cut, step(model, x))
     assert "whole sample" not in plan["minimum_set_by"]

@@ -19,6 +19,7 @@ Shape = tuple[int, ...]
 Order = Sequence[int]  # Axes, from the outermost in memory.
 Operand: TypeAlias = "Value | float"
 
+_LARGE_CONSTANT = 1 << 16  # Elements.
 _MOST_AXES = 5
 _DTYPES = {"i64": torch.int64, "bool": torch.bool}
 
@@ -77,6 +78,8 @@ class Value:
         if values.is_complex():
             return Value.constant(graph, torch.view_as_real(values.resolve_conj())).to(values.dtype)
         distinct = values[tuple(slice(None if stride else 1) for stride in values.stride())]
+        if distinct.numel() > _LARGE_CONSTANT and distinct.min() == distinct.max():
+            distinct = distinct[(slice(1),) * distinct.dim()]  # As `zeros` of a sample's size.
         element, stored = ("i64", torch.int64) if is_integer(values.dtype) else ("f32", torch.float)
         numbers = distinct.detach().to(stored).flatten().tolist()
         tensor = graph.add("constant", [], distinct.shape, element=element, values=numbers)

@@ -7,8 +7,11 @@ import torch
 
 from .._errors import NoRuleError
 from .._lowering.values import Value
-from .pointwise import below
+from .pointwise import below, where
+from .reductions import total
 from .registry import rule
+
+_MOST_CLASSES = 256
 
 
 def _from_start(index: Value, size: int) -> Value:
@@ -93,10 +96,25 @@ def broadcast_axes(dim: int, chosen: Value) -> list[int]:
     return [axis for axis, size in enumerate(chosen.distinct().shape) if axis != dim and size == 1]
 
 
+def class_mask(x: Value, dim: int, chosen: Value) -> Value | None:
+    """If each position picks one of a few classes, the one-hot mask of that.
+
+    Losses do so for each pixel. Slabs can cut the mask, but not a table of all the pixels.
+    """
+    positions = [*x.shape[:dim], 1, *x.shape[dim + 1 :]]
+    is_repeated = chosen.distinct().size < chosen.size or chosen.size == 1
+    if list(chosen.shape) != positions or x.shape[dim] > _MOST_CLASSES or is_repeated:
+        return None
+    classes = torch.arange(x.shape[dim]).view([-1] + [1] * (x.rank - 1 - dim))
+    return chosen.combine("equal", Value.constant(x.graph, classes))
+
+
 @rule("gather")
 def gather(x: Value, dim: int, chosen: Value, **_sparse: object) -> Value:
     """Along an axis that the indices are only broadcast over, whole rows are taken."""
     dim %= x.rank
+    if not x.is_integer and (mask := class_mask(x, dim, chosen)):
+        return total(where(mask, x, 0), dim, True).to(x.dtype)
     whole = broadcast_axes(dim, chosen)
     for axis in whole:
         x = x.narrow(axis, 0, chosen.shape[axis])

@@ -21,6 +21,7 @@ from .registry import rule
 
 # What each argument that has a value for every axis holds for an axis that is to be left alone.
 _NEUTRAL = {"output_size": 1, "scale_factors": 1.0, "kernel_size": 1, "stride": 1, "padding": 0}
+_LONG_AXIS, _COMB_PERIOD = 1024, 64
 
 
 def _table(matrix: Tensor) -> Tensor:
@@ -33,14 +34,40 @@ def _table(matrix: Tensor) -> Tensor:
     return table
 
 
+def _by_combs(function: Callable[[Tensor], Tensor], size: int, period: int) -> Tensor:
+    """Probes each `period`-th input at once, which is right if no output reads two of those."""
+    places, entries, weights = torch.arange(size), [], []
+    for teeth in torch.arange(period).split(256):
+        combs = (teeth[:, None] == places % period).float()
+        found = function(combs).to_sparse().coalesce()
+        rows, outputs = found.indices()
+        inputs = teeth[rows]
+        if period < size:  # Each tooth's height then tells which one an output has read.
+            heights = function(combs * (places // period))[rows, outputs] / found.values()
+            inputs = (inputs + period * heights.round().long()).clamp(0, size - 1)
+        entries.append(torch.stack([inputs, outputs]))
+        weights.append(found.values())
+    shape = size, found.shape[1]
+    return torch.sparse_coo_tensor(
+        torch.cat(entries, 1), torch.cat(weights), shape, check_invariants=False
+    ).coalesce()
+
+
+def _matrix(function: Callable[[Tensor], Tensor], size: int) -> Tensor:
+    """As [inputs, outputs]. Most maps read only near inputs, so a long axis takes few probes."""
+    if size > _LONG_AXIS:
+        matrix = _by_combs(function, size, _COMB_PERIOD)
+        row = torch.randn(1, size, generator=torch.Generator().manual_seed(0))
+        if torch.allclose(torch.sparse.mm(matrix.t(), row.t()).t(), function(row), 1e-5, 1e-5):
+            return matrix
+    return _by_combs(function, size, size)
+
+
 def along(x: Value, axis: int, function: Callable[[Tensor], Tensor]) -> Value:
     """Applies `function`, which is linear and maps each row of a matrix, along an axis."""
     axis %= x.rank
     size = x.shape[axis]
-    units = (
-        (block[:, None] == torch.arange(size)).float() for block in torch.arange(size).split(256)
-    )
-    by_input = torch.cat([function(block).to_sparse() for block in units]).coalesce()
+    by_input = _matrix(function, size)
     outputs = by_input.shape[1]
     if (
         outputs == size
@@ -48,6 +75,14 @@ def along(x: Value, axis: int, function: Callable[[Tensor], Tensor]) -> Value:
         and by_input.values().tolist() == [1] * size
     ):
         return x
+    weights = by_input.values()
+    if (
+        outputs == 1
+        and not x.is_integer
+        and len(weights) == size
+        and weights.min() == weights.max()
+    ):
+        return mean(x, axis, True) * (size * float(weights[0]))  # Slabs can share a sum.
     if x.is_integer and by_input.values().tolist() == [1] * outputs:  # It only picks elements.
         picked = by_input.t().coalesce().indices()[1]
         return take(x, {axis: Value.constant(x.graph, picked)}).move(0, axis)

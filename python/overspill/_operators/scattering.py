@@ -7,7 +7,7 @@ import torch
 
 from .._errors import NoRuleError
 from .._lowering.values import Operand, Value
-from .indexing import broadcast_axes, indices_along, row_numbers, take
+from .indexing import broadcast_axes, class_mask, indices_along, row_numbers, take
 from .pointwise import extreme, where
 from .registry import rule, rules
 
@@ -83,6 +83,8 @@ def scatter(
     values = x.like(source)
     for axis, size in enumerate(chosen.shape if values.rank else ()):
         values = values.narrow(axis, 0, size)
+    if reduction is None and (mask := class_mask(x, dim, chosen)):
+        return where(mask, values, x)
     whole = [axis for axis in broadcast_axes(dim, chosen) if chosen.shape[axis] == x.shape[axis]]
     indices = indices_along(dim, chosen, whole)
     values = values.expand(chosen.shape).permute([*indices, *whole])
