@@ -14,7 +14,7 @@ namespace {
 using hdf5::Handle;
 
 constexpr std::int64_t kMostSamples = 100'000'000;
-constexpr std::int64_t kMostSampleElements = (std::int64_t{1} << 33U) - 1;
+constexpr std::int64_t kMostSampleElements = (std::int64_t{1} << 32U) - 1;
 
 std::string describe(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
