@@ -13,10 +13,12 @@ void run_join(const Launch& k) {
   const Index words = k.result().words() / k.result().elements();
   const Index width = k.result().words() / blocks;
   if (k.flag("has_zeros")) k(kernels::Fill{k.to(), rows * width, 0});
+  const Shape& firsts = k.extents("firsts", 0);
+  const Shape& counts = k.extents("counts");
   Index done = words * k.or_zero("zeros_before");
   for (std::size_t i = 0; i < k.node.inputs.size(); ++i) {
-    const Index first = words * std::get<Shape>(k.node.attributes.at("firsts"))[i];
-    const Index count = words * std::get<Shape>(k.node.attributes.at("counts"))[i];
+    const Index first = words * firsts[i];
+    const Index count = words * counts[i];
     const Index stride = k.type(i).words() / blocks;
     if (k.result().element == Element::u8) {
       k(kernels::CopyBytes{k.x<std::uint8_t>(i) + first, stride, k.y<std::uint8_t>() + done, width,

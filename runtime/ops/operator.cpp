@@ -7,6 +7,20 @@
 #include <stdexcept>
 
 namespace overspill::ops {
+namespace {
+
+Index within(const NodeView& n, std::string_view key, Index value, Index least, Index most) {
+  if (value < least || value > most) n.refuse(fmt::format("has a bad '{}'", key));
+  return value;
+}
+
+const Shape& all_within(const NodeView& n, std::string_view key, const Shape& values, Index least,
+                        Index most) {
+  for (const Index value : values) within(n, key, value, least, most);
+  return values;
+}
+
+}  // namespace
 
 void NodeView::refuse(const std::string& problem) const {
   throw std::invalid_argument(fmt::format("{:.100} at {:.200} {}", node.op, node.layer, problem));
@@ -23,31 +37,19 @@ const Wanted& NodeView::attribute(std::string_view key) const {
 Index NodeView::integer(std::string_view key) const { return attribute<Index>(key); }
 
 Index NodeView::size(std::string_view key, Index least) const {
-  const Index value = integer(key);
-  if (value < least || value > ir::kMostElements) refuse(fmt::format("has a bad '{}'", key));
-  return value;
+  return within(*this, key, integer(key), least, ir::kMostElements);
 }
 
 const Shape& NodeView::sizes(std::string_view key, Index least) const {
-  const auto& values = attribute<Shape>(key);
-  for (const Index value : values) {
-    if (value < least || value > ir::kMostElements) refuse(fmt::format("has a bad '{}'", key));
-  }
-  return values;
+  return all_within(*this, key, attribute<Shape>(key), least, ir::kMostElements);
 }
 
 Index NodeView::extent(std::string_view key, Index least) const {
-  const Index value = integer(key);
-  if (value < least || value > ir::kMostUncutElements) refuse(fmt::format("has a bad '{}'", key));
-  return value;
+  return within(*this, key, integer(key), least, ir::kMostUncutElements);
 }
 
 const Shape& NodeView::extents(std::string_view key, Index least) const {
-  const auto& values = attribute<Shape>(key);
-  for (const Index value : values) {
-    if (value < least || value > ir::kMostUncutElements) refuse(fmt::format("has a bad '{}'", key));
-  }
-  return values;
+  return all_within(*this, key, attribute<Shape>(key), least, ir::kMostUncutElements);
 }
 
 float NodeView::real(std::string_view key) const {
