@@ -10,6 +10,7 @@ build:
 	cmake --build build --parallel $(JOBS) $(if $(TARGET),--target $(TARGET))
 
 test: build
+	@scripts/install-packages test
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 
 # The package, in build/python. PYTHON may name an interpreter that has what it needs.
@@ -49,6 +50,7 @@ demo: build
 	@scripts/demo
 
 bench: python
+	@scripts/install-packages test
 	build/bin/overspill-bench predictions
 	build/bin/overspill-bench budgets
 	build/bin/overspill-bench scaling
@@ -56,6 +58,7 @@ bench: python
 	python=$$(scripts/python-env torch) && "$$python" bench/versus --out build/bench && \
 	  "$$python" bench/preparation --overspill build/bin/overspill && \
 	  "$$python" bench/endurance.py build/bin/overspill && \
+	  "$$python" bench/ranks.py build/bin/overspill && \
 	  PYTHONPATH=build/python "$$python" bench/front_end.py && \
 	  PYTHONPATH=build/python "$$python" bench/gradient_errors.py && \
 	  PYTHONPATH=build/python "$$python" bench/wrapping.py && \

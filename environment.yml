@@ -11,6 +11,8 @@ dependencies:
   - cuda-nvtx-dev
   - libcublas-dev
   - cudnn=9.10.2
+  - nccl
+  - openmpi
   - gcc=13
   - gxx=13
   - cmake

@@ -7,7 +7,9 @@ add_library(overspill_commands OBJECT
   doctor_command.cpp
   evaluation_commands.cpp
   flags.cpp
+  launcher.cpp
   main.cpp
+  membership.cpp
   metrics_report.cpp
   plan_command.cpp
   plan_report.cpp
@@ -20,7 +22,7 @@ target_compile_definitions(overspill_commands PRIVATE OVERSPILL_VERSION="${PROJE
 target_include_directories(overspill_commands PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(overspill_commands
   PUBLIC Overspill::overspill fmt::fmt
-  PRIVATE overspill_io CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  PRIVATE overspill_io overspill_kernels overspill_scheduler CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 # It only parses and prints, and so builds for a quick compile.
 target_compile_options(overspill_commands PRIVATE -O1)
 

@@ -21,6 +21,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     command->footer(fmt::format("Examples:\n{}", examples));
     command->callback([&arguments, run, purpose] {
       arguments.command = run;
+      arguments.takes_ranks = run != run_plan && run != run_prepare && run != run_inspect;
       arguments.config.purpose = purpose;
     });
     return {*command, arguments};
@@ -29,6 +30,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
                          "  overspill train --model dgcnn-seg --data s3dis --test-area 5 "
                          "--device-memory 3GiB --out run\n"
                          "  overspill train --resume --out run\n"
+                         "  overspill train --model tsn-resnet50 --data ucf101 --device cuda:0,1\n"
                          "  overspill train --model resnet18 --data pets --init "
                          "resnet18.safetensors --reinit fc \\\n"
                          "    --freeze '!layer4,!fc' --lr 0.01 --epochs 5",

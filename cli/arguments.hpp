@@ -12,10 +12,13 @@ struct Arguments {
   int (*command)(const Arguments&) = nullptr;
   bool json = false;
   RunConfig config;
+  bool takes_ranks = false;  ///< The command can run on several at once.
+  double rank_timeout_seconds = 120;
 
   std::string out;  ///< For `prepare` and `predict`.
   std::string ply;
   bool sweep = false;
+  std::optional<std::int64_t> planned_ranks;
   std::string printed_pass;
   std::optional<std::string> report;  ///< Empty text if no file was named.
 

@@ -21,6 +21,7 @@ void catch_signals() {
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  sigaction(SIGUSR1, &action, nullptr);  // mpirun passes it on, and then waits for the ranks.
   std::signal(SIGPIPE, SIG_IGN);
   struct sigaction hangup {};
   sigaction(SIGHUP, nullptr, &hangup);
@@ -30,6 +31,8 @@ void catch_signals() {
 void survive_size_limits() { std::signal(SIGXFSZ, SIG_IGN); }
 
 int caught_signal() { return caught; }
+
+void note_signal(int number) { caught = number; }
 
 void tell(const std::vector<std::string>& notes) {
   const char* over_bar = isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "";

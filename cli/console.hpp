@@ -13,6 +13,8 @@ void catch_signals();
 void survive_size_limits();
 /// The first signal's number, or zero.
 int caught_signal();
+/// As if this process had caught it, as another rank has.
+void note_signal(int number);
 
 /// On stderr.
 void tell(const std::vector<std::string>& notes);

@@ -3,8 +3,10 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "io/names.hpp"
+#include "membership.hpp"
 #include "progress.hpp"
 #include "report.hpp"
+#include "training/agreement.hpp"
 #include "training/run_settings.hpp"
 #include "units.hpp"
 
@@ -55,9 +57,16 @@ int run_evaluation(const Arguments& arguments) {
     throw std::invalid_argument("--run DIR, or --model with --init, is required");
   if (config.data.empty()) throw std::invalid_argument("--data is required");
   const bool predicts = config.purpose == Purpose::predict;
-  if (predicts) check_outputs(arguments, config);
+  if (predicts && leads(config.trainer)) check_outputs(arguments, config);
   const Job job = make_job(config);
   tell(job.warnings);
+  if (config.trainer.ranks) {
+    Json settings = run_settings(config, job);
+    settings.update({{"split", or_null(config.test_split)},
+                     {"fingerprint", fmt::format("{:016x}", job.evaluated->fingerprint())},
+                     {"outputs", {predicts, arguments.out.empty(), arguments.ply.empty()}}});
+    require_same_job(job, settings, job.trainer.initial_weights);
+  }
   Trainer trainer(job.model, job.trainer);
   tell(trainer.plan().notes);
 
@@ -71,7 +80,7 @@ int run_evaluation(const Arguments& arguments) {
     Progress progress(samples.size(), "samples");
     const auto on_batch = [&](std::int64_t count) {
       progress.update(done = count, predicts ? "predicting" : "testing");
-      return caught_signal() == 0;
+      return !agrees_to_stop(config);
     };
     if (predicts) {
       trainer.predict(samples, {arguments.out, arguments.ply}, on_batch);
@@ -79,6 +88,7 @@ int run_evaluation(const Arguments& arguments) {
       metrics = trainer.evaluate(samples, on_batch);
     }
   }
+  if (!leads(config.trainer)) return 0;
   if (done < samples.size()) {
     const std::string message =
         fmt::format("stopped by a signal after {} of {} samples", done, samples.size());

@@ -58,7 +58,11 @@ void add_hyperparameter_flags(const Group& group) {
 }
 
 void add_device_flag(const Group& group) {
-  group.setting("--device", "NAME", "auto, cpu, cuda or cuda:N (default auto)");
+  group.setting("--device", "NAME",
+                "auto, cpu, cuda, cuda:N, or several as in cuda:0,1 (default auto)");
+  group.value("--rank-timeout", "SECONDS", group.arguments.rank_timeout_seconds,
+              number<double>(1, 1e6, "a number from 1 to 1e6"),
+              "How long ranks wait for one that may hang (default 120)");
 }
 
 void add_memory_flags(const Group& memory) {
@@ -148,10 +152,12 @@ void add_training_flags(const Group& flags) {
     what_if.value("--machine", "NAME", a.config.trainer.machine, some_text,
                   "Plan for gtx1050ti, rtx2080, rtx2080ti, rtx3060, rtx3070, rtx4090, h100, or a "
                   "card in a JSON file");
-    what_if.value(
-        "--print-graph", "PASS", a.printed_pass, some_text,
-        "Print only the graph, after model, layout, decompose, slicing, attention, "
-        "fusion, loss, scaling, autodiff, cast, chaining, optimiser, guard, bundling or tiling");
+    what_if.value("--print-graph", "PASS", a.printed_pass, some_text,
+                  "Print only the graph, after model, layout, decompose, slicing, attention, "
+                  "fusion, loss, scaling, autodiff, cast, chaining, optimiser, guard, ranks, "
+                  "bundling or tiling");
+    what_if.value("--ranks", "N", a.planned_ranks, whole_number(1, 4096),
+                  "Plan for one of N ranks, which share the batch");
     what_if.flag("--sweep", a.sweep, "Also show the slowdown at a range of budgets");
     what_if
         .value(

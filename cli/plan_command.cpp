@@ -2,6 +2,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "launcher.hpp"
 #include "report.hpp"
 #include "training/print_graph.hpp"
 
@@ -45,7 +46,13 @@ PlanSummary plan_or_sweep(const Arguments& arguments, const Job& job) {
 }  // namespace
 
 int run_plan(const Arguments& arguments) {
-  const Job job = make_job(arguments.config);
+  RunConfig config = arguments.config;
+  const Words listed = listed_devices(config.trainer.device);
+  config.trainer.device = listed.front();
+  if (const auto ranks = static_cast<int>(arguments.planned_ranks.value_or(listed.size()));
+      ranks > 1)
+    config.trainer.ranks = std::make_shared<Ranks>(Ranks{ranks});
+  const Job job = make_job(config);
   tell(job.warnings);
   if (!arguments.printed_pass.empty()) {
     const std::string text = training::print_graph(job.model, job.trainer, arguments.printed_pass);

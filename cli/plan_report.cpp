@@ -20,11 +20,14 @@ std::string limit_text(const Job& job, const PlanSummary& plan) {
   const double copies = plan.copy_delay_seconds / plan.in_core_seconds;
   const double tiles =
       std::max(plan.predicted_seconds / plan.in_core_seconds - 1 - recompute - copies, 0.0);
-  const double most = std::max({recompute, copies, tiles});
+  const double collectives = plan.collective_delay_seconds / plan.in_core_seconds;
+  const double most = std::max({recompute, copies, tiles, collectives});
   const auto& host = job.trainer.host_memory;
   const char* cause = "the launches and repeated weight reads of small tiles";
   if (most < 0.02) {
     cause = "the kernels, as in core";
+  } else if (most == collectives) {
+    cause = "the collectives";
   } else if (most == copies) {
     cause = "the link";
   } else if (most == recompute) {
@@ -66,6 +69,15 @@ std::vector<LayerPlan> grouped(const std::vector<LayerPlan>& layers, int depth) 
   return groups;
 }
 
+std::string ranks_text(const PlanSummary& plan, std::int64_t share) {
+  if (plan.ranks == 1) return {};
+  return fmt::format(
+      "  ranks      {}; these figures are for rank 0, with {} samples. It gives {} to {} "
+      "collectives, which add {}\n",
+      plan.ranks, share, format_bytes(plan.collective_bytes), plan.collectives,
+      format_duration(plan.collective_delay_seconds));
+}
+
 std::string size_or_dash(std::size_t bytes) { return bytes > 0 ? format_bytes(bytes) : "-"; }
 
 }  // namespace
@@ -84,7 +96,7 @@ std::string slabs_text(const PlanSummary& plan) {
 }
 
 std::string overview_text(const Job& job, const PlanSummary& plan) {
-  const std::int64_t batch = job.trainer.batch_size;
+  const std::int64_t batch = Shares(job.trainer).own(job.trainer).batch_size;
   const std::int64_t tiles = (batch + plan.tile - 1) / plan.tile;
   const bool in_core = plan.device_bytes >= plan.in_core_bytes;
   return fmt::format(
@@ -103,7 +115,7 @@ std::string overview_text(const Job& job, const PlanSummary& plan) {
       format_bytes(plan.minimum_device_bytes), printable(plan.minimum_set_by),
       format_bytes(plan.host_bytes), tiles, tiles > 1 ? "s" : "", plan.tile, plan.tasks,
       plan.recomputed_tasks, format_bytes(plan.upload_bytes), format_bytes(plan.download_bytes),
-      slabs_text(plan), plan.launches, format_bytes(plan.kernel_bytes),
+      slabs_text(plan) + ranks_text(plan, batch), plan.launches, format_bytes(plan.kernel_bytes),
       format_duration(plan.predicted_seconds), plan.predicted_seconds / plan.in_core_seconds,
       plan.lower_bound_seconds / plan.in_core_seconds, limit_text(job, plan), precision_text(plan),
       printable(plan.costs));

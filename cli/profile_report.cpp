@@ -48,9 +48,16 @@ std::string report_profile(const Profile& profile, const Trainer& trainer, const
       format_duration(plan.predicted_seconds), summary.step_seconds / plan.lower_bound_seconds,
       part(summary.compute_seconds), part(summary.recompute_seconds), part(summary.stall_seconds),
       part(summary.link_stall_seconds), part(summary.data_stall_seconds),
-      part(summary.stall_seconds - summary.link_stall_seconds - summary.data_stall_seconds),
-      format_duration(summary.copy_seconds), 100 * summary.hidden_copy_fraction,
-      rate_text(summary.upload_bytes_per_second), rate_text(summary.download_bytes_per_second));
+      part(summary.launch_stall_seconds()), format_duration(summary.copy_seconds),
+      100 * summary.hidden_copy_fraction, rate_text(summary.upload_bytes_per_second),
+      rate_text(summary.download_bytes_per_second));
+  if (plan.ranks > 1) {
+    text += fmt::format(
+        "  ranks      {}; collectives take {}, {:.1f}% hidden behind compute, and stall it for "
+        "{}\n",
+        plan.ranks, format_duration(summary.collective_seconds),
+        100 * summary.hidden_collective_fraction, part(summary.collective_stall_seconds));
+  }
   text += slabs_text(plan);
   const char* heading = "waited for";
   for (const Stall& stall : summary.worst_stalls) {

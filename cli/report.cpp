@@ -24,6 +24,9 @@ Json profile_object(const ProfileSummary& profile) {
           {"data_stall_seconds", profile.data_stall_seconds},
           {"copy_seconds", profile.copy_seconds},
           {"hidden_copy_fraction", profile.hidden_copy_fraction},
+          {"collective_seconds", profile.collective_seconds},
+          {"hidden_collective_fraction", profile.hidden_collective_fraction},
+          {"collective_stall_seconds", profile.collective_stall_seconds},
           {"upload_bytes_per_second", profile.upload_bytes_per_second},
           {"download_bytes_per_second", profile.download_bytes_per_second},
           {"verdict", profile.verdict},
@@ -92,6 +95,7 @@ std::string as_text(const Run& run, const RunResult& result) {
       "trained {} steps on {}, to a loss of {:.4f}", last.step,
       device == "cpu" ? "the CPU" : fmt::format("{} ({})", device, run.trainer.hardware()),
       last.loss);
+  if (run.trainer.plan().ranks > 1) text += fmt::format(", on {} ranks", run.trainer.plan().ranks);
   if (result.step_seconds)
     text += fmt::format(", at {} a step", format_duration(*result.step_seconds));
   text += "\n";

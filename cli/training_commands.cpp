@@ -4,9 +4,11 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "membership.hpp"
 #include "progress.hpp"
 #include "random_samples.hpp"
 #include "report.hpp"
+#include "training/agreement.hpp"
 #include "training/run_files.hpp"
 #include "training/run_settings.hpp"
 
@@ -52,7 +54,8 @@ RunHooks console_hooks(const Run& run, const std::function<void(std::int64_t)>& 
     tell({fmt::format("epoch {}: {}{}", epoch, metrics_line(metrics),
                       is_best ? " (the best so far)" : "")});
   };
-  return {tell, [] { return caught_signal() != 0; }, watch_steps, watch_test, on_evaluation};
+  return {tell, [&run] { return agrees_to_stop(run.config); }, watch_steps, watch_test,
+          on_evaluation};
 }
 
 }  // namespace
@@ -65,7 +68,8 @@ int run_train(const Arguments& arguments) {
   }
   Run run = open_run(config, tell, show_plan);
   std::optional<Window> window = config.profile;
-  if (window && window->first <= run.trainer.steps_done()) window.reset();
+  if (window && (window->first <= run.trainer.steps_done() || !leads(config.trainer)))
+    window.reset();
   if (window) window = start_profile(run.trainer, run.job, *window, "--profile");
   std::optional<ProfileSummary> summary;
   const auto finish_profile = [&](std::int64_t step) {
@@ -77,6 +81,7 @@ int run_train(const Arguments& arguments) {
 
   catch_signals();
   const RunResult result = train_run(run, console_hooks(run, finish_profile));
+  if (!leads(config.trainer)) return 0;
   const bool has_diverged = run.state.losses.has_run_away;
   if (!run.job.data.test) tell({"there are no test samples, so nothing is evaluated"});
   if (caught_signal() != 0)
@@ -105,10 +110,13 @@ int run_profile(const Arguments& arguments) {
                                         job.labels_per_sample, job.data.classes);
   }
   tell(job.warnings);
+  if (config.trainer.ranks)
+    require_same_job(job, run_settings(config, job), job.trainer.initial_weights);
   Trainer trainer(job.model, job.trainer);
   tell(trainer.plan().notes);
   show_plan(job, trainer.plan());
-  start_profile(trainer, job, asked, config.profile ? "--profile" : "--steps");
+  if (leads(config.trainer))
+    start_profile(trainer, job, asked, config.profile ? "--profile" : "--steps");
   folder.create();
   {
     Progress progress(job.fit.steps, "steps");
@@ -117,6 +125,7 @@ int run_profile(const Arguments& arguments) {
       return true;
     });
   }
+  if (!leads(config.trainer)) return 0;
   const Profile profile = trainer.finish_profile();
   const std::string text = report_profile(profile, trainer, job, folder.path());
   print(arguments.json ? profile_json(profile.summary(), trainer, folder.path()) : text);

@@ -7,6 +7,7 @@ endif()
 find_package(CUDAToolkit 12 QUIET)
 find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})  # The library is opened at run time.
 
 if(NOT CUDAToolkit_FOUND)
   set(missing "the CUDA Toolkit, 12 or later, was not found")
@@ -18,6 +19,10 @@ if(missing AND OVERSPILL_CUDA STREQUAL "AUTO")
   return()
 elseif(missing)
   message(FATAL_ERROR "The CUDA back end is required, but ${missing}.")
+endif()
+
+if(NOT NCCL_INCLUDE_DIR)
+  message(NOTICE "Building for one card at a time: nccl.h was not found.")
 endif()
 
 # Machine code for every generation that the toolkit has, and PTX for any other from Hopper on.

@@ -27,7 +27,7 @@ target_compile_options(overspill_kernels_cpu PRIVATE -fno-math-errno -fno-trappi
 if(OVERSPILL_HAS_CUDA)
   add_library(overspill_cuda_headers INTERFACE)
   target_include_directories(overspill_cuda_headers SYSTEM INTERFACE
-    ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+    ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} $<$<BOOL:${NCCL_INCLUDE_DIR}>:${NCCL_INCLUDE_DIR}>)
   target_link_libraries(overspill_cuda_headers INTERFACE overspill_kernels)
 
   add_library(overspill_cuda_host OBJECT cuda/convolution.cpp cuda/launcher.cpp cuda/products.cpp)

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 set(CMAKE_UNITY_BUILD OFF)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp team.cpp)
+target_include_directories(_core PRIVATE ../runtime)  # Ranks are no part of the C++ API.
 target_link_libraries(_core PRIVATE Overspill::overspill)
 # So that none of our libraries' symbols can meet PyTorch's copies of them.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

@@ -10,7 +10,9 @@
 
 #include <system_error>
 
+#include "devices/team.hpp"
 #include "overspill/overspill.hpp"
+#include "team.hpp"
 
 namespace {
 
@@ -173,7 +175,10 @@ void bind_options(nb::module_& module) {
       .def_rw("slabs", &TrainerOptions::slabs)
       .def_rw("strategy", &TrainerOptions::strategy)
       .def_rw("cost_cache", &TrainerOptions::cost_cache)
-      .def_rw("ignored_label", &TrainerOptions::ignored_label);
+      .def_rw("ignored_label", &TrainerOptions::ignored_label)
+      .def("join", [](TrainerOptions& options, const Ranks& ranks) {
+        options.ranks = std::make_shared<Ranks>(ranks);
+      });
 }
 
 void bind_trainer(nb::module_& module) {
@@ -246,7 +251,8 @@ void bind_trainer(nb::module_& module) {
           saved = read_checkpoint(path);
           self->load_checkpoint(path);
         }
-        return nb::make_tuple(decoded(saved.note.c_str()), saved.precision);
+        return nb::make_tuple(decoded(saved.note.c_str()), saved.precision,
+                              std::max<std::size_t>(saved.ranks.size(), 1));
       });
 }
 
@@ -272,7 +278,11 @@ void bind_runner(nb::module_& module) {
       .def("parameter_gradient", slot_view<Runner>(&Runner::parameter_gradient))
       .def("input_gradient", slot_view<Runner>(&Runner::input_gradient))
       .def(
-          "forward", [](Self self, std::uint64_t seed) { self->forward(seed); }, Unlocked())
+          "forward",
+          [](Self self, std::uint64_t seed, std::int64_t first_sample) {
+            self->forward(seed, first_sample);
+          },
+          Unlocked())
       .def(
           "backward", [](Self self) { self->backward(); }, Unlocked());
 }
@@ -282,6 +292,7 @@ void bind_runner(nb::module_& module) {
 NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // A script's trainer often lives until the interpreter ends.
   bind_errors();
+  python::bind_ranks(module);
   bind_options(module);
   bind_trainer(module);
   bind_runner(module);

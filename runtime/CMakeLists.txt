@@ -1,7 +1,10 @@
 add_library(overspill_runtime STATIC
   devices/cpu_device.cpp
   devices/cuda_module.cpp
+  devices/mpi_library.cpp
+  devices/mpi_team.cpp
   devices/selection.cpp
+  devices/team.cpp
   devices/work_queue.cpp
   execution/compiler.cpp
   execution/costs.cpp
@@ -40,6 +43,7 @@ add_library(overspill_runtime STATIC
   ops/dropout.cpp
   ops/edge_conv.cpp
   ops/edge_features.cpp
+  ops/exchange.cpp
   ops/function.cpp
   ops/halo.cpp
   ops/host.cpp
@@ -84,6 +88,7 @@ add_library(overspill_runtime STATIC
   passes/ordering.cpp
   passes/outputs.cpp
   passes/pipeline.cpp
+  passes/ranks.cpp
   passes/rewriting.cpp
   passes/slab_axes.cpp
   passes/slab_store.cpp
@@ -98,11 +103,13 @@ add_library(overspill_runtime STATIC
   profiling/timeline.cpp
   profiling/trace.cpp
   profiling/what_if.cpp
+  training/agreement.cpp
   training/card_room.cpp
   training/checkpoint.cpp
   training/cost_cache.cpp
   training/data.cpp
   training/doctor.cpp
+  training/doctor_ranks.cpp
   training/engine.cpp
   training/evaluate.cpp
   training/feeder.cpp
@@ -113,6 +120,7 @@ add_library(overspill_runtime STATIC
   training/plan_text.cpp
   training/runner.cpp
   training/self_test.cpp
+  training/shares.cpp
   training/state_dict.cpp
   training/step_plans.cpp
   training/trainer.cpp
@@ -176,5 +184,13 @@ if(OVERSPILL_HAS_CUDA)
   target_link_libraries(overspill_cuda PRIVATE
     overspill_cuda_device overspill_cuda_host overspill_cuda_kernels
     CUDA::cudart_static CUDA::cublas cuDNN::cuDNN ${CMAKE_DL_LIBS})
+  if(NCCL_INCLUDE_DIR)
+    target_sources(overspill_cuda_device PRIVATE devices/cuda/nccl.cpp)
+    target_sources(overspill_cuda PRIVATE devices/cuda/nccl_library.cpp)  # The stand-in has its own.
+    target_include_directories(overspill_cuda PRIVATE .)
+    target_link_libraries(overspill_cuda PRIVATE overspill_cuda_headers Threads::Threads)
+  else()
+    target_sources(overspill_cuda_device PRIVATE devices/cuda/without_nccl.cpp)
+  endif()
   target_link_options(overspill_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 endif()

@@ -3,6 +3,7 @@ add_library(overspill_scheduler STATIC
   src/bound.cpp
   src/instructions.cpp
   src/miniature.cpp
+  src/overlap.cpp
   src/packer.cpp
   src/placer.cpp
   src/planner.cpp

@@ -10,6 +10,7 @@ add_library(overspill_test_cases OBJECT
   cli/mishap_test.cpp
   cli/plan_test.cpp
   cli/profile_test.cpp
+  cli/ranks_test.cpp
   cli/resume_test.cpp
   cli/stored_versions_test.cpp
   cli/units_test.cpp
@@ -53,10 +54,12 @@ add_library(overspill_test_cases OBJECT
   runtime/plan_quality_test.cpp
   runtime/precision_test.cpp
   runtime/profile_test.cpp
+  runtime/ranks_test.cpp
   runtime/runner_test.cpp
   runtime/slabs_test.cpp
   runtime/trainer_test.cpp
   scheduler/bound_test.cpp
+  scheduler/collective_test.cpp
   scheduler/packer_test.cpp
   scheduler/planner_test.cpp
   scheduler/verifier_test.cpp

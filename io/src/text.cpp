@@ -9,6 +9,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "checksum.hpp"
 #include "files.hpp"
 
 namespace overspill::io {
@@ -74,6 +75,15 @@ std::string read_text(const std::filesystem::path& path) {
   decode_wide_text(path, text);
   if (text.find('\0') != std::string::npos) refuse(path, "this is binary data, not text");
   return text;
+}
+
+std::string checksum_of(const std::filesystem::path& path) {
+  std::error_code failure;
+  const std::uintmax_t bytes = std::filesystem::file_size(path, failure);
+  if (failure) refuse(path, failure.message());
+  Checksum sum;
+  sum.add_from_file(path, 0, bytes);
+  return sum.digits();
 }
 
 void replace_text(const std::filesystem::path& path, const std::string& text) {

@@ -49,6 +49,7 @@ class Resources:
     deterministic: bool = True
     fallback: bool = True
     slabs: int | None = None
+    distributed: bool = False
 
     @property
     def is_narrow(self) -> bool:
@@ -64,7 +65,7 @@ class Resources:
             return None
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "overspill")
 
-    def options(self) -> _core.Options:
+    def options(self, ranks: _core.Ranks | None = None) -> _core.Options:
         options = _core.Options()
         options.device = str(self.device)
         options.device_memory = _bytes("device_memory", self.device_memory)
@@ -75,10 +76,12 @@ class Resources:
         options.precision = _choice(
             "precision", _core.Precision, "fp32" if self.precision is None else self.precision
         )
-        for name in ("deterministic", "fallback"):
+        for name in ("deterministic", "fallback", "distributed"):
             if not isinstance(flag := getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {flag!r}")
         options.deterministic = self.deterministic
+        if ranks:
+            options.join(ranks)
         if self.cache:
             options.cost_cache = self.cache
         return options

@@ -5,6 +5,7 @@ A new release of PyTorch may break these, so each says why no public name would 
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 from typing import Any
 from unittest.mock import patch
 
@@ -188,3 +189,22 @@ def will_run(node: Any) -> bool:
         return bool(torch._C._will_engine_execute_node(node))
     except RuntimeError:  # PyTorch does not say for a leaf that `autograd.grad` asks for.
         return True
+
+
+def after_this_backward(action: Callable[[], None]) -> None:
+    """Only from inside a backward pass. It runs when that has left all its gradients."""
+    torch.autograd.Variable._execution_engine.queue_callback(action)
+
+
+def number_of_this_backward() -> int:
+    return int(torch._C._current_graph_task_id())
+
+
+def default_group_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def default_group_timeout() -> timedelta:
+    group = torch.distributed.distributed_c10d._get_default_group()
+    timeout: timedelta = group._get_backend(group._device_types[0]).options._timeout
+    return timeout

@@ -23,6 +23,7 @@ from ._losses.traced import Tracer
 from ._lowering.lowered import Lowered
 from ._options import Precision, Resources, Strategy, count
 from ._progress import showing
+from ._ranks.team import team_for
 from ._syncing.handover import Handover
 from ._syncing.hyperparameters import Hyperparameters, trained_by
 from ._wrapping.wrapper import unwrapped
@@ -54,6 +55,7 @@ class Trainer:
         fallback: If False, an operator that has no kernel is refused, and not run in PyTorch.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
         keep_outputs: Whether each step keeps what the model returns, as `outputs`.
+        distributed: Trains with the other ranks of torch.distributed, as docs/ranks.md describes.
 
     Raises:
         UnsupportedModelError: Training would not be what PyTorch does.
@@ -82,6 +84,7 @@ class Trainer:
         dynamic_shapes: bool | None = None,
         measure: bool = True,
         keep_outputs: bool = False,
+        distributed: bool = False,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
@@ -98,8 +101,10 @@ class Trainer:
             deterministic,
             fallback,
             slabs,
+            distributed,
         )
-        options = self._options = resources.options()
+        self._team = team_for(distributed=distributed)
+        options = self._options = resources.options(self._team.core)
         options.clip_gradient_norm = None if clip_grad_norm is None else float(clip_grad_norm)
         options.seed = count("seed", seed, 0)
         options.ignored_label = -1
@@ -111,6 +116,15 @@ class Trainer:
         if optimizer is None:
             optimizer = torch.optim.SGD(model.parameters(), 0.01)
         trained = trained_by(optimizer, model)
+        settings = {
+            "precision": precision,
+            "seed": seed,
+            "clip_grad_norm": clip_grad_norm,
+            "the optimizer": type(optimizer).__name__,
+            "the loss": type(loss).__name__,
+            "label smoothing": getattr(loss, "label_smoothing", None),
+        }
+        self._team.start_from_first_rank(model, settings)
         size = None if batch_size is None else count("batch_size", batch_size)
         self._modes = modes_of(model)  # The last step used these, and `_form`.
 
@@ -152,7 +166,7 @@ class Trainer:
             assert loss is not None
             refuse_stored_tensors(loss, model, first)
             self._function, self._weights = loss, self._importer.state.changing_names()
-            self._tracer = Tracer(loss, self._weights)
+            self._tracer = Tracer(loss, self._weights, is_shared=self._team.size > 1)
         self._handover = Handover(model, optimizer, self._importer.state)
         self._start(None)
         if first.host_tasks and (plan := self.plan)["host_operators"]:
@@ -246,26 +260,17 @@ class Trainer:
         if lengths and self._loss and not isinstance(self._loss, Ctc):
             raise TypeError("step takes the inputs and a target; put several inputs in a tuple")
         with self._lock:
-            self._importer.follow_settings()
-            self._handover.follow(self._core)
-            self._handover.report_other_weights(self._core)
-            self._handover.refuse_other_moments()
-            tensors = self._importer.read(inputs)
-            samples = len(tensors[0])
-            if samples > self._importer.batch_size:
-                shape = list(tensors[0].shape)
-                raise ValueError(
-                    f"the input '{self._importer.names[0]}' can have at most the shape "
-                    f"{[self._importer.batch_size, *shape[1:]]}, by batch_size, but has {shape}"
-                )
-            self._hyperparameters.check()
             modes = modes_of(self._model)
-            if modes != self._modes or not self._handover.has_trained:
-                warn_of_evaluation_mode(self._model)
-            lowered = self._importer.lowered(tensors, modes)
-            lowered.check_tokens(tensors, training=True)
-            scale, updates = self.loss_scale, self._core.updates_done()
-            loss = self._step(lowered, tensors, (target, *lengths))
+            with self._team.together():
+                tensors = self._read_batch(inputs)
+                samples = len(tensors[0])
+                if modes != self._modes or not self._handover.has_trained:
+                    warn_of_evaluation_mode(self._model)
+                lowered = self._importer.lowered(tensors, modes)
+                lowered.check_tokens(tensors, training=True)
+                scale, updates = self.loss_scale, self._core.updates_done()
+                run = self._prepare(lowered, tensors, (target, *lengths))
+            loss = run()
             self._modes = modes
             if self._keeps_outputs:
                 slots = enumerate(lowered.ports(samples))
@@ -287,52 +292,82 @@ class Trainer:
                 )
             return loss
 
-    def _step(self, lowered: Lowered, inputs: list[Tensor], given: Sequence[Any]) -> float:
+    def _read_batch(self, inputs: Inputs) -> list[Tensor]:
+        self._importer.follow_settings()
+        self._handover.follow(self._core)
+        self._handover.report_other_weights(self._core)
+        self._handover.refuse_other_moments()
+        tensors = self._importer.read(inputs)
+        if len(tensors[0]) > self._importer.batch_size:
+            shape = list(tensors[0].shape)
+            raise ValueError(
+                f"the input '{self._importer.names[0]}' can have at most the shape "
+                f"{[self._importer.batch_size, *shape[1:]]}, by batch_size, but has {shape}"
+            )
+        self._hyperparameters.check()
+        return tensors
+
+    def _prepare(
+        self, lowered: Lowered, inputs: list[Tensor], given: Sequence[Any]
+    ) -> Callable[[], float]:
+        """Plans a step, waits until all ranks have, and returns what runs it."""
         samples = len(inputs[0])
         if self._loss:
             self._importer.warn_of_other_outputs(lowered)
             targets = self._loss.read(given if given[1:] else given[0], lowered.output, samples)
-            loss = self._step_in_plan(lowered, inputs, self._loss, targets, [0])
+            run = self._prepare_in_plan(lowered, inputs, self._loss, targets, [0])
             self._form = targets.form
-            return loss
-        if found := self._tracer.trace(lowered, given, samples):
+            return run
+        found = self._tracer.trace(lowered, given, samples)
+        if all(self._team.gather(found is not None)) and found:
             traced, tensors = found
-            targets = Targets(traced, tensors)
-            return self._step_in_plan(lowered, inputs, traced, targets, traced.differentiated)
-        on_host = HostLoss(self._function, given, lowered, samples, self._weights)
-        try:
-            return self._step_on_host(lowered, inputs, on_host)
-        except OtherOutputsError:
-            lowered.differentiated = frozenset(on_host.gradients)
-            return self._step_on_host(lowered, inputs, on_host)
+            targets = Targets(traced, tensors, mass=samples)
+            return self._prepare_in_plan(lowered, inputs, traced, targets, traced.differentiated)
+        loss = HostLoss(self._function, given, lowered, samples, self._weights, self._team)
+        self._take_up_momentum()
+        self._switch(lowered, None, lowered.differentiated, inputs, samples)
+        self._team.gather(None)
+        return partial(self._step_on_host, lowered, inputs, loss)
 
     def _groups(self) -> list[_core.ParameterGroup]:
         missed = self._handover.moments.missed()
         return self._hyperparameters.groups(missed, self._core.updates_done() + 1)
 
-    def _step_in_plan(
+    def _prepare_in_plan(
         self,
         lowered: Lowered,
         inputs: list[Tensor],
         loss: Lowerable,
         targets: Targets,
         differentiated: list[int],
-    ) -> float:
+    ) -> Callable[[], float]:
         self._take_up_momentum()
         self._switch(lowered, loss, targets.form, inputs, len(inputs[0]))
-        arrays = [as_array(x) for x in inputs + targets.inputs]
-        with self._handover.stepping(self._core, lowered.unused(frozenset(differentiated))):
-            return self._core.step(
-                arrays, targets.labels.int().contiguous().numpy(), self._groups()
-            )
+        tensors = inputs + targets.inputs
+        share = self._team.share_of(targets.mass or 0)
+        if targets.mass is not None and self._team.size > 1:
+            tensors[-1] = tensors[-1] * share
+
+        def run() -> float:
+            arrays, labels = list(map(as_array, tensors)), targets.labels.int().contiguous().numpy()
+            with self._handover.stepping(self._core, lowered.unused(frozenset(differentiated))):
+                return self._core.step(arrays, labels, self._groups())
+
+        return run
 
     def _step_on_host(self, lowered: Lowered, inputs: list[Tensor], loss: HostLoss) -> float:
-        self._take_up_momentum()
-        core, planned = self._core, lowered.differentiated
-        self._switch(lowered, None, planned, inputs, len(inputs[0]))
-        with self._handover.stepping(core, lowered.unused(planned)):
-            arrays = [as_array(x) for x in inputs]
-            return core.step_with(arrays, self._groups(), partial(loss.run, core, planned))
+        def run() -> float:
+            core, planned = self._core, lowered.differentiated
+            with self._handover.stepping(core, lowered.unused(planned)):
+                arrays = [as_array(x) for x in inputs]
+                return core.step_with(arrays, self._groups(), partial(loss.run, core, planned))
+
+        try:
+            return run()
+        except OtherOutputsError:
+            lowered.differentiated = frozenset(loss.gradients)
+            self._switch(lowered, None, lowered.differentiated, inputs, len(inputs[0]))
+            return run()
 
     def predict(self, inputs: Inputs) -> Tensor:
         """The model's first output in evaluation mode, for any number of samples, on the CPU."""
@@ -386,8 +421,13 @@ class Trainer:
         """Goes on from a checkpoint of the same model, kind of optimiser and seed."""
         with self._lock:
             self._take_up_momentum()
-            note, saved = self._core.load_checkpoint(path)
+            note, saved, ranks = self._core.load_checkpoint(path)
             self._handover.note_checkpoint(self._core, note)
             own = self._options.precision
             if saved.name != own.name.replace("tf32", "fp32"):
                 warn(f"the checkpoint is of {saved.name}, and training goes on in {own.name}")
+            if ranks != self._team.size:
+                warn(
+                    f"the count of ranks was {ranks} and is {self._team.size} now, so rounding "
+                    "will differ from an unbroken run's"
+                )

@@ -79,6 +79,17 @@ class CpuDevice final : public Device {
     });
   }
 
+  void join(const std::shared_ptr<Team>& team) override { team_ = team; }
+
+  void exchange(const Exchange& exchange) override {
+    queue(Stream::collective).push([e = exchange, &team = *team_] {
+      if (!e.sums) return team.all_gather({e.own, e.bytes}, {e.result, e.bytes * team.size()});
+      const std::size_t count = e.bytes / sizeof(float);
+      team.all_reduce({reinterpret_cast<const float*>(e.own), count},
+                      {reinterpret_cast<float*>(e.result), count});
+    });
+  }
+
   void record(Stream stream, std::size_t event) override {
     events_.resize(std::max(events_.size(), event + 1));
     events_[event] = {&queue(stream), queue(stream).pushed()};
@@ -131,7 +142,8 @@ class CpuDevice final : public Device {
   std::optional<Pages> host_;
   std::vector<Mark> events_;
   std::deque<Span> spans_;  ///< Jobs point into it while it grows.
-  std::array<WorkQueue, 3> queues_;
+  std::shared_ptr<Team> team_;
+  std::array<WorkQueue, 4> queues_;
 };
 
 }  // namespace

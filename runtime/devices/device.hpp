@@ -2,15 +2,25 @@
 
 #include <chrono>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "devices/team.hpp"
 #include "kernels/call.hpp"
 
 namespace overspill::devices {
 
-enum class Stream : std::uint8_t { compute, upload, download };
+enum class Stream : std::uint8_t { compute, upload, download, collective };
+
+/// A collective's operands, in the device arena.
+struct Exchange {
+  bool sums;  ///< An all-reduce of floats. Otherwise an all-gather.
+  const std::byte* own;
+  std::byte* result;
+  std::size_t bytes;  ///< Of `own`.
+};
 
 struct Arenas {
   std::byte* device = nullptr;  ///< Only kernels and copies may touch it.
@@ -45,12 +55,13 @@ struct Description {
   std::string rounding_key;            ///< Whatever else the bits of its results depend on.
   std::optional<CardAttributes> card;  ///< Empty for the CPU.
   bool multiplies_bf16 = false;        ///< Of the CPU: whether it has instructions for that.
+  std::string identity;  ///< Of a card: what tells it from its machine's others, in any process.
 };
 
 /// What the first plan leaves free on a card, for the kernels that load at their first launch.
 inline constexpr std::size_t kExpectedKernelBytes = std::size_t{256} << 20U;
 
-/// A back end: two arenas and three in-order streams. Work is queued from one thread and runs
+/// A back end: two arenas and four in-order streams. Work is queued from one thread and runs
 /// later; `launch` queues on the compute stream.
 class Device : public kernels::Launcher {
  public:
@@ -73,6 +84,11 @@ class Device : public kernels::Launcher {
   /// Queues a copy between the arenas, in the direction that `stream` is named for.
   virtual void copy(Stream stream, std::size_t device_offset, std::size_t host_offset,
                     std::size_t bytes) = 0;
+
+  /// Makes the device a rank's. What the exchanges need of its memory is taken now.
+  virtual void join(const std::shared_ptr<Team>& team) = 0;
+  /// Queues a collective on the stream of that name.
+  virtual void exchange(const Exchange& exchange) = 0;
 
   /// Events are small numbers, made at first use. A wait binds to the record that was queued last,
   /// so an event can be recorded again as soon as its waits are queued.
@@ -112,6 +128,11 @@ struct CudaFacts {
   std::vector<CardFacts> cards;
 };
 
+struct NcclFacts {
+  std::string version;  ///< Empty if the library is not there.
+  std::string problem;  ///< Why it is not there, or why a small all-reduce failed, and the remedy.
+};
+
 /// What the CUDA module offers.
 struct CudaModule {
   /// The caller owns the result. Throws std::runtime_error, saying why, if the card cannot be used.
@@ -119,6 +140,9 @@ struct CudaModule {
   CudaFacts (*survey)();
   /// The most, of `bytes` and its halves, that the system pins at once. A card must be open.
   std::size_t (*pinnable_bytes)(std::size_t bytes);
+  int (*card_count)();  ///< Zero if CUDA cannot start.
+  /// Runs an all-reduce among these cards, from one process.
+  NcclFacts (*examine_nccl)(const std::vector<int>& cards);
 };
 
 /// The name of its one exported function, which returns a `const CudaModule*`.

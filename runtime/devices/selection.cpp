@@ -50,13 +50,26 @@ std::size_t usable_host_bytes() {
   return available - std::min(kHostReserve, available / 4);
 }
 
-void open_device(Selection& selection, const TrainerOptions& options, Purpose purpose) {
+int planned_neighbours(const TrainerOptions& options) {
+  return options.ranks ? std::min(options.ranks->count, kCardsPerMachine) : 1;
+}
+
+/// Unless a card is named, the ranks of a machine take its cards in order. A job scheduler may show
+/// each just one.
+int card_for(const CudaModule& module, const std::string& name, Team* team) {
+  if (team == nullptr || name.starts_with("cuda:")) return card_index(name);
+  return team->neighbours().place % std::max(module.card_count(), 1);
+}
+
+void open_device(Selection& selection, const TrainerOptions& options, Purpose purpose, Team* team) {
   if (options.device != "cpu") {
-    const int index = card_index(options.device);
+    card_index(options.device);
     selection.is_cuda = true;
     try {
-      selection.device.reset(load_cuda_module().open(
-          index, {options.precision == Precision::tf32, options.deterministic}));
+      const CudaModule& module = load_cuda_module();
+      selection.device.reset(
+          module.open(card_for(module, options.device, team),
+                      {options.precision == Precision::tf32, options.deterministic}));
       return;
     } catch (const std::runtime_error& failure) {
       if (options.device == "auto") {
@@ -70,6 +83,26 @@ void open_device(Selection& selection, const TrainerOptions& options, Purpose pu
   }
   selection.is_cuda = false;
   selection.device = open_cpu(options.link_bandwidth);
+}
+
+/// NCCL may hang if two ranks share a card, and cannot reach a CPU.
+void require_devices_apart(const Description& own, Team& team) {
+  const std::vector<std::string> places =
+      team.gather_lists(own.card ? team.neighbours().machine + "/" + own.identity : "");
+  for (auto place = places.begin(); place != places.end(); ++place) {
+    const auto rank = place - places.begin();
+    if (place->empty() != places[0].empty()) {
+      throw std::invalid_argument(fmt::format(
+          "rank {} is on the CPU and rank {} on a card; give each a card, or all --device cpu",
+          place->empty() ? rank : 0, place->empty() ? 0 : rank));
+    }
+    const auto first = std::find(places.begin(), place, *place);
+    if (place->empty() || first == place) continue;
+    throw std::invalid_argument(fmt::format(
+        "ranks {} and {} are on the same card of {}; start one rank for each card, and let "
+        "--device be cuda or a list such as cuda:0,1",
+        first - places.begin(), rank, place->substr(0, place->find('/'))));
+  }
 }
 
 }  // namespace
@@ -105,11 +138,13 @@ void require_host_room(const Device& device, std::size_t device_bytes, std::size
 
 Selection select_absent_card(const TrainerOptions& options, std::size_t card_bytes) {
   constexpr std::size_t kDriverBytes = std::size_t{768} << 20U;
-  Selection selection{.is_cuda = true,
-                      .device_budget = options.device_memory.value_or(
-                          card_bytes - std::min(kDriverBytes, card_bytes / 4)),
-                      .host_budget = options.host_memory.value_or(usable_host_bytes()),
-                      .budget_is_all_there_is = !options.device_memory};
+  Selection selection{
+      .is_cuda = true,
+      .device_budget =
+          options.device_memory.value_or(card_bytes - std::min(kDriverBytes, card_bytes / 4)),
+      .host_budget =
+          options.host_memory.value_or(usable_host_bytes() / planned_neighbours(options)),
+      .budget_is_all_there_is = !options.device_memory};
   if (selection.device_budget > card_bytes) {
     selection.notes.push_back(
         fmt::format("that card has only {}, less than the budget", format_bytes(card_bytes)));
@@ -119,10 +154,17 @@ Selection select_absent_card(const TrainerOptions& options, std::size_t card_byt
 
 Selection select_device(const TrainerOptions& options, Purpose purpose) {
   Selection selection;
-  open_device(selection, options, purpose);
+  Team* team = options.ranks && purpose == Purpose::train ? options.ranks->team.get() : nullptr;
+  const int neighbours = team != nullptr ? team->neighbours().count : planned_neighbours(options);
+  open_device(selection, options, purpose, team);
+  if (team != nullptr) {
+    const Description& own = selection.device->description();
+    if (team->joined.try_emplace(own.name).second) require_devices_apart(own, *team);
+    selection.device->join(options.ranks->team);
+  }
   selection.budget_is_all_there_is = !options.device_memory;
 
-  const std::size_t host_room = usable_host_bytes();
+  const std::size_t host_room = usable_host_bytes() / neighbours;
   if (!selection.is_cuda) {
     // Both arenas come out of the same memory.
     const std::size_t device_share =

@@ -19,6 +19,9 @@ struct Selection {
   std::vector<std::string> notes;
 };
 
+/// What a plan for several ranks takes a machine to hold.
+inline constexpr int kCardsPerMachine = 4;
+
 enum class Purpose : std::uint8_t {
   train,
   plan,  ///< Budgets are taken as given, and a card may be absent.
@@ -27,6 +30,8 @@ enum class Purpose : std::uint8_t {
 /// The card that "auto", "cuda" or "cuda:N" means. Throws std::invalid_argument for any other name.
 int card_index(const std::string& name);
 
+/// For training with ranks, the device joins their team, and the default budgets are its share of
+/// the host.
 Selection select_device(const TrainerOptions& options, Purpose purpose);
 
 /// For a card that is only described. Its budget defaults to its memory, less what a driver takes.

@@ -53,6 +53,10 @@ bool assign_costs(passes::TiledProgram& tiled, const passes::Program& program,
   for (std::size_t id = 0; id < tiled.instances.size(); ++id) {
     scheduler::Task& task = tiled.graph.tasks[id];
     const passes::Instance& instance = tiled.instances[id];
+    if (task.collective) {
+      task.collective->seconds = machine.fabric.seconds(*task.collective);
+      continue;
+    }
     if (!machine.measured.empty()) {
       const auto found = machine.measured.find(signature(program, instance));
       if (found != machine.measured.end()) {

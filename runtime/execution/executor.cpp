@@ -2,6 +2,7 @@
 
 #include "overspill/import.hpp"
 
+#include <array>
 #include <stdexcept>
 #include <utility>
 
@@ -12,8 +13,9 @@ using devices::Stream;
 using scheduler::Queue;
 
 Stream stream_of(Queue queue) {
-  if (queue == Queue::compute) return Stream::compute;
-  return queue == Queue::upload ? Stream::upload : Stream::download;
+  constexpr std::array kStreams{Stream::compute, Stream::upload, Stream::download,
+                                Stream::collective};
+  return kStreams.at(static_cast<std::size_t>(queue));
 }
 
 }  // namespace
@@ -103,6 +105,7 @@ void Executor::play(Replay replay) {
       device_.wait(stream, events.for_wait(earlier));
     issue({instruction.queue, instruction.subject, id}, [&] {
       if (stream == Stream::compute) return launch(step, instruction, replay.inputs);
+      if (stream == Stream::collective) return exchange(instruction);
       const scheduler::Value& value = step.tiled.graph.values[instruction.subject];
       const std::size_t shift = value.role == scheduler::Role::input ? replay.feed.shift : 0;
       device_.copy(stream, instruction.device_offsets[0], instruction.host_offset + shift,
@@ -173,6 +176,14 @@ void Executor::move_residents(Queue direction) {
   for (const scheduler::Resident& resident : active_->plan.residents)
     copy_home(direction, resident.value, resident.device_offset);
   device_.synchronize();
+}
+
+void Executor::exchange(const scheduler::Instruction& instruction) {
+  const scheduler::Collective& own =
+      active_->tiled.graph.tasks[instruction.subject].collective.value();
+  device_.exchange({own.kind == scheduler::Collective::Kind::all_reduce,
+                    arenas_.device + instruction.device_offsets[0],
+                    arenas_.device + instruction.device_offsets[1], own.bytes});
 }
 
 void Executor::launch(const CompiledStep& step, const scheduler::Instruction& instruction,

@@ -9,7 +9,7 @@
 
 namespace overspill::execution {
 
-/// Replays plans on a device's three streams. It decides nothing and allocates no tensor.
+/// Replays plans on a device's streams. It decides nothing and allocates no tensor.
 class Executor {
  public:
   /// Allocates the arenas. All lasting state starts in its host slots.
@@ -68,6 +68,7 @@ class Executor {
                  std::size_t shift = 0);
   void upload_carried(std::size_t shift, bool into_spare);
   void move_residents(scheduler::Queue direction);
+  void exchange(const scheduler::Instruction& instruction);
   void launch(const CompiledStep& step, const scheduler::Instruction& instruction,
               const ops::StepInputs& inputs);
 

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "devices/selection.hpp"
 #include "io/text.hpp"
 
 namespace overspill::execution {
@@ -150,6 +151,33 @@ Machine from_file(const std::string& path, Precision precision) {
 }
 
 }  // namespace
+
+double Fabric::seconds(const scheduler::Collective& collective) const {
+  // An all-reduce goes round twice, with a share of the bytes. Small ones take a tree's few hops.
+  const bool sums = collective.kind == scheduler::Collective::Kind::all_reduce;
+  const double bytes =
+      static_cast<double>(collective.bytes) * (ranks - 1) * (sums ? 2.0 / ranks : 1);
+  const double hops = sums ? 2 * std::ceil(std::log2(ranks)) : ranks - 1;
+  return start_seconds + hops * hop_seconds + bytes / bytes_per_second;
+}
+
+Machine among_ranks(Machine machine, int ranks, bool are_cards) {
+  constexpr double kLinksPerMachine = 2;
+  constexpr double kNetworkBytesPerSecond = 3e9;  // 25 Gb/s Ethernet.
+  if (!are_cards) {
+    machine.fabric = {ranks, 2e9, 50e-6, 20e-6};
+    return machine;
+  }
+  const int cards = std::min(ranks, devices::kCardsPerMachine);
+  machine.link.bytes_per_second *= std::min(kLinksPerMachine / cards, 1.0);
+  // GeForce cards exchange through the host, on the link that the plan's copies use too.
+  machine.fabric = {ranks, machine.link.bytes_per_second / 2, 20e-6, 5e-6};
+  if (ranks == cards) return machine;
+  machine.fabric.bytes_per_second =
+      std::min(machine.fabric.bytes_per_second, kNetworkBytesPerSecond);
+  machine.fabric.hop_seconds = 10e-6;
+  return machine;
+}
 
 Machine named_machine(const std::string& name, Precision precision) {
   std::vector<std::string> flags;

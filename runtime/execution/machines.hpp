@@ -10,6 +10,16 @@
 
 namespace overspill::execution {
 
+/// What joins the ranks, as a ring.
+struct Fabric {
+  int ranks = 1;
+  double bytes_per_second = 0;  ///< Of its slowest hop.
+  double start_seconds = 0;
+  double hop_seconds = 0;
+
+  [[nodiscard]] double seconds(const scheduler::Collective& collective) const;
+};
+
 /// What tasks and copies cost. A task that has not been measured takes its launch, plus the longer
 /// of its arithmetic and its memory traffic: a roofline.
 struct Machine {
@@ -23,7 +33,11 @@ struct Machine {
   /// Of products in the plan's 16-bit format. Zero if they are computed as floats.
   double narrow_flops_per_second = 0;
   Precision recommended = Precision::fp32;
+  Fabric fabric;
 };
+
+/// The same as one of several ranks, which share their host. docs/ranks.md gives the assumptions.
+Machine among_ranks(Machine machine, int ranks, bool are_cards);
 
 /// A card that `--machine` names, or a JSON file. Throws std::invalid_argument if it is neither.
 Machine named_machine(const std::string& name, Precision precision);

@@ -55,10 +55,11 @@ Word key_of(const scheduler::TaskGraph& graph, const scheduler::Request& request
   append_list(words, barriers);
   for (const auto& [bytes, role, host_offset] : values)
     words.insert(words.end(), {bytes, static_cast<Word>(role), host_offset});
-  for (const auto& [reads, writes, updates, workspace, seconds, recomputable, yield, tile] :
-       tasks) {
+  for (const auto& [reads, writes, updates, workspace, seconds, recomputable, yield, tile,
+                    collective] : tasks) {
     words.insert(words.end(), {workspace, bits(seconds), static_cast<Word>(recomputable),
-                               static_cast<Word>(yield.has_value()), tile});
+                               static_cast<Word>(yield.has_value()), tile,
+                               static_cast<Word>(collective.has_value())});
     for (const auto* list : {&reads, &writes, &updates}) append_list(words, *list);
     if (!yield) continue;
     for (const auto* list : {&yield->handed, &yield->returned}) append_list(words, *list);

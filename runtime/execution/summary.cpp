@@ -11,6 +11,7 @@
 #include "execution/counts.hpp"
 #include "scheduler/bound.hpp"
 #include "scheduler/simulator.hpp"
+#include "scheduler/verifier.hpp"
 
 namespace overspill {
 
@@ -45,7 +46,7 @@ std::vector<Fate> fates_of(const CompiledStep& step) {
   std::vector<Fate> fates(graph.values.size());
   scheduler::TaskId next_task = 0;
   for (const scheduler::Instruction& instruction : step.plan.instructions) {
-    if (instruction.queue != Queue::compute) {
+    if (!scheduler::runs_tasks(instruction.queue)) {
       const auto role = graph.values[instruction.subject].role;
       fates[instruction.subject].offloaded |= role == scheduler::Role::transient;
       fates[instruction.subject].streamed |= role == scheduler::Role::state;
@@ -138,31 +139,42 @@ PlanSummary summarize(const CompiledStep& step, const Target& target) {
   for (const auto& instance : step.tiled.instances) flops += task_flops(step.program, instance);
   const double compute_seconds = prediction.recompute_seconds + scheduler::total_seconds(tasks);
   const KernelCounts counts = count_step(step);
+  const std::vector<scheduler::Collective> collectives =
+      scheduler::issued_collectives(tasks, step.plan);
+  std::size_t collective_bytes = 0;
+  for (const scheduler::Collective& collective : collectives) collective_bytes += collective.bytes;
+  const double collective_delay =
+      prediction.critical_seconds[static_cast<std::size_t>(Queue::collective)];
   const Floor floor = least_floor(step.program, target);
-  return {.device_bytes = step.plan.device_bytes,
-          .host_bytes = step.plan.host_bytes,
-          .peak_live_bytes = step.plan.peak_live_bytes,
-          .in_core_bytes = in_core.device_bytes,
-          .minimum_device_bytes = floor.bytes,
-          .tile = step.tile,
-          .tasks = tasks.tasks.size(),
-          .recomputed_tasks = prediction.recomputed_tasks,
-          .upload_bytes = prediction.upload_bytes,
-          .download_bytes = prediction.download_bytes,
-          .step_flops = flops,
-          .predicted_seconds = prediction.seconds,
-          .recompute_seconds = prediction.recompute_seconds,
-          .copy_delay_seconds = std::max(prediction.seconds - compute_seconds, 0.0),
-          .in_core_seconds = in_core_seconds(step, uncut, whole, in_core, machine),
-          .lower_bound_seconds = scheduler::lower_bound_seconds(tasks, target.request()),
-          .costs = machine.name + (machine.measured.empty() ? ", estimated" : ", measured"),
-          .layers = layers_of(step),
-          .launches = counts.launches,
-          .kernel_bytes = counts.bytes,
-          .host_operators = host_operators_of(*step.program.graph),
-          .slabs = step.program.slabs,
-          .halo_bytes = halo_bytes(step),
-          .minimum_set_by = floor.cause()};
+  return {
+      .device_bytes = step.plan.device_bytes,
+      .host_bytes = step.plan.host_bytes,
+      .peak_live_bytes = step.plan.peak_live_bytes,
+      .in_core_bytes = in_core.device_bytes,
+      .minimum_device_bytes = floor.bytes,
+      .tile = step.tile,
+      .tasks = tasks.tasks.size(),
+      .recomputed_tasks = prediction.recomputed_tasks,
+      .upload_bytes = prediction.upload_bytes,
+      .download_bytes = prediction.download_bytes,
+      .step_flops = flops,
+      .predicted_seconds = prediction.seconds,
+      .recompute_seconds = prediction.recompute_seconds,
+      .copy_delay_seconds = std::max(prediction.seconds - compute_seconds - collective_delay, 0.0),
+      .in_core_seconds = in_core_seconds(step, uncut, whole, in_core, machine),
+      .lower_bound_seconds = scheduler::lower_bound_seconds(tasks, target.request()),
+      .costs = machine.name + (machine.measured.empty() ? ", estimated" : ", measured"),
+      .layers = layers_of(step),
+      .launches = counts.launches,
+      .kernel_bytes = counts.bytes,
+      .host_operators = host_operators_of(*step.program.graph),
+      .slabs = step.program.slabs,
+      .halo_bytes = halo_bytes(step),
+      .minimum_set_by = floor.cause(),
+      .ranks = machine.fabric.ranks,
+      .collectives = collectives.size(),
+      .collective_bytes = collective_bytes,
+      .collective_delay_seconds = collective_delay};
 }
 
 }  // namespace execution

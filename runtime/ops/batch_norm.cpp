@@ -91,15 +91,16 @@ void run_norm_parameter_gradients(const Launch& k) {
   k(copies);
 }
 
-/// From each item's moments, the momentum if that is given, and perhaps the loss.
+/// From each item's moments, the momentum if that is given, and perhaps the loss. With
+/// `is_unbiased` they hold the variance itself, as those of two rows do.
 void run_norm_running_update(const Launch& k) {
   kernels::Many<kernels::UpdateRunningMoments> updates;
   const std::size_t given = k.flag("is_momentum_given") ? 1 : 0;
   for (std::size_t i = 0; i < k.items(); ++i) {
     updates.add({k.x(i), k.updated(2 * i), k.updated(2 * i + 1),
                  k.type(i).elements() / kernels::kMomentRows,
-                 (k.group.end - k.group.begin) * k.of_item("rows", i), k.real("momentum"),
-                 k.x(k.items() + given), given > 0 ? k.x(k.items()) : nullptr});
+                 k.flag("is_unbiased") ? 2 : k.group.size() * k.of_item("rows", i),
+                 k.real("momentum"), k.x(k.items() + given), given > 0 ? k.x(k.items()) : nullptr});
   }
   k(updates);
 }

@@ -64,8 +64,9 @@ void run_random(const Launch& k) {
 }  // namespace
 
 kernels::DropoutMask dropout_mask(const Launch& k, Index key, float probability) {
-  return {k.first_sample, kernels::derive_key(kernels::derive_key(k.step.seed, k.step.number), key),
-          probability, static_cast<std::uint32_t>(k.or_zero("first_index"))};
+  return {k.step.share.first_sample + k.first_sample,
+          kernels::derive_key(kernels::derive_key(k.step.seed, k.step.number), key), probability,
+          static_cast<std::uint32_t>(k.or_zero("first_index"))};
 }
 
 Operators dropout_ops() {

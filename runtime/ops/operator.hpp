@@ -101,6 +101,14 @@ class NodeView {
   const Wanted& attribute(std::string_view key) const;
 };
 
+/// A rank's part in one step.
+struct Share {
+  Index first_sample = 0;  ///< In the batch of all ranks.
+  bool is_first = true;    ///< It is rank 0.
+  bool is_idle =
+      false;  ///< The batch has no sample for it, so those that it runs on count nothing.
+};
+
 /// What may change from one step to the next without a new plan.
 struct StepInputs {
   std::int64_t number = 1;  ///< From 1.
@@ -110,6 +118,7 @@ struct StepInputs {
   double inverse_label_weight = 1;  ///< One over the summed weights of the batch's labels.
   double loss_scale = 1;
   std::int64_t skipped = 0;  ///< Earlier steps that made no update, which Adam does not count.
+  Share share;
 };
 
 /// One run of a node, on a tile of samples.

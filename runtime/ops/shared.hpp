@@ -72,6 +72,11 @@ bool copies_between_slabs(const ir::Node& node);
 
 bool is_host_task(const ir::Node& node);
 
+// exchange.cpp
+bool is_collective(const ir::Node& node);
+/// The room that a tensor takes in a `pack` node's result.
+Index packed_elements(const Type& type);
+
 // matmul.cpp
 
 /// For a product of these sizes, whose first operand is the node's.

@@ -23,6 +23,11 @@ Nodes run_at(const Graph& graph, std::size_t first) {
   return Nodes(graph.nodes).subspan(first, end - first);
 }
 
+/// It may overtake no earlier node, whatever the tiles and slabs.
+bool keeps_its_place(const ir::Node& node) {
+  return !node.updates.empty() || ops::is_collective(node);
+}
+
 struct Bytes {
   Index shared = 0;
   Index per_sample = 0;
@@ -43,7 +48,7 @@ void order_by_slab(const Graph& graph, Index slabs, std::vector<std::size_t>& se
   Index lag = 0;
   Index latest = 0;
   const auto ready = [&](const ir::Node& node) {
-    Index round = node.updates.empty() ? 0 : latest;
+    Index round = keeps_its_place(node) ? latest : 0;
     for (const ValueId id : node.inputs)
       round = made.contains(id) ? std::max(round, made[id]) : round;
     return round;
@@ -95,7 +100,7 @@ Sequence order_nodes(const Graph& graph, Index slabs, Heaviness heaviness) {
     for (const ir::Node& node : run) {
       const Turn turn = yields                                      ? Turn::first
                         : Bytes(graph, node).per_sample > 0         ? Turn::each
-                        : is_blocked(node) || !node.updates.empty() ? Turn::last
+                        : is_blocked(node) || keeps_its_place(node) ? Turn::last
                                                                     : Turn::first;
       for (const ValueId output : node.outputs) {
         if (turn != Turn::first && !graph.type(output).is_per_sample()) unfinished.insert(output);
@@ -120,7 +125,9 @@ std::vector<Turn> turns_of_groups(const Graph& graph) {
       own = own || graph.type(id).scope != ir::Scope::batch;
     for (const ValueId id : node.inputs) blocked = blocked || unfinished.contains(id);
     // Running statistics follow the first group, as under PyTorch's DataParallel.
-    turns.push_back(blocked ? Turn::last : own && node.updates.empty() ? Turn::each : Turn::first);
+    const bool repeats = own && node.updates.empty() && node.op != "norm_offer";
+    const bool ends = blocked || node.op == "all_reduce";  // Sums among ranks keep their order.
+    turns.push_back(ends ? Turn::last : repeats ? Turn::each : Turn::first);
     for (const ValueId id : node.outputs) {
       if (turns.back() != Turn::first && graph.type(id).scope == ir::Scope::batch)
         unfinished.insert(id);

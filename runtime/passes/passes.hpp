@@ -63,6 +63,9 @@ Graph guard_state(Graph graph);
 /// In place of the last two: writes each listed gradient over its parameter after that one's last
 /// use, or to its input's own slot. The list then names those places.
 Graph hand_back_gradients(Graph graph);
+/// Adds the collectives that make several ranks' samples one batch. A caller that owns the weights
+/// gets only BatchNorm's, and averages the gradients itself.
+Graph join_ranks(Graph graph, Index ranks, bool norms_in_groups);
 /// Gives the operands of host tasks places in host memory. One that has a home already is copied.
 Graph give_host_slots(Graph graph);
 /// Joins small nodes of one operator, such as updates of biases, so that they share a launch.

@@ -1,5 +1,6 @@
 #include <stdexcept>
 
+#include "devices/team.hpp"
 #include "passes/passes.hpp"
 
 namespace overspill::passes {
@@ -66,6 +67,12 @@ Graph training_graph(const Graph& model, const TrainerOptions& options, const Ob
       throw std::invalid_argument("the model's output depends on no trainable layer");
     graph = checked("optimiser", prune(add_optimiser(std::move(graph), options), true), observer);
     graph = checked("guard", guard_state(std::move(graph)), observer);
+  }
+  if (options.ranks) {
+    graph = checked(
+        "ranks",
+        join_ranks(std::move(graph), options.ranks->count, options.batch_norm_group.has_value()),
+        observer);
   }
   graph = checked("host_slots", give_host_slots(std::move(graph)), observer);
   return checked("bundling", bundle_small_nodes(std::move(graph)), observer);

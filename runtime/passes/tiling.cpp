@@ -140,6 +140,13 @@ class Instantiator {
     for (const ValueId id : node.updates) task.updates.push_back(value_of(id));
     if (ops::is_host_task(node))
       return result_.graph.tasks.push_back({.yield = scheduler::Yield{task.reads, task.writes}});
+    if (ops::is_collective(node)) {
+      using Kind = scheduler::Collective::Kind;
+      task.recomputable = false;
+      task.collective = {node.op == "all_reduce" ? Kind::all_reduce : Kind::all_gather,
+                         result_.graph.values[task.reads[0]].bytes,
+                         static_cast<std::uint32_t>(instance.in(program_).integer("number"))};
+    }
     auto& [samples, bytes] = workspaces_[instance.node];
     if (std::exchange(samples, instance.samples) != instance.samples) {
       const auto workspace = ops::operator_of(node).workspace;

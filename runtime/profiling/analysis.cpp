@@ -61,7 +61,8 @@ Stalls find_stalls(const Timeline& timeline, const Coverage& copies) {
       if (slice.queue == Queue::compute) {
         if (slice.partner) blame(timeline.slices[*slice.partner], {idle_since, slice.ran.begin});
         idle_since = slice.ran.end;
-      } else if (last_copy == nullptr || slice.ran.end > last_copy->ran.end) {
+      } else if (slice.queue != Queue::collective &&
+                 (last_copy == nullptr || slice.ran.end > last_copy->ran.end)) {
         last_copy = &slice;
       }
     }
@@ -88,7 +89,8 @@ std::string verdict_of(const ProfileSummary& s) {
       {s.recompute_seconds, "recompute-bound"},
       {s.link_stall_seconds, "link-bound"},
       {s.data_stall_seconds, "input-bound"},
-      {s.stall_seconds - s.link_stall_seconds - s.data_stall_seconds, "launch-bound"}};
+      {s.collective_stall_seconds, "collective-bound"},
+      {s.launch_stall_seconds(), "launch-bound"}};
   return std::max_element(causes.begin(), causes.end(),
                           [](auto a, auto b) { return a.first < b.first; })
       ->second;
@@ -107,6 +109,7 @@ std::vector<LayerTimes> layers_of(const Timeline& timeline, const Stalls& stalls
     LayerTimes& layer = layers[place_of_label[slice.label]];
     if (slice.queue == Queue::compute) layer.compute_seconds += share * length(slice.ran);
     if (slice.recomputed) layer.recompute_seconds += share * length(slice.ran);
+    if (slice.queue == Queue::collective) continue;
     (slice.queue == Queue::upload ? layer.upload_bytes : layer.download_bytes) +=
         share * static_cast<double>(slice.bytes);
   }
@@ -119,7 +122,10 @@ std::vector<LayerTimes> layers_of(const Timeline& timeline, const Stalls& stalls
 
 Analysis analyse(const Timeline& timeline) {
   constexpr std::size_t kMostStalls = 5;
-  const Coverage copies = coverage(timeline, [](Queue queue) { return queue != Queue::compute; });
+  const Coverage copies =
+      coverage(timeline, [](Queue queue) { return !scheduler::runs_tasks(queue); });
+  const Coverage collectives =
+      coverage(timeline, [](Queue queue) { return queue == Queue::collective; });
   const Coverage busy = coverage(timeline, [](Queue) { return true; });
   const Stalls stalls = find_stalls(timeline, copies);
   const double share = 1 / static_cast<double>(timeline.steps.size());
@@ -128,13 +134,16 @@ Analysis analyse(const Timeline& timeline) {
   for (const Step& step : timeline.steps) {
     s.step_seconds += share * length(step.span);
     s.copy_seconds += share * copies.within(step.span);
+    s.collective_seconds += share * collectives.within(step.span);
   }
   double hidden = 0;
+  double hidden_collectives = 0;
   for (const Slice& slice : timeline.slices) {
     if (slice.queue != Queue::compute) continue;
     s.compute_seconds += share * length(slice.ran);
     s.recompute_seconds += slice.recomputed ? share * length(slice.ran) : 0;
     hidden += share * copies.within(slice.ran);
+    hidden_collectives += share * collectives.within(slice.ran);
   }
   s.stall_seconds = std::max(s.step_seconds - s.compute_seconds, 0.0);
   s.hidden_copy_fraction = s.copy_seconds > 0 ? std::min(hidden / s.copy_seconds, 1.0) : 1;
@@ -144,6 +153,12 @@ Analysis analyse(const Timeline& timeline) {
     const Label& label = timeline.labels[copy.first];
     s.worst_stalls.push_back({label.name, label.layer, copy.second, share * seconds});
     s.link_stall_seconds += share * seconds;
+  }
+  if (s.collective_seconds > 0) {
+    s.hidden_collective_fraction = std::min(hidden_collectives / s.collective_seconds, 1.0);
+    // Where a copy was awaited too, the link has the blame already.
+    s.collective_stall_seconds = std::max(
+        std::min(s.collective_seconds - hidden_collectives, s.launch_stall_seconds()), 0.0);
   }
   std::stable_sort(s.worst_stalls.begin(), s.worst_stalls.end(),
                    [](const Stall& a, const Stall& b) { return a.seconds > b.seconds; });

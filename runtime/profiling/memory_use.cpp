@@ -50,7 +50,7 @@ void add_memory_use(std::vector<MemoryUse>& memory, const execution::RecordedSte
     if (!happening.instruction) continue;
     const scheduler::Instruction& instruction = plan.instructions[*happening.instruction];
     const std::vector<std::size_t>& offsets = instruction.device_offsets;
-    if (happening.queue == Queue::compute) {
+    if (scheduler::runs_tasks(happening.queue)) {
       const scheduler::Task& task = graph.tasks[happening.subject];
       for (std::size_t i = 0; i < task.writes.size(); ++i) {
         device.write(offsets[task.reads.size() + i], graph.values[task.writes[i]].bytes,

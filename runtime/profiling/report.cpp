@@ -24,6 +24,9 @@ Json summary_of(const Findings& findings) {
             {"data", brief(s.data_stall_seconds)},
             {"copy", brief(s.copy_seconds)},
             {"hidden", s.hidden_copy_fraction},
+            {"collectives", brief(s.collective_seconds)},
+            {"collectivesHidden", s.hidden_collective_fraction},
+            {"ranks", brief(s.collective_stall_seconds)},
             {"up", s.upload_bytes_per_second},
             {"down", s.download_bytes_per_second},
             {"planned", brief(findings.plan.predicted_seconds)},
@@ -44,6 +47,7 @@ Json data_of(const Findings& findings, const std::string& title) {
             {"budget", findings.device_budget},
             {"inCore", findings.plan.in_core_bytes},
             {"slabs", findings.plan.slabs},
+            {"ranks", findings.plan.ranks},
             {"halos", findings.plan.halo_bytes},
             {"summary", summary_of(findings)}};
   const auto table = [&](const char* key, const auto& items, const auto& row) {

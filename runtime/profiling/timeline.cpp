@@ -22,7 +22,7 @@ class Builder {
     next_task_ = 0;
     for (const Happening& happening : recorded.happenings) {
       if (happening.instruction) slice_of_[*happening.instruction] = timeline_.slices.size();
-      Slice slice = happening.queue == Queue::compute ? task(happening) : copy(happening);
+      Slice slice = scheduler::runs_tasks(happening.queue) ? task(happening) : copy(happening);
       slice.ran = shifted(happening.ran);
       slice.issued = shifted(happening.issued);
       timeline_.slices.push_back(slice);
@@ -74,12 +74,16 @@ class Builder {
   Slice task(const Happening& happening) {
     const passes::Instance& instance = step_->tiled.instances[happening.subject];
     const ir::Node& node = instance.in(step_->program).node;
-    Slice slice{.label = label(node.op, node.layer),
+    const auto& collective = step_->tiled.graph.tasks[happening.subject].collective;
+    Slice slice{.queue = happening.queue,
+                .label = label(node.op, node.layer),
                 .recomputed = happening.subject != next_task_,
+                .bytes = collective ? collective->bytes : 0,
                 .first_sample = instance.first_sample,
                 .slab = node.slab};
     if (!slice.recomputed) ++next_task_;
     const auto await = [&](std::size_t copy) {
+      if (scheduler::runs_tasks(timeline_.slices[copy].queue)) return;
       if (!slice.partner ||
           timeline_.slices[copy].ran.end > timeline_.slices[*slice.partner].ran.end)
         slice.partner = copy;

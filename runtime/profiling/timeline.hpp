@@ -1,4 +1,4 @@
-// What happened on the three streams, in seconds from the start of the first step.
+// What happened on the streams, in seconds from the start of the first step.
 #pragma once
 
 #include <optional>
@@ -23,7 +23,7 @@ struct Slice {
   Span ran;
   std::size_t label = 0;
   bool recomputed = false;
-  std::size_t bytes = 0;  ///< Of a copy.
+  std::size_t bytes = 0;  ///< Of a copy, or what this rank gives to a collective.
   /// For a task, the copy that it could not start without. For a copy, what next reads its data.
   std::optional<std::size_t> partner;
   Span issued;

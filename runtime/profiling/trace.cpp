@@ -36,6 +36,8 @@ class Writer {
                                        {Queue::download, "download"}}) {
       name("thread_name", kDevice, stream_of(queue), title);
     }
+    if (findings.plan.collectives > 0)
+      name("thread_name", kDevice, stream_of(Queue::collective), "collectives");
   }
 
   std::string run() && {
@@ -88,13 +90,18 @@ class Writer {
   void work(std::size_t id) {
     const Slice& own = timeline_.slices[id];
     const Label& label = timeline_.labels[own.label];
-    const bool runs = own.queue == Queue::compute;
+    const bool runs = scheduler::runs_tasks(own.queue);
     const std::string correlation = fmt::format(R"("correlation":{})", id + 1);
     slice("cuda_runtime", runs ? "cudaLaunchKernel" : "cudaMemcpyAsync", kHost, 0, own.issued,
           correlation);
     std::string arguments =
         fmt::format(R"({},"device":{},"stream":{},"layer":{},"first sample":{})", correlation,
                     kDevice, stream_of(own.queue), json_text(label.layer), own.first_sample);
+    if (own.queue == Queue::collective) {
+      // Trace tools know a collective by a name that starts with "nccl" and has "Kernel" in it.
+      return slice("kernel", "ncclKernel_" + label.name, kDevice, stream_of(own.queue), own.ran,
+                   arguments + fmt::format(R"(,"bytes":{})", own.bytes));
+    }
     if (runs) {
       arguments += fmt::format(R"(,"recomputed":{})", own.recomputed);
       if (own.partner) arguments += fmt::format(R"(,"awaits":{})", *own.partner + 1);

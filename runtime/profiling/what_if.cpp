@@ -110,8 +110,12 @@ std::string advise(const ProfileSummary& summary, const PlanSummary& plan, const
     return fmt::format(
         "tasks are too short for the host to keep ahead: a larger tile or batch could save up to "
         "{}",
-        saving(summary.stall_seconds - summary.link_stall_seconds - summary.data_stall_seconds,
-               summary));
+        saving(summary.launch_stall_seconds(), summary));
+  }
+  if (summary.verdict == "collective-bound") {
+    return fmt::format(
+        "it waits for other ranks: a larger batch, equal budgets or --bn-group could save up to {}",
+        saving(summary.collective_stall_seconds, summary));
   }
   if (plan.device_bytes < plan.in_core_bytes) return best_change(summary, plan, step, target);
   if (summary.verdict == "link-bound") {

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <nlohmann/json.hpp>
 
 #include "training/engine.hpp"
 #include "training/run_config.hpp"
@@ -9,7 +10,7 @@
 namespace overspill {
 namespace {
 
-constexpr std::int64_t kCheckpointVersion = 3;
+constexpr std::int64_t kCheckpointVersion = 4;
 constexpr const char* kVersionKey = "overspill_checkpoint";
 
 const char* optimizer_name(Optimizer optimizer) {
@@ -63,6 +64,13 @@ class CheckpointFile {
     return saved;
   }
 
+  [[nodiscard]] std::vector<std::array<std::int64_t, 2>> ranks() const try {
+    if (number(kVersionKey) < 4) return {};
+    return nlohmann::json::parse(text("ranks"));
+  } catch (const nlohmann::json::exception&) {
+    refuse("its 'ranks' is not a list of tiles and slabs");
+  }
+
   io::SafetensorsReader file;
 };
 
@@ -72,7 +80,8 @@ CheckpointInfo read_checkpoint(const std::filesystem::path& path) {
   const CheckpointFile saved(path);
   return {saved.number("steps"),  saved.number("tile"),
           saved.text("platform"), saved.text("note"),
-          saved.precision(),      saved.number(kVersionKey) < 3 ? 1 : saved.number("slabs")};
+          saved.precision(),      saved.number(kVersionKey) < 3 ? 1 : saved.number("slabs"),
+          saved.ranks()};
 }
 
 std::string Trainer::platform() const {
@@ -91,12 +100,14 @@ void Trainer::save_checkpoint(const std::filesystem::path& path, const std::stri
                      {"platform", platform()},
                      {"note", note}};
   const LossScale scale = loss_scale();
-  // It has the earliest version that can hold it: 2 is for 16 bits, and 3 for slabs.
-  const bool has_slabs = plan().slabs > 1;
+  // It has the earliest version that can hold it: 2 is for 16 bits, 3 for slabs and 4 for ranks.
+  const bool has_ranks = engine_->tilings().size() > 1;
+  const bool has_slabs = has_ranks || plan().slabs > 1;
+  if (has_ranks) facts["ranks"] = nlohmann::json(engine_->tilings()).dump();
   if (has_slabs) facts["slabs"] = std::to_string(plan().slabs);
   if (has_slabs || passes::storage_of(options.precision) != ir::Storage::f32 ||
       scale.skipped_steps > 0) {
-    facts[kVersionKey] = has_slabs ? "3" : "2";
+    facts[kVersionKey] = has_ranks ? "4" : has_slabs ? "3" : "2";
     facts.insert({{"precision", training::name_of(options.precision)},
                   {"loss_scale", fmt::format("{}", scale.scale)},
                   {"clean_steps", std::to_string(scale.clean_steps)},

@@ -12,6 +12,7 @@
 #include "devices/cuda_module.hpp"
 #include "devices/selection.hpp"
 #include "execution/measurement.hpp"
+#include "training/doctor_ranks.hpp"
 #include "training/run_config.hpp"
 #include "training/self_test.hpp"
 
@@ -59,6 +60,7 @@ class Examination {
               {"driver_cuda", {}},
               {"cuda", {}},
               {"cudnn", {}},
+              {"nccl", {{"version", {}}, {"all_reduce", {}}}},
               {"cards", Facts::array()},
               {"problems", Facts::array()}};
     const bool cpu_works = passes_self_test("cpu", facts_["cpu"]);
@@ -68,6 +70,7 @@ class Examination {
              "close other programs, or train with --strategy recompute");
     }
     const bool card_works = wanted_ != "cpu" && examine_cuda();
+    training::examine_mpi(facts_);
     facts_["ok"] = !failed_ && (wanted_.starts_with("cuda") ? card_works : cpu_works);
     return std::move(facts_);
   }
@@ -127,7 +130,7 @@ class Examination {
                    {"cuda", cuda.cuda},
                    {"cudnn", cuda.cudnn}});
     if (!cuda.problem.empty()) report_message("", cuda.problem);
-    bool any_works = false;
+    std::vector<int> working;
     for (std::size_t index = 0; index < cuda.cards.size(); ++index) {
       const std::string device = fmt::format("cuda:{}", index);
       if (wanted_ != "auto" && device != fmt::format("cuda:{}", devices::card_index(wanted_)))
@@ -146,7 +149,7 @@ class Examination {
       try {
         if (!card.problem.empty()) throw std::runtime_error(card.problem);
         examine_card(*module, device, card, own);
-        any_works = passes_self_test(device, own) || any_works;
+        if (passes_self_test(device, own)) working.push_back(static_cast<int>(index));
       } catch (const std::runtime_error& failure) {
         report_message(device + ": ", failure.what());
       }
@@ -155,7 +158,18 @@ class Examination {
     if (cuda.problem.empty() && facts_["cards"].empty())
       report(fmt::format("there is no {} among {} cards", wanted_, cuda.cards.size()),
              "choose one that nvidia-smi lists; they count from 0");
-    return any_works;
+    examine_nccl(*module, working);
+    return !working.empty();
+  }
+
+  /// One card needs no NCCL, so there its absence is no problem.
+  void examine_nccl(const devices::CudaModule& module, const std::vector<int>& cards) {
+    const devices::NcclFacts nccl = module.examine_nccl(cards);
+    facts_["nccl"]["version"] = text_or_null(nccl.version);
+    if (!nccl.version.empty() && !cards.empty())
+      facts_["nccl"]["all_reduce"] = nccl.problem.empty();
+    if (!nccl.problem.empty() && (cards.size() > 1 || !nccl.version.empty()))
+      report_message("", nccl.problem);
   }
 
   void examine_card(const devices::CudaModule& module, const std::string& name,

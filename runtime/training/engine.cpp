@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "profiling/profile.hpp"
+#include "training/agreement.hpp"
 #include "training/card_room.hpp"
 #include "training/initial_weights.hpp"
 
@@ -64,9 +65,10 @@ LossScale after_step(const LossScale& before, bool overflowed) {
 }  // namespace
 
 Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selection selection)
-    : options_(options),
+    : shares_(options),
+      options_(shares_.own(options)),
       selection_(std::move(selection)),
-      first_plans_(plan_beside_kernels(trainable(model), options, selection_, Timing::allowed)),
+      first_plans_(plan_beside_kernels(trainable(model), options_, selection_, Timing::allowed)),
       plans_(first_plans_),
       variants_{{ir::Access::share(model), options.batch_size, plans_}},
       executor_(allocate(*selection_.device, plans_->arenas())),
@@ -75,6 +77,8 @@ Engine::Engine(const Model& model, const TrainerOptions& options, devices::Selec
   summary_.notes.insert(summary_.notes.end(), device().notes.begin(), device().notes.end());
   set_initial_weights(state_, graph(), options);
   write_constants();
+  if (devices::Team* team = team_of(options))
+    tilings_ = team->gather(std::array{summary_.tile, summary_.slabs});
 }
 
 void Engine::write_constants() {
@@ -116,6 +120,7 @@ void Engine::switch_model(const Model& model, Index batch_size) {
     summary_.notes = earlier.notes;
   }
   options_ = options;
+  shares_ = Shares(options);
   plans_ = plans;
   write_constants();
 }
@@ -189,15 +194,14 @@ void Engine::check_labels(int bank, Index samples, std::span<const std::int64_t>
     std::replace(labels.begin(), labels.end(), *options_.ignored_label, -1);
 }
 
-/// Where PyTorch's loss would be 0 / 0, ours is 0, so that one unlabelled batch does not end a run.
-double Engine::inverse_label_weight(const Batch& batch) const {
+double Engine::label_weight(const Batch& batch) const {
   const std::vector<float>& weights = options_.class_weights;
   if (graph().output_is_loss || graph().caller_owns_loss()) return 1;
   double total = 0;
   for (const std::int32_t label : label_slot(batch.bank).first(batch.samples * output().rows())) {
     if (label >= 0) total += weights.empty() ? 1 : weights[label];
   }
-  return total > 0 ? 1 / total : 0;
+  return total;
 }
 
 void Engine::start_step(const Batch& batch, const std::vector<ParameterGroup>& groups,
@@ -211,11 +215,25 @@ void Engine::start_step(const Batch& batch, const std::vector<ParameterGroup>& g
     return following->bank * bank_bytes;
   };
   const bool recorded = recorder_ && steps_done_ >= recorded_after_ && !recorder_->is_full();
-  executor_.run(plans_->training(batch.samples),
-                {steps_done_ + 1, options_.seed, groups, options_.label_smoothing,
-                 inverse_label_weight(batch), scales_loss() ? loss_scale_.scale : 1,
-                 loss_scale_.skipped_steps},
-                {batch.bank * bank_bytes, batch.announced, next_shift},
+  const execution::CompiledStep& step = plans_->training(batch.samples);
+  ops::StepInputs inputs{steps_done_ + 1,
+                         options_.seed,
+                         groups,
+                         options_.label_smoothing,
+                         0,
+                         scales_loss() ? loss_scale_.scale : 1,
+                         loss_scale_.skipped_steps};
+  const Contribution own =
+      batch.is_idle ? Contribution() : Contribution{batch.samples, label_weight(batch)};
+  devices::Team* team = team_of(options_);
+  const JointStep joint =
+      team != nullptr ? agree_on_step(*team, step, inputs, own) : JointStep{{}, own.label_weight};
+  inputs.share = joint.share;
+  // Where PyTorch's loss would be 0 / 0, ours is 0, so that one unlabelled batch does not end a
+  // run.
+  if (joint.label_weight > 0 && !batch.is_idle)
+    inputs.inverse_label_weight = 1 / joint.label_weight;
+  executor_.run(step, std::move(inputs), {batch.bank * bank_bytes, batch.announced, next_shift},
                 recorded ? &*recorder_ : nullptr);
   last_samples_ = batch.samples;
 }
@@ -256,7 +274,7 @@ double Engine::train_with(const Batch& batch, const std::vector<ParameterGroup>&
   return count_step(value);
 }
 
-std::span<const float> Engine::infer(int bank, Index samples) {
+std::span<const float> Engine::infer(int bank, Index samples, Index first_sample) {
   for (std::size_t input = 0; input < graph().inputs.size(); ++input) {
     const std::span<std::byte> slot = input_slot(bank, input);
     // The first sample fills a short batch, since a host task may not take zeros.
@@ -265,7 +283,9 @@ std::span<const float> Engine::infer(int bank, Index samples) {
       std::ranges::copy(first, slot.subspan(sample * first.size()).begin());
   }
   // Each batch gets other random numbers, and the same ones after a resume.
-  const ops::StepInputs inputs{steps_done_, kernels::derive_key(options_.seed, inferences_++)};
+  const ops::StepInputs inputs{.number = steps_done_,
+                               .seed = kernels::derive_key(options_.seed, inferences_++),
+                               .share = {first_sample}};
   executor_.run(plans_->evaluation(), inputs, {bank * plans_->layout().bank_bytes});
   if (recorder_) recorder_->skip();
   return {reinterpret_cast<const float*>(executor_.host() + plans_->layout().logits),

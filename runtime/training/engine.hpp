@@ -4,6 +4,7 @@
 
 #include "execution/executor.hpp"
 #include "overspill/trainer.hpp"
+#include "training/shares.hpp"
 #include "training/state_dict.hpp"
 #include "training/step_plans.hpp"
 
@@ -15,7 +16,11 @@ class Engine {
  public:
   Engine(const Model& model, const TrainerOptions& options, devices::Selection selection);
 
+  /// Their batch sizes are this rank's.
   [[nodiscard]] const TrainerOptions& options() const { return options_; }
+  [[nodiscard]] const Shares& shares() const { return shares_; }
+  /// As in `CheckpointInfo`.
+  [[nodiscard]] const std::vector<std::array<Index, 2>>& tilings() const { return tilings_; }
   [[nodiscard]] const PlanSummary& summary() const { return summary_; }
   [[nodiscard]] const devices::Description& device() const {
     return selection_.device->description();
@@ -59,6 +64,7 @@ class Engine {
     int bank = 0;
     Index samples = 0;
     bool announced = false;  ///< It is what the step before was told would come next.
+    bool is_idle = false;    ///< As in `ops::Share`.
   };
   /// Steps on a batch whose labels are checked, and returns the loss. `next` is called while the
   /// step runs, and may wait for the following batch.
@@ -67,8 +73,9 @@ class Engine {
   /// As `Trainer::step_with`.
   double train_with(const Batch& batch, const std::vector<ParameterGroup>& groups,
                     const std::function<double()>& loss);
-  /// The logits of the first `samples` of a bank, valid until the next run.
-  std::span<const float> infer(int bank, Index samples);
+  /// The logits of the first `samples` of a bank, valid until the next run. `first_sample` is
+  /// their place among those of all ranks.
+  std::span<const float> infer(int bank, Index samples, Index first_sample = 0);
 
   /// Valid until the next run.
   StateDict& state();
@@ -77,7 +84,7 @@ class Engine {
   Profile finish_profile();
 
  private:
-  [[nodiscard]] double inverse_label_weight(const Batch& batch) const;
+  [[nodiscard]] double label_weight(const Batch& batch) const;
   /// Replaces the arenas by ones that also hold `needed`, or else leaves them as they were.
   void grow_arenas(const ArenaSizes& needed);
   /// Runs a step to its end or to its yield.
@@ -93,6 +100,7 @@ class Engine {
     std::shared_ptr<StepPlans> plans;
   };
 
+  Shares shares_;
   TrainerOptions options_;
   devices::Selection selection_;
   std::shared_ptr<StepPlans> first_plans_;  ///< Their graph describes the state.
@@ -101,6 +109,7 @@ class Engine {
   execution::Executor executor_;
   StateDict state_;
   PlanSummary summary_;  ///< Of the latest plans for the first batch's shape, with today's arenas.
+  std::vector<std::array<Index, 2>> tilings_;
   std::int64_t steps_done_ = 0;
   LossScale loss_scale_;
   std::uint64_t inferences_ = 0;  ///< Since the last step.

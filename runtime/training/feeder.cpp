@@ -40,8 +40,11 @@ Feeder::Feeder(Engine& engine, Samples& samples, Augmentation augmentation, bool
   if (samples.size() < 1) throw std::invalid_argument("there are no samples");
 }
 
-void Feeder::request(std::vector<std::int64_t> indices, std::uint64_t key) {
-  indices_ = std::move(indices);
+void Feeder::request(const std::vector<std::int64_t>& indices, std::uint64_t key) {
+  share_ = engine_.shares().of(std::ssize(indices));
+  indices_.assign(indices.begin() + share_.begin, indices.begin() + share_.end);
+  // An idle rank still takes part in the collectives, on a plan that it has already.
+  if (indices_.empty()) indices_.assign(engine_.options().batch_size, indices.front());
   key_ = key;
   start();
 }
@@ -51,7 +54,8 @@ void Feeder::start() {
     if (pending_.valid()) std::exchange(pending_, {}).wait();
     peeked_ = false;
   });
-  const Batch batch{std::exchange(next_bank_, 1 - next_bank_), std::ssize(indices_)};
+  const Batch batch{std::exchange(next_bank_, 1 - next_bank_), std::ssize(indices_), false,
+                    share_.size() == 0};
   pending_ = std::async(std::launch::async, [this, batch] {
     fill(batch.bank);
     return batch;
@@ -89,7 +93,7 @@ void Feeder::fill(int bank) {
   samples_.read(indices_, data, labels);
   engine_.check_labels(bank, std::ssize(indices_), indices_);
   for (std::size_t i = 0; augmentation_ != Augmentation::none && i < indices_.size(); ++i) {
-    io::Random random(kernels::derive_key(key_, i));
+    io::Random random(kernels::derive_key(key_, share_.begin + i));
     if (augmentation_ == Augmentation::crop_and_flip) {
       io::crop_and_flip(
           {data.subspan(i * floats, floats), shape_.end()[-3], shape_.end()[-2], shape_.back()},

@@ -20,8 +20,9 @@ class Feeder {
   Feeder(const Feeder&) = delete;
   Feeder& operator=(const Feeder&) = delete;
 
-  /// Starts to read a batch. `key` seeds its augmentation. The previous one must have been taken.
-  void request(std::vector<std::int64_t> indices, std::uint64_t key = 0);
+  /// Starts to read this rank's share of a batch. `key` seeds its augmentation. The previous one
+  /// must have been taken.
+  void request(const std::vector<std::int64_t>& indices, std::uint64_t key = 0);
   /// Waits for the requested batch, and throws if it could not be read.
   Batch take();
   /// The same, but leaves it to be taken, and returns nothing if there is none or it failed.
@@ -38,6 +39,7 @@ class Feeder {
   Shape shape_;
   std::vector<std::int64_t> indices_;  ///< Of the last request, as is the key.
   std::uint64_t key_ = 0;
+  kernels::Range share_{0, 0};
   int next_bank_ = 0;
   bool peeked_ = false;
   std::shared_future<Batch> pending_;

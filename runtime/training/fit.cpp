@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "io/sampling.hpp"
+#include "training/agreement.hpp"
 #include "training/feeder.hpp"
 
 namespace overspill {
@@ -41,11 +42,11 @@ void Trainer::fit(Samples& samples, const FitOptions& options,
   if (options.warmup_steps < 0) throw std::invalid_argument("warmup_steps must be 0 or more");
   training::Feeder feeder(*engine_, samples, options.augmentation);
   const std::uint64_t seed = engine_->options().seed;
-  const Index batch_size = engine_->options().batch_size;
+  const Index batch_size = engine_->shares().batch();
   io::BatchOrder order(
       samples.size(), batch_size, options.drop_last,
       options.shuffle ? std::optional(kernels::derive_key(seed, kShuffleStream)) : std::nullopt);
-  const Index remainder = samples.size() % batch_size;
+  const Index remainder = engine_->shares().of(samples.size() % batch_size).size();
   if (remainder > 0 && !options.drop_last && options.steps >= order.steps_per_epoch()) {
     engine_->prepare(remainder);
   }
@@ -58,7 +59,8 @@ void Trainer::fit(Samples& samples, const FitOptions& options,
   auto last_end = std::chrono::steady_clock::now();
   request(engine_->steps_done());
   for (Index step = engine_->steps_done(); step < options.steps; ++step) {
-    const training::Feeder::Batch batch = feeder.take();
+    training::Feeder::Batch batch;
+    training::fail_together(training::team_of(engine_->options()), [&] { batch = feeder.take(); });
     request(step + 1);
     const Index epoch = step / order.steps_per_epoch();
     const double rate = learning_rate(options, step, epoch);

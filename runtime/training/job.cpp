@@ -12,6 +12,7 @@
 #include "io/safetensors.hpp"
 #include "overspill/import.hpp"
 #include "training/recipes.hpp"
+#include "training/shares.hpp"
 #include "training/stored_samples.hpp"
 
 namespace overspill::training {
@@ -238,8 +239,8 @@ void set_batches(Job& job, const RunConfig& config, const Recipe& defaults) {
     batch = samples;
   }
   const std::int64_t rest = samples % batch;
-  const std::int64_t group = std::min(job.trainer.batch_norm_group.value_or(batch), batch);
-  job.fit.drop_last = defaults.takes_clouds || (rest % group == 1 && defaults.has_batch_norm);
+  job.fit.drop_last = defaults.takes_clouds ||
+                      (Shares(job.trainer).leave_one_alone(rest) && defaults.has_batch_norm);
   if (rest > 0 && job.fit.drop_last) {
     job.warnings.push_back(fmt::format(
         "each epoch leaves out its last batch, of {}, {}", rest,
@@ -267,6 +268,9 @@ void set_evaluation(Job& job, const RunConfig& config, const Recipe& defaults) {
                                                                     : job.data.train.get();
   job.trainer.batch_size =
       std::min(config.batch_size.value_or(defaults.batch_size), job.evaluated->size());
+  if (job.trainer.ranks)
+    job.trainer.batch_size =
+        std::max<std::int64_t>(job.trainer.batch_size, job.trainer.ranks->count);
   job.trainer.evaluation_only = true;
 }
 

@@ -1,4 +1,5 @@
 // Starting a run, afresh or from its checkpoint.
+#include "training/agreement.hpp"
 #include "training/run_files.hpp"
 #include "training/run_settings.hpp"
 #include "training/training_run.hpp"
@@ -46,8 +47,24 @@ Trainer make_trainer(const Job& job, std::optional<Tiling> earlier, const Notify
   return {job.model, job.trainer};
 }
 
+/// Nothing if the checkpoint is of another count of ranks, whose shares had other sizes.
+std::optional<Tiling> own_tiling(const CheckpointInfo& checkpoint, const TrainerOptions& options) {
+  if (!options.ranks && checkpoint.ranks.empty()) return Tiling{checkpoint.tile, checkpoint.slabs};
+  if (!options.ranks || options.ranks->count != std::ssize(checkpoint.ranks)) return std::nullopt;
+  const auto [tile, slabs] = checkpoint.ranks[options.ranks->own()];
+  return Tiling{tile, slabs};
+}
+
+/// Ranks evaluate together, so they have to agree on that too.
+Json with_evaluation(Json settings, const RunConfig& config, const Job& job) {
+  if (!config.trainer.ranks) return settings;
+  settings["eval_every"] = config.eval_epochs;
+  settings["test data"] = job.data.test ? fmt::format("{:016x}", job.data.test->fingerprint()) : "";
+  return settings;
+}
+
 void resume(Trainer& trainer, const RunFolder& folder, const CheckpointInfo& checkpoint,
-            std::int64_t steps, const Notify& notify) {
+            const std::optional<Tiling>& earlier, std::int64_t steps, const Notify& notify) {
   trainer.load_checkpoint(folder.checkpoint());
   const auto warn = [&](const char* what, const auto& before, const auto& now) {
     if (before != now)
@@ -55,8 +72,12 @@ void resume(Trainer& trainer, const RunFolder& folder, const CheckpointInfo& che
           "warning: the {} was {} and is {} now, so rounding will differ from an unbroken run's",
           what, before, now)});
   };
-  warn("tile", checkpoint.tile, trainer.plan().tile);
-  warn("count of slabs", checkpoint.slabs, trainer.plan().slabs);
+  const std::int64_t ranks = std::max<std::int64_t>(std::ssize(checkpoint.ranks), 1);
+  warn("count of ranks", ranks, trainer.plan().ranks);
+  if (ranks == trainer.plan().ranks) {
+    warn("tile", earlier.value().tile, trainer.plan().tile);
+    warn("count of slabs", earlier.value().slabs, trainer.plan().slabs);
+  }
   warn("device", checkpoint.platform, trainer.platform());
   notify({checkpoint.steps < steps
               ? fmt::format("resuming after step {} of {}", checkpoint.steps, steps)
@@ -78,17 +99,20 @@ Run open_run(const RunConfig& config, const Notify& notify,
   if (checkpoint) {
     leave_diverged(folder, *checkpoint, state, settings, notify);
     notify(compare_settings(state.settings, settings));
-    earlier = {checkpoint->tile, checkpoint->slabs};
+    earlier = own_tiling(*checkpoint, config.trainer);
     job.trainer.initial_weights.clear();
   } else if (config.resume) {
     earlier = folder.find_earlier_start(settings);
+    if (config.trainer.ranks) earlier.reset();  // It is rank 0's alone.
     job.trainer.initial_weights = folder.follow_replaced(job.trainer.initial_weights);
     notify({"there is no checkpoint yet, so the run starts from the beginning"});
   }
+  require_same_job(job, with_evaluation(settings, config, job),
+                   checkpoint ? folder.checkpoint() : job.trainer.initial_weights);
   Trainer trainer = make_trainer(job, earlier, notify);
   notify(trainer.plan().notes);
   on_plan(job, trainer.plan());
-  if (checkpoint) resume(trainer, folder, *checkpoint, job.fit.steps, notify);
+  if (checkpoint) resume(trainer, folder, *checkpoint, earlier, job.fit.steps, notify);
   state.settings = with_machine_settings(settings, job, trainer);
   return {config, std::move(folder), std::move(state), std::move(job), std::move(trainer)};
 }

@@ -31,7 +31,7 @@ constexpr std::array kReplacements{std::pair{kWeightsFile, "replaced.safetensors
 RunFolder::RunFolder(const RunConfig& config, Notify notify)
     : config_(config), notify_(std::move(notify)), path_(config.out) {
   std::error_code unreachable;
-  if (path_.empty() || !fs::exists(path_, unreachable)) return;
+  if (only_reads() || path_.empty() || !fs::exists(path_, unreachable)) return;
   if (!fs::is_directory(path_)) {
     throw std::invalid_argument(fmt::format("--out: {} is not a folder", path_.string()));
   }
@@ -171,7 +171,7 @@ fs::path RunFolder::follow_replaced(const fs::path& weights) const {
 }
 
 void RunFolder::create() {
-  if (lock_) return;
+  if (lock_ || only_reads()) return;
   std::error_code failure;
   if (path_.empty()) {
     // Creating the folder is the test, so two runs that start together get different ones.

@@ -3,6 +3,7 @@
 #include "training/open_file.hpp"
 #include "training/run_config.hpp"
 #include "training/run_state.hpp"
+#include "training/shares.hpp"
 
 namespace overspill::training {
 
@@ -19,7 +20,7 @@ struct Best {
 };
 
 /// Where a run's files go, locked against other runs. An earlier run there is resumed or replaced
-/// only if that was asked for.
+/// only if that was asked for. Ranks other than 0 only read it.
 class RunFolder {
  public:
   /// Checks the place, and creates nothing yet but the lock of a folder that is there.
@@ -59,6 +60,7 @@ class RunFolder {
   [[nodiscard]] std::optional<Best> find_best(const std::string& test_data) const;
 
  private:
+  [[nodiscard]] bool only_reads() const { return !leads(config_.trainer); }
   void lock();
   void require_unused() const;
   void clear_earlier_run() const;

@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 constexpr int kRunVersion = 2;
 /// Only a run in slabs has it, so that an earlier release still opens the others.
 constexpr int kSlabsVersion = 3;
+constexpr int kRanksVersion = 4;  ///< Likewise, for a run on several ranks.
 
 /// With paths that hold from any folder, and without the switches that were turned off.
 Words flags_to_store(const RunConfig& config) {
@@ -22,6 +23,8 @@ Words flags_to_store(const RunConfig& config) {
   for (const std::string& flag : config.flags) {
     const std::string name = flag_name(flag);
     if (name.starts_with("--no-") && flag != name) continue;
+    // A resumed run has as many ranks as it is started with.
+    if (name == "--device" && config.trainer.ranks && flag != "--device=cpu") continue;
     const bool is_path =
         name == "--data" || name == "--init" || (name == "--model" && is_model_file(config.model));
     stored.push_back(is_path ? name + "=" + fs::absolute(flag.substr(name.size() + 1)).string()
@@ -87,7 +90,7 @@ Json run_settings(const RunConfig& config, const Job& job) {
           {"freeze", options.frozen},
           {"freeze_bn", options.frozen_statistics},
           {"bn_group", or_null(options.batch_norm_group)},
-          {"data", std::filesystem::absolute(config.data).string()},
+          {"data", config.data.empty() ? "" : fs::absolute(config.data).string()},
           {"data_key", config.data_options.data_key},
           {"label_key", config.data_options.label_key},
           {"samples", job.data.train->size()},
@@ -128,6 +131,8 @@ Json with_machine_settings(Json settings, const Job& job, const Trainer& trainer
                    {"strategy", name_of(job.trainer.strategy)}});
   if (trainer.plan().slabs > 1)
     settings.update({{"version", kSlabsVersion}, {"slabs", trainer.plan().slabs}});
+  if (trainer.plan().ranks > 1)
+    settings.update({{"version", kRanksVersion}, {"ranks", trainer.plan().ranks}});
   return settings;
 }
 
@@ -148,7 +153,7 @@ Json read_settings(const fs::path& folder) {
                    [](const Json& flag) { return flag.is_string(); })) {
     throw std::invalid_argument(path.string() + ": it is damaged, or is not a run's settings");
   }
-  if (settings["version"] > kSlabsVersion)
+  if (settings["version"] > kRanksVersion)
     throw std::runtime_error(path.string() + ": it was written by a later release of Overspill");
   return upgraded(std::move(settings));
 }

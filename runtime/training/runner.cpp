@@ -4,6 +4,7 @@
 #include <list>
 #include <utility>
 
+#include "training/agreement.hpp"
 #include "training/card_room.hpp"
 #include "training/engine.hpp"
 
@@ -57,10 +58,14 @@ class Runner::Parts {
     write_constants();
   }
 
-  void forward(std::uint64_t seed) {
+  void forward(std::uint64_t seed, ir::Index first_sample) {
     const execution::CompiledStep& step = plans().full();
     abandon();
-    executor_.value().run(step, {.seed = seed}, {});
+    // Without BatchNorm there is nothing to exchange, and a rank may make calls of its own.
+    devices::Team* team = training::team_of(options_);
+    if (team != nullptr && std::ranges::any_of(step.program.graph->nodes, ops::is_collective))
+      training::agree_on_step(*team, step, {}, {loaded_.front().samples});
+    executor_.value().run(step, {.seed = seed, .share = {first_sample}}, {});
     awaits_backward_ = true;
   }
 
@@ -191,7 +196,10 @@ std::span<std::byte> Runner::input_gradient(std::size_t index) {
   return parts_->slot(parts_->layout().input_gradients[index], parts_->graph().inputs[index]);
 }
 
-void Runner::forward(std::uint64_t seed) { parts_->forward(seed); }
+void Runner::forward(std::uint64_t seed) { parts_->forward(seed, 0); }
+void Runner::forward(std::uint64_t seed, std::int64_t first_sample) {
+  parts_->forward(seed, first_sample);
+}
 
 void Runner::backward() { parts_->backward(); }
 

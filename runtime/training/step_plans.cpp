@@ -15,6 +15,7 @@
 #include "training/measured_costs.hpp"
 #include "training/print_graph.hpp"
 #include "training/run_config.hpp"
+#include "training/shares.hpp"
 
 namespace overspill {
 namespace training {
@@ -93,6 +94,9 @@ execution::Target make_target(const TrainerOptions& options, const devices::Sele
   target.machine = target.reference;
   if (selection.device) target.machine.link.engines = selection.device->description().copy_engines;
   target.budget_is_all_there_is = selection.budget_is_all_there_is;
+  if (options.ranks)
+    target.machine =
+        execution::among_ranks(target.machine, options.ranks->count, selection.is_cuda);
   if (options.link_bandwidth) target.machine.link.bytes_per_second = *options.link_bandwidth;
   if (!options.cost_cache.empty()) {
     using enum execution::PlanCache::HostBudget;
@@ -125,6 +129,7 @@ StepPlans::StepPlans(const Model& model, const TrainerOptions& options,
     : graph_(freeze(checked(model, options), options)),
       measured_norms_(ops::measured_norms(graph_)),
       norm_group_(measured_norms_.empty() ? std::nullopt : options.batch_norm_group),
+      shares_norms_(options.ranks && !options.batch_norm_group),
       layout_(graph_, options.batch_size, passes::moment_count(options)),
       target_(make_target(options, selection)),
       precision_(options.precision),
@@ -187,8 +192,8 @@ passes::Program StepPlans::training_program(Index samples) const {
   const Index group = std::min(norm_group_.value_or(samples), samples);
   for (const ir::Node& node : graph_.nodes) {
     const ops::NodeView n(graph_, node);
-    if ((samples - 1) % group == 0 && node.op == "batch_norm" && n.flag("measured") &&
-        n.type(0).elements() == n.size("channels")) {
+    if (!shares_norms_ && (samples - 1) % group == 0 && node.op == "batch_norm" &&
+        n.flag("measured") && n.type(0).elements() == n.size("channels")) {
       throw std::invalid_argument(
           fmt::format("batch_norm {} would see one value a channel: it cannot train on a {} of 1",
                       ops::norm_name(n), samples == 1 ? "batch" : "group"));
@@ -243,6 +248,8 @@ void StepPlans::use_measured_costs(const TrainerOptions& options,
                                         timing == Timing::allowed && !in_core);
   if (!machine) return;
   target_.machine = *machine;
+  if (options.ranks && team_of(options) == nullptr)  // The link was measured with no rank beside.
+    target_.machine = execution::among_ranks(*machine, options.ranks->count, selection.is_cuda);
   execution::assign_costs(step.tiled, step.program, *machine);
   if (in_core) return;
   is_timed_ = true;
@@ -286,7 +293,7 @@ StepPlans plans_without_training(const Model& model, const TrainerOptions& optio
           ? devices::select_device(options, devices::Purpose::plan)
           : devices::select_absent_card(
                 options, execution::named_machine(options.machine, options.precision).memory_bytes);
-  return {model, options, selection, Timing::forbidden};
+  return {model, Shares(options).own(options), selection, Timing::forbidden};
 }
 
 std::string print_graph(const Model& model, const TrainerOptions& options,

@@ -68,6 +68,7 @@ class StepPlans {
   ir::Graph graph_;
   std::vector<std::string> measured_norms_;
   std::optional<Index> norm_group_;
+  bool shares_norms_;                                  ///< With other ranks.
   std::shared_ptr<const ir::Graph> training_graph_;    ///< Null if this is for evaluation only.
   std::shared_ptr<const ir::Graph> evaluation_graph_;  ///< Null if the caller owns the weights.
   passes::HostLayout layout_;

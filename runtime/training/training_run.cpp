@@ -16,6 +16,8 @@ class TrainingRun {
  public:
   /// The folder must have begun.
   TrainingRun(Run& run, const RunHooks& hooks) : run_(run), hooks_(hooks) {
+    if (!writes_) return;
+    logs_.emplace(run.folder.path(), state_.last.step, state_.evaluated_step);
     if (!job_.data.test) return;
     test_data_ = fmt::format("{:016x}", job_.data.test->fingerprint());
     best_ = run.folder.find_best(test_data_);
@@ -62,7 +64,7 @@ class TrainingRun {
         hooks_.notify(
             {fmt::format("step {} overflowed at a loss scale of {}, so it makes no update",
                          report.step, report.loss_scale)});
-      logs_.add_step(report);
+      if (logs_) logs_->add_step(report);
       state_.last = report;
       metrics_.reset();
       const Clock::time_point start = Clock::now();
@@ -90,6 +92,7 @@ class TrainingRun {
     } catch (const io::ChangedData&) {
       throw;
     } catch (const std::exception& failure) {  // It must not cost the rest of the training.
+      if (dynamic_cast<const devices::FromOtherRank*>(&failure) != nullptr) throw;
       hooks_.notify(
           {fmt::format("epoch {} cannot be evaluated: {}", state_.last.epoch, failure.what())});
     }
@@ -113,10 +116,10 @@ class TrainingRun {
     const Best own{state_.last.step,
                    test.labels_per_sample() > 1 ? metrics.miou : metrics.accuracy};
     if (!best_ || own.score > best_->score) {
-      run_.folder.save_best(run_.trainer, own, test_data_);
+      if (writes_) run_.folder.save_best(run_.trainer, own, test_data_);
       best_ = own;
     }
-    if (state_.evaluated_step != own.step) logs_.add_evaluation(state_.last, metrics);
+    if (logs_ && state_.evaluated_step != own.step) logs_->add_evaluation(state_.last, metrics);
     state_.evaluated_step = own.step;
   }
 
@@ -136,10 +139,10 @@ class TrainingRun {
   }
 
   void save() {
-    if (state_.last.step == 0) return;
+    if (state_.last.step == 0 || !logs_) return;
     const std::string note = state_.note();
     if (note != saved_note_ || saved_step_ != state_.last.step) {
-      logs_.flush_to_disk();
+      logs_->flush_to_disk();
       run_.folder.save_checkpoint(run_.trainer, state_);
     }
     run_.folder.save_latest(run_.trainer);
@@ -152,7 +155,8 @@ class TrainingRun {
   const RunHooks& hooks_;
   const Job& job_ = run_.job;
   RunState& state_ = run_.state;
-  RunLogs logs_{run_.folder.path(), state_.last.step, state_.evaluated_step};
+  bool writes_ = leads(job_.trainer);
+  std::optional<RunLogs> logs_;
   std::string test_data_;  ///< Its fingerprint.
   std::optional<Best> best_;
   std::string saved_note_ = state_.note();
@@ -166,7 +170,7 @@ class TrainingRun {
 }  // namespace
 
 RunResult train_run(Run& run, const RunHooks& hooks) try {
-  run.folder.begin(run.state.settings);
+  if (leads(run.job.trainer)) run.folder.begin(run.state.settings);
   return TrainingRun(run, hooks).train();
 } catch (const std::exception& failure) {
   const bool blames_rate =

@@ -19,7 +19,7 @@ struct Run {
 /// How a run reports, and learns that it is to stop. All must be set.
 struct RunHooks {
   Notify notify;
-  std::function<bool()> should_stop;
+  std::function<bool()> should_stop;  ///< All ranks must get the same answer.
   // Each of these two is called when its work starts. What it returns is told of each step, or of
   // how many test samples are done, and is destroyed when that work ends.
   std::function<std::function<void(const StepReport&)>()> watch_steps;

@@ -1,6 +1,7 @@
 #include "scheduler/planner.hpp"
 
 #include "miniature.hpp"
+#include "overlap.hpp"
 #include "scheduler/verifier.hpp"
 #include "search.hpp"
 
@@ -42,6 +43,7 @@ Plan packed_plan(Schedule schedule, const TaskGraph& graph) {
 }
 
 Plan verified(const TaskGraph& graph, Plan plan) {
+  overlap_collectives(graph, plan);
   verify(graph, plan);
   return plan;
 }

@@ -73,7 +73,7 @@ void Prices::learn(const TaskGraph& graph, const Uses& uses, const Link& link, c
   // Nothing is quite free, or the sweep could not tell a short copy from a long one.
   constexpr double kLeastPrice = 0.03;
   for (std::size_t period = 0; period < Uses::kPeriods; ++period) {
-    for (std::size_t queue = 0; queue < kQueueCount; ++queue) {
+    for (std::size_t queue = 0; queue < kPricedQueues; ++queue) {
       const double share =
           busy[period][queue] > 0 ? critical[period][queue] / busy[period][queue] : 0;
       double& price = table_[period][queue];

@@ -8,6 +8,9 @@
 
 namespace overspill::scheduler {
 
+/// Compute, upload and download. Collectives get their own queue only after the search.
+inline constexpr std::size_t kPricedQueues = 3;
+
 /// What a second on each queue costs the step, in each of its periods. A copy is nearly free while
 /// the link is idle and dear while compute waits for it, and no single price says both.
 class Prices {
@@ -38,7 +41,7 @@ class Prices {
   void learn_host(const TaskGraph& graph, const Uses& uses, const Schedule& schedule, double rate);
 
  private:
-  using Table = std::array<std::array<double, kQueueCount>, Uses::kPeriods>;
+  using Table = std::array<std::array<double, kPricedQueues>, Uses::kPeriods>;
   Table table_{};
   std::array<double, Uses::kPeriods + 1> host_before_{};  ///< Running sums of shares, from 0 to 1.
 };

@@ -111,7 +111,7 @@ void Search::explore(const Start& from) {
       if (const std::size_t move = random() % 16; move < coordinates.size()) {
         *coordinates[move] *= std::sqrt(factor());
       } else {
-        start.prices.scale(static_cast<Queue>(move % kQueueCount), first, end, factor());
+        start.prices.scale(static_cast<Queue>(move % kPricedQueues), first, end, factor());
       }
       start.resident_share = std::min(start.resident_share, 0.95);
     }

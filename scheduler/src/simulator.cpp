@@ -21,7 +21,8 @@ Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) 
   std::array<Mark, kQueueCount> engine_free{};
   // Queues that lack an engine of their own share the one before.
   const auto engine = [&](Queue queue) -> Mark& {
-    return engine_free[std::min(static_cast<int>(queue), link.engines)];
+    const int own = static_cast<int>(queue);
+    return engine_free[runs_tasks(queue) ? own : std::min(own, link.engines)];
   };
   std::vector<Mark> starts;
   std::vector<double>& ends = prediction.ends;
@@ -33,7 +34,9 @@ Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link) 
     for (const std::uint32_t earlier : instruction.waits)
       start = std::max(start, {ends[earlier], earlier});
     double seconds = 0;
-    if (instruction.queue == Queue::compute) {
+    if (instruction.queue == Queue::collective) {
+      seconds = graph.tasks[next_task++].collective.value().seconds;
+    } else if (instruction.queue == Queue::compute) {
       seconds = graph.tasks[instruction.subject].seconds;
       if (instruction.subject == next_task) {
         ++next_task;

@@ -122,7 +122,7 @@ class Replay {
     for (const std::size_t offset : instruction.device_offsets) {
       require(offset % kAlignment == 0, "it has a misaligned address");
     }
-    if (instruction.queue == Queue::compute) {
+    if (runs_tasks(instruction.queue)) {
       run(instruction, {queue, clock});
     } else {
       copy(instruction, {queue, clock});
@@ -189,11 +189,13 @@ class Replay {
     const TaskId id = instruction.subject;
     require(id < graph_.tasks.size() && id <= versions_read_.size(), "it runs a task out of order");
     const Task& task = graph_.tasks[id];
+    require(task.collective.has_value() == (instruction.queue == Queue::collective),
+            "it runs a task on the wrong queue");
     if (id == versions_read_.size()) {
       auto& versions = versions_read_.emplace_back();
       for (const ValueId value : task.reads) versions.push_back(versions_[value]);
     } else {
-      require(task.recomputable && task.updates.empty() && !task.yield,
+      require(task.recomputable && task.updates.empty() && !task.yield && !task.collective,
               "it repeats a task that must run once");
     }
     const std::size_t operands = task.reads.size() + task.writes.size() + task.updates.size();
@@ -255,7 +257,35 @@ class Replay {
   std::vector<Clock> clocks_;  ///< By instruction.
 };
 
+std::string describe(const std::vector<Collective>& all, std::size_t place) {
+  if (place >= all.size()) return "none";
+  const Collective& one = all[place];
+  return (one.kind == Collective::Kind::all_reduce ? "an all-reduce of " : "an all-gather of ") +
+         std::to_string(one.bytes) + " bytes (number " + std::to_string(one.number) + ")";
+}
+
 }  // namespace
+
+std::vector<Collective> issued_collectives(const TaskGraph& graph, const Plan& plan) {
+  std::vector<Collective> issued;
+  for (const Instruction& instruction : plan.instructions) {
+    if (instruction.queue == Queue::collective)
+      issued.push_back(graph.tasks.at(instruction.subject).collective.value());
+  }
+  return issued;
+}
+
+void verify_same_collectives(const std::vector<std::vector<Collective>>& by_rank) {
+  for (std::size_t rank = 1; rank < by_rank.size(); ++rank) {
+    const std::vector<Collective>& first = by_rank.front();
+    if (by_rank[rank] == first) continue;
+    const auto place =
+        static_cast<std::size_t>(std::ranges::mismatch(first, by_rank[rank]).in1 - first.begin());
+    throw UnsafePlan("as its collective " + std::to_string(place + 1) + ", rank " +
+                     std::to_string(rank) + " issues " + describe(by_rank[rank], place) +
+                     ", but rank 0 " + describe(first, place));
+  }
+}
 
 void verify(const TaskGraph& graph, const Plan& plan) {
   std::size_t played = 0;

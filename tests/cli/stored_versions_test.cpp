@@ -101,6 +101,16 @@ TEST_CASE("a run and a checkpoint of version 3 keep their slabs, and train on") 
                nlohmann::json::parse(read_file(folder / "expected.json"))["losses"], 1e-3);
 }
 
+TEST_CASE("a run and a checkpoint of version 4 know their ranks, and train on with one") {
+  const Scratch folder;
+  unpack(folder, "ranks4");  // Four steps on two ranks.
+  shell(folder,
+        "overspill train --resume --out run --model run/model.safetensors --data data.h5 --steps 8")
+      .check(0, {"the count of ranks was 2 and is 1 now"});
+  check_losses(folder / "run/metrics.jsonl",
+               nlohmann::json::parse(read_file(folder / "expected.json"))["losses"], 1e-3);
+}
+
 TEST_CASE("a run of version 1 that diverged goes back to its healthy checkpoint") {
   const Scratch folder;
   unpack(folder, "version1");

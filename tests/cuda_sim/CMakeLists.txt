@@ -21,6 +21,9 @@ add_library(overspill_sim OBJECT
   memory.cpp
   streams.cpp
   traffic.cpp)
+if(NCCL_INCLUDE_DIR)
+  target_sources(overspill_sim PRIVATE nccl.cpp)
+endif()
 set_target_properties(overspill_sim PROPERTIES UNITY_BUILD OFF)  # Each library has its own `call`.
 target_include_directories(overspill_sim PRIVATE .. ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(overspill_sim PUBLIC overspill_cuda_headers cuDNN::cuDNN ${CMAKE_DL_LIBS})
@@ -46,6 +49,9 @@ file(GENERATE OUTPUT ${ptx_list} CONTENT "$<JOIN:$<TARGET_OBJECTS:overspill_sim_
 
 add_executable(overspill-sim-tests
   coverage_test.cpp engines_test.cpp faults_test.cpp harness_test.cpp training_test.cpp)
+if(NCCL_INCLUDE_DIR)
+  target_sources(overspill-sim-tests PRIVATE nccl_test.cpp)
+endif()
 target_compile_definitions(overspill-sim-tests PRIVATE OVERSPILL_PTX_LIST="${ptx_list}")
 target_link_libraries(overspill-sim-tests PRIVATE overspill_test_cases overspill_sim_probes ${stand_in})
 add_dependencies(overspill-sim-tests overspill-cuda-sim overspill_sim_ptx)

@@ -17,7 +17,9 @@ namespace {
 
 Card default_card() {
   const char* seed = std::getenv("OVERSPILL_SIM_SEED");
-  return {.seed = seed != nullptr ? static_cast<unsigned>(std::strtoul(seed, nullptr, 10)) : 0};
+  const char* count = std::getenv("OVERSPILL_SIM_CARDS");
+  return {.seed = seed != nullptr ? static_cast<unsigned>(std::strtoul(seed, nullptr, 10)) : 0,
+          .count = count != nullptr ? std::atoi(count) : 1};
 }
 
 Card& slot() {

@@ -45,6 +45,9 @@ struct Card {
   std::size_t ignored_wait = kNever;    ///< This call of cudaStreamWaitEvent does nothing.
   Algorithms algorithms = Algorithms::modest;
   Tracer* tracer = nullptr;
+  int count =
+      1;  ///< So many alike, which share one memory. OVERSPILL_SIM_CARDS sets the default's.
+  bool has_nccl = true;
 };
 
 /// What has happened since the card was inserted.
@@ -52,6 +55,7 @@ struct Log {
   std::string fault;  ///< The first rule that was broken. Like a real fault, it fails later calls.
   std::size_t launches = 0;
   std::size_t memsets = 0;
+  std::size_t collectives = 0;
   std::size_t waits = 0;
   std::size_t host_waits = 0;  ///< Calls that block the host until a stream is idle.
   std::size_t convolutions = 0;

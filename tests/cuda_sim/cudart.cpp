@@ -61,20 +61,21 @@ cudaError_t cudaDriverGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return call([&] { *count = 1; });
+  return call([&] { *count = card().count; });
 }
 
 cudaError_t cudaSetDevice(int device) {
   return call([&] {
     if (card().free_bytes == 0) return cudaErrorMemoryAllocation;  // No room for a context.
-    return device == 0 ? cudaSuccess : cudaErrorInvalidDevice;
+    return device < card().count ? cudaSuccess : cudaErrorInvalidDevice;
   });
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return call([&] {
     *properties = {};
     std::snprintf(properties->name, sizeof properties->name, "a stand-in for a card, not a GPU");
+    properties->uuid.bytes[0] = static_cast<char>(device);
     properties->major = card().compute_capability / 10;
     properties->minor = card().compute_capability % 10;
     properties->totalGlobalMem = Card().free_bytes;
@@ -132,7 +133,7 @@ cudaError_t cudaFree(void* block) { return free_block(Space::device, block); }
 
 cudaError_t cudaFreeHost(void* block) { return free_block(Space::pinned, block); }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
   return call([&] {
     require(flags == cudaStreamNonBlocking, "a stream is made that stream 0 would block");
     *stream = create_stream();

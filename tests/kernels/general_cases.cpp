@@ -466,6 +466,19 @@ void conform<GroupCoefficients>(Rig& rig) {
 }
 
 template <>
+void conform<JoinRanks>(Rig& rig) {
+  // One channel, whose rows are 0 and 2 on one rank and 7 on another. The rank between is idle.
+  const float* parts = rig.put(Floats{1, 2, 2, 2, 2, 2, NAN, NAN, 0, 0, 0, 0, 7, 0, 1, 1, 1, 1});
+  float* joined = rig.result(2);
+  float* unbiased = rig.result(2);
+  rig.run(JoinRanks{parts, joined, 3, 1, 6, true, unbiased});
+  rig.expect(joined, {3, 52});
+  rig.expect(unbiased, {3, 13});
+  rig.run(JoinRanks{parts, joined, 3, 1, 6, false});
+  rig.expect(joined, {16, 4});
+}
+
+template <>
 void conform<LookupGradient>(Rig& rig) {
   using N = Neighbourhood;
   const N graph;

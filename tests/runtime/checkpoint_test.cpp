@@ -92,7 +92,7 @@ TEST_CASE("a checkpoint with any byte changed, cut or added is refused, and chan
   check_refused([&] { load_into(model); }, {"moment1", "another model or recipe"});
   options.seed = 3;
   check_refused([&] { load_into(model); }, {"seed is 0, not 3"});
-  write_foreign(scratch / "later", {}, {{"overspill_checkpoint", "4"}});
+  write_foreign(scratch / "later", {}, {{"overspill_checkpoint", "5"}});
   check_refused<std::runtime_error>([&] { read_checkpoint(scratch / "later"); }, {"later release"});
 }
 

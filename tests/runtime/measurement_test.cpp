@@ -26,6 +26,8 @@ class SlowLoader final : public devices::Device {
     if (loaded_.insert(call.index()).second) std::this_thread::sleep_for(kLoading);
   }
   void copy(devices::Stream, std::size_t, std::size_t, std::size_t) override {}
+  void join(const std::shared_ptr<devices::Team>& /*team*/) override {}
+  void exchange(const devices::Exchange& /*exchange*/) override {}
   void record(devices::Stream, std::size_t) override {}
   void wait(devices::Stream, std::size_t) override {}
   void wait_on_host(std::size_t) override {}

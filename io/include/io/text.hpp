@@ -17,6 +17,9 @@ void decode_wide_text(const std::filesystem::path& path, std::string& bytes);
 /// A file of at most 64 MiB, converted to UTF-8 if it is UTF-16. Throws std::invalid_argument.
 std::string read_text(const std::filesystem::path& path);
 
+/// The CRC-32 of a whole file, in hexadecimal.
+std::string checksum_of(const std::filesystem::path& path);
+
 /// Atomically: a reader sees the old text or the new.
 void replace_text(const std::filesystem::path& path, const std::string& text);
 

@@ -19,6 +19,7 @@
 #include "kernels/optimizers.hpp"
 #include "kernels/pooling.hpp"
 #include "kernels/products.hpp"
+#include "kernels/ranks.hpp"
 #include "kernels/recurrent.hpp"
 #include "kernels/reduction.hpp"
 #include "kernels/row_norms.hpp"
@@ -41,7 +42,8 @@ using Call = std::variant<
     Fill, RowTotals, Attention, AttentionGradient, NormalizeRows, NormalizeRowsGradient, Convert,
     CombineIntegers, ReduceIntegers, ToIndices, Lookup, LookupGradient, MixRows, Depthwise,
     DepthwiseInputGradient, DepthwiseWeightParts, RecurrentCell, RecurrentCellGradient, Ctc,
-    FarthestPoints, BallQuery, Sort, JoinRows, Uniform, Assign, GroupCoefficients, CopyBytes>;
+    FarthestPoints, BallQuery, Sort, JoinRows, Uniform, Assign, GroupCoefficients, CopyBytes,
+    JoinRanks>;
 
 /// A kernel whose maths both back ends share; see lanes.hpp.
 template <class Kernel>

@@ -23,6 +23,8 @@ class Targets:
     form: Any = None  # Whatever the loss's nodes depend on, besides the model's output.
     inputs: list[Tensor] = field(default_factory=list)  # In the order that `lower` adds them.
     labels: Tensor = field(default_factory=lambda: torch.empty(0))  # For built-in cross-entropy.
+    # What a mean has divided the last input by, up to a constant. Ranks weigh their shares by it.
+    mass: float | None = None
 
 
 class Lowerable(Protocol):

@@ -59,9 +59,8 @@ class Classification:
         if target.is_floating_point() and self._takes_logits and list(target.shape) == whole:
             check_values(output.split(target), "the target")
             scale = whole[axes[0]] / target.numel() if self._mean else 1.0
-            return Targets(
-                (axes[0], True), [output.split(target).float(), torch.full((samples, 1), scale)]
-            )
+            inputs = [output.split(target).float(), torch.full((samples, 1), scale)]
+            return Targets((axes[0], True), inputs, mass=1 / scale if self._mean else None)
         if target.is_floating_point() or target.dtype == torch.bool:
             raise TypeError(
                 f"the target must be integers of shape {shapes[0]}, but is {target.dtype} of "
@@ -90,7 +89,7 @@ class Classification:
             return Targets((axis, False), labels=labels.where(counted, -1))
         mass = counted.sum() if self._weights is None else self._weights[labels[counted]].sum()
         scales = counted.float() / (mass if self._mean and mass > 0 else 1)
-        return Targets((axis, False), [labels, scales])
+        return Targets((axis, False), [labels, scales], mass=float(mass) if self._mean else None)
 
     def lower(self, y: Value, output: Output, form: tuple[int, bool], target: NewTarget) -> Json:
         axis, soft = form

@@ -129,7 +129,8 @@ class Ctc:
                 warnings.warn(f"{problem}; it counts as zero", stacklevel=3)
             rows.append([used, len(kept), *kept] + [0] * (steps - len(kept)))
             scales.append([bool(kept) / (samples * len(text) if self._mean else 1)])
-        return Targets(inputs=[torch.tensor(rows, dtype=torch.float32), torch.tensor(scales)])
+        inputs = [torch.tensor(rows, dtype=torch.float32), torch.tensor(scales)]
+        return Targets(inputs=inputs, mass=samples if self._mean else None)
 
     def lower(self, y: Value, output: Output, form: None, target: NewTarget) -> Json:
         steps, classes = self._sizes(output)

@@ -32,7 +32,8 @@ class Elementwise:
             raise shape_error(target, [whole], whole)
         check_values(output.split(target), "the target")
         scale = 1 / target.numel() if self._mean else 1.0
-        return Targets(inputs=[output.split(target), torch.full((samples, 1), scale)])
+        inputs = [output.split(target), torch.full((samples, 1), scale)]
+        return Targets(inputs=inputs, mass=target.numel() if self._mean else None)
 
     def lower(self, y: Value, output: Output, form: None, target: NewTarget) -> Json:
         return summed(total(self._terms(y, target(y.shape))) * target([1]))

@@ -10,6 +10,7 @@ from .. import _core
 from .._capture.snapshot import Snapshot
 from .._errors import UnsupportedModelError
 from .._frames import users_line
+from .._ranks.team import Team
 from .._torch_internals import TorchDispatchMode, tree_leaves
 
 if TYPE_CHECKING:
@@ -67,7 +68,9 @@ class HostLoss:
         lowered: "Lowered",
         samples: int,
         weights: Mapping[int, str],
+        team: Team,
     ) -> None:
+        self._team, self._samples = team, samples
         self._function, self._targets, self._weights = function, targets, weights
         self._tracing, self._ports = lowered.tracings[0], lowered.ports(samples)
         self._value: float | None = None
@@ -91,9 +94,23 @@ class HostLoss:
             raise ValueError("the loss gives none of the model's outputs a gradient")
         return float(value.detach())
 
+    def _compute_together(self, core: _core.Trainer) -> float:
+        """Each rank counts by its samples. An output that only others differentiate gets zeros."""
+        with self._team.together():
+            shares = self._team.gather((self._compute(core), self._samples, set(self.gradients)))
+        if len(shares) == 1:
+            return shares[0][0]
+        total = sum(samples for _, samples, _ in shares)
+        for place in set().union(*(places for *_, places in shares)):
+            own = self.gradients.get(place)
+            if own is None:
+                own = torch.zeros_like(self._ports[place].read(core.output(place)))
+            self.gradients[place] = own * (self._samples / total)
+        return sum(value * samples for value, samples, _ in shares) / total
+
     def run(self, core: _core.Trainer, planned: frozenset[int]) -> float:
         if self._value is None:
-            self._value = self._compute(core)
+            self._value = self._compute_together(core)
         if self.gradients.keys() != planned:
             raise OtherOutputsError
         for place, gradient in self.gradients.items():

@@ -38,9 +38,15 @@ class _Holder(nn.Module):
 
 
 class TracedLoss:
-    """One recording of the loss. It is its own form, and holds none of a batch's tensors."""
+    """One recording of the loss. It is its own form, and holds none of a batch's tensors.
 
-    def __init__(self, capture: Capture, outputs: Sequence[Tensor], lowered: "Lowered") -> None:
+    If it `is_shared` with other ranks, it has one more target: the weight of this rank's share.
+    """
+
+    def __init__(
+        self, capture: Capture, outputs: Sequence[Tensor], lowered: "Lowered", *, is_shared: bool
+    ) -> None:
+        self._is_shared = is_shared
         recording, samples = capture.recording, capture.samples
         self._batch = capture.batch_axis() if samples > 1 else BatchAxis(recording, None, 1)
         self._trace, self._values = Trace(recording, self._batch), lowered.values
@@ -67,7 +73,8 @@ class TracedLoss:
             if symbol not in self._outputs
         }
         self._tokens.run(capture.recording, given, capture.samples, capture.names)
-        return [given[symbol] for symbol in self._targets]
+        weight = [torch.ones(capture.samples, 1)] * self._is_shared
+        return [given[symbol] for symbol in self._targets] + weight
 
     def lower(self, y: Value, output: Output, form: Any, target: NewTarget) -> Json:
         trace, lowering = self._trace, Lowering(y.graph, sums_samples=True, fp32=True)
@@ -83,6 +90,8 @@ class TracedLoss:
             lowering.run(trace.calls[index])
         # The runtime adds up one term for each sample.
         share = lowering.read(trace.symbols[self._result]) * (1 / self._batch.samples)
+        if self._is_shared:
+            share *= target([1])
         return {"value": share.dense(tiled=True)}
 
 
@@ -107,8 +116,10 @@ def _is_plain(capture: Capture, weights: Container[int]) -> bool:
 class Tracer:
     """Records the loss at every step, until it turns out to be one that only PyTorch can run."""
 
-    def __init__(self, function: Callable[..., Any], weights: Container[int]) -> None:
-        self._holder, self._weights = _Holder(function), weights
+    def __init__(
+        self, function: Callable[..., Any], weights: Container[int], *, is_shared: bool
+    ) -> None:
+        self._holder, self._weights, self._is_shared = _Holder(function), weights, is_shared
         self._has_given_up = False
 
     def trace(
@@ -160,7 +171,7 @@ class Tracer:
         if key not in forms:
             if len(forms) == _MOST_FORMS:
                 raise NoRuleError
-            loss = TracedLoss(capture, outputs, lowered)
+            loss = TracedLoss(capture, outputs, lowered, is_shared=self._is_shared)
             rounded = set(lowered.graph.rounded_operators)
             lowered.model(loss, loss, capture.samples)  # It refuses what the runtime cannot do.
             if lowered.graph.rounded_operators != rounded:

@@ -18,6 +18,8 @@ from .._frames import users_line, warn
 from .._lowering.graph import describe_refusals
 from .._options import Resources
 from .._progress import showing
+from .._ranks.averaging import Averaging
+from .._ranks.team import team_for
 from .._syncing.stale import warn_if_stale
 from .._threads import IMPORTING
 from . import hooks
@@ -37,7 +39,9 @@ class Calls:
         warn_if_stale(model, "is wrapped")
         self.model, self.resources, self.seed = model, resources, seed
         self._seeds = None if seed is None else random.Random(seed)
-        self._device = Device(resources.options(), type(model).__name__)
+        team = team_for(distributed=resources.distributed, may_start=False)
+        self.averaging = Averaging(model, team)
+        self._device = Device(resources.options(team.core), type(model).__name__)
         self._programs: OrderedDict[object, Program] = OrderedDict()
         self._misses: list[object] = []  # The inputs' shapes in the latest calls that were new.
         self._warnings: set[str] = set()
@@ -209,9 +213,11 @@ class Calls:
         program.tokens.run(recording, tensors, program.samples, capture.names)
         recording.run(program.before, tensors)
         outputs: Any = ()
+        seed = self._seed_for(program) if program.runs else 0
+        first_sample, seed = self.averaging.place_call(program.samples, seed)
         if program.runs:
             fed = [tensors[feed.port.symbol] for feed in program.feeds]
-            outputs = Pass(self._device, program, fed, self._seed_for(program)).run(fed)
+            outputs = Pass(self._device, program, fed, seed, first_sample).run(fed)
         for step in program.after:
             if not isinstance(step, Receive):
                 recording.run([step], tensors)

@@ -122,9 +122,15 @@ class Pass:
     """One call's trip through the runtime. It keeps what it needs to run its forward again."""
 
     def __init__(
-        self, device: Device, program: Program, tensors: Sequence[Tensor], seed: int
+        self,
+        device: Device,
+        program: Program,
+        tensors: Sequence[Tensor],
+        seed: int,
+        first_sample: int,
     ) -> None:
         self._device, self._program, self._seed = device, program, seed
+        self._first_sample = first_sample
         self._tensors = [one.detach() for one in tensors]
         self._line = users_line()
         self._differentiated: frozenset[int] = frozenset()
@@ -140,7 +146,7 @@ class Pass:
         device, program = self._device, self._program
         for feed, tensor in zip(program.feeds, self._tensors, strict=True):
             feed.port.write(device.slot(feed), tensor)
-        device.runner.forward(self._seed)
+        device.runner.forward(self._seed, self._first_sample)
         device.waiting = weakref.ref(self)
         return [one.port.read(device.runner.output(i)) for i, one in enumerate(program.outputs)]
 

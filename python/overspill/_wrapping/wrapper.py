@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import cache, wraps
 from types import MethodType
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from .._options import Precision, Resources, Strategy, count
+from .._ranks.team import team_for
 from .._torch_internals import StaysOnHost, dtype_asked
 from .calls import Calls
 
@@ -53,6 +55,10 @@ class _Wrapper(StaysOnHost):
         """The keys of `overspill plan --json`, for the last training call. None before any call."""
         calls = self._overspill_calls
         return calls.model.plan if hasattr(calls.model, "plan") else calls.plan
+
+    def no_sync(self) -> AbstractContextManager[None]:
+        """The backward passes of calls in this block leave their gradients on their own rank."""
+        return self._overspill_calls.averaging.paused()
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
         if dtype := dtype_asked(*args, **kwargs):
@@ -110,6 +116,7 @@ def wrap(
     fallback: bool = True,
     seed: int | None = None,
     measure: bool = True,
+    distributed: bool = False,
 ) -> Model:
     """Makes a model's forward and backward passes run within a budget of device memory.
 
@@ -128,6 +135,7 @@ def wrap(
         deterministic: If False, a card may convolve with faster kernels, whose bits vary.
         fallback: If False, an operator that has no kernel is refused, and not run in PyTorch.
         measure: Whether a model that does not fit has its kernels timed before it is scheduled.
+        distributed: Trains with the other ranks of torch.distributed, as docs/ranks.md describes.
 
     Raises:
         UnsupportedModelError: Training would not be what PyTorch does.
@@ -136,7 +144,10 @@ def wrap(
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     if isinstance(model, nn.parallel.DistributedDataParallel | torch.jit.ScriptModule):
-        raise TypeError(f"a {type(model).__name__} cannot be wrapped; pass the plain module")
+        raise TypeError(
+            f"a {type(model).__name__} cannot be wrapped; pass the plain module"
+            + isinstance(model, nn.parallel.DistributedDataParallel) * ", with distributed=True"
+        )
     for name, parameter in model.named_parameters():
         if nn.parameter.is_lazy(parameter) or parameter.is_meta:
             raise ValueError(f"{name} has no values yet; load the model's weights, or run it once")
@@ -151,8 +162,11 @@ def wrap(
         deterministic,
         fallback,
         slabs,
+        distributed,
     )
     seed = None if seed is None else count("seed", seed, 0)
+    resources.options()  # A bad option is refused before any rank waits for this one.
+    team_for(distributed=distributed).start_from_first_rank(model, {"precision": precision})
     wrapper: Any = wrapper_of(unwrapped(model), resources, seed)
     model.cpu()
     if isinstance(example_inputs, Mapping):

@@ -2,12 +2,12 @@
 // reaches a copy stream.
 #include "devices/device.hpp"
 
-#include <array>
 #include <limits>
 #include <stdexcept>
 #include <vector>
 
 #include "devices/cuda/host_arena.hpp"
+#include "devices/cuda/nccl.hpp"
 #include "devices/cuda/startup.hpp"
 #include "devices/cuda/stopwatch.hpp"
 
@@ -25,6 +25,7 @@ class CudaDevice final : public Device {
                         std::to_string(card.pciBusID)};
     description_.rounding_key = description_.speed_key.substr(0, description_.speed_key.find(','));
     description_.card = attributes_of(index, card);
+    description_.identity.assign(std::begin(card.uuid.bytes), std::end(card.uuid.bytes));
     if (card.asyncEngineCount < 2) {
       description_.notes.emplace_back(
           card.asyncEngineCount == 1
@@ -32,7 +33,7 @@ class CudaDevice final : public Device {
               : "the card has no copy engine, so copies cannot overlap compute");
     }
     card_notes_ = description_.notes;
-    for (OwnedStream& stream : streams_) stream = make_stream();
+    for (int count = 0; count < 3; ++count) streams_.push_back(make_stream());
     kernels_ = kernels::make_cuda_launcher(handle(Stream::compute), 10 * card.major + card.minor,
                                            numerics);
     warm_up(*kernels_, handle(Stream::compute));
@@ -42,6 +43,7 @@ class CudaDevice final : public Device {
   ~CudaDevice() override {
     cudaSetDevice(index_);
     for (const OwnedStream& stream : streams_) cudaStreamSynchronize(stream.get());
+    if (communicator_ != nullptr) communicator_->rest();
   }
 
   [[nodiscard]] const Description& description() const override { return description_; }
@@ -106,6 +108,20 @@ class CudaDevice final : public Device {
                        static_cast<std::byte*>(device_.get()) + device_offset, host_offset, bytes);
   }
 
+  void join(const std::shared_ptr<Team>& team) override {
+    select();
+    team_ = team;
+    streams_.push_back(make_stream(Priority::high));
+    std::shared_ptr<void>& kept = team->joined[description_.name];
+    if (!kept) kept = connect(*team, handle(Stream::collective));
+    communicator_ = static_cast<Communicator*>(kept.get());
+  }
+
+  void exchange(const Exchange& exchange) override {
+    select();
+    communicator_->issue(exchange, handle(Stream::collective));
+  }
+
   void record(Stream stream, std::size_t event) override {
     select();
     while (events_.size() <= event) events_.push_back(make_event());
@@ -117,13 +133,15 @@ class CudaDevice final : public Device {
   }
 
   void wait_on_host(std::size_t event) override {
-    check_cuda(cudaEventSynchronize(events_.at(event).get()), "running a step");
+    finish_wait(cudaEventSynchronize(events_.at(event).get()));
   }
 
   void synchronize() override {
+    cudaError_t status = cudaSuccess;
     for (const OwnedStream& stream : streams_) {
-      check_cuda(cudaStreamSynchronize(stream.get()), "running a step");
+      if (status == cudaSuccess) status = cudaStreamSynchronize(stream.get());
     }
+    finish_wait(status);
     if (host_) host_->forget_finished();
   }
 
@@ -137,6 +155,15 @@ class CudaDevice final : public Device {
  private:
   /// The current device belongs to the calling thread, which may use other cards between our calls.
   void select() const { check_cuda(cudaSetDevice(index_), "selecting the card"); }
+  /// A plan's waits on the host come after all its collectives so far. If those were aborted, that
+  /// is the cause of any other error.
+  void finish_wait(cudaError_t status) const {
+    if (communicator_ != nullptr) {
+      communicator_->rest();
+      communicator_->rethrow_failure();
+    }
+    check_cuda(status, "running a step");
+  }
   [[nodiscard]] cudaStream_t handle(Stream stream) const {
     return streams_[static_cast<std::size_t>(stream)].get();
   }
@@ -144,7 +171,9 @@ class CudaDevice final : public Device {
   int index_;
   Description description_;
   std::vector<std::string> card_notes_;  ///< Those that are about no arena.
-  std::array<OwnedStream, 3> streams_;
+  std::vector<OwnedStream> streams_;     ///< The collective stream comes with a team.
+  std::shared_ptr<Team> team_;
+  Communicator* communicator_ = nullptr;  ///< The team owns it.
   std::vector<OwnedEvent> events_;
   Stopwatch stopwatch_;
   DeviceMemory device_;
@@ -162,7 +191,13 @@ std::size_t pinnable_bytes(std::size_t bytes) {
   return bytes;
 }
 
-constexpr CudaModule kModule{open_device, survey, pinnable_bytes};
+int card_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess) cudaGetLastError();
+  return count;
+}
+
+constexpr CudaModule kModule{open_device, survey, pinnable_bytes, card_count, examine_nccl};
 
 }  // namespace
 }  // namespace overspill::devices::cuda

@@ -19,10 +19,15 @@ struct FinishAndDestroy {
 };
 using OwnedStream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, FinishAndDestroy>;
 
+/// The blocks of a stream of high priority take the next multiprocessor that is free.
+enum class Priority : std::int8_t { usual = 0, high = -1 };
+
 /// Non-blocking, so that a stray use of stream 0 elsewhere in the process cannot undo the overlap.
-inline OwnedStream make_stream() {
+inline OwnedStream make_stream(Priority priority = Priority::usual) {
   cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  check_cuda(
+      cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, static_cast<int>(priority)),
+      "making a stream");
   return OwnedStream(stream);
 }
 

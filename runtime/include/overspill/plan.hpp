@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -28,6 +29,8 @@ struct ParameterGroup {
   double epsilon = 1e-8;
   bool nesterov = false;
 };
+
+struct Ranks;
 
 struct TrainerOptions {
   std::int64_t batch_size = 0;
@@ -75,6 +78,8 @@ struct TrainerOptions {
   /// Cuts each sample into so many along its first spatial axis, or its points into so many runs.
   /// It changes rounding only. By default a sample is cut if it does not fit and no tile is given.
   std::optional<std::int64_t> slabs;
+  /// The command and the Python package set this, to train on several devices.
+  std::shared_ptr<const Ranks> ranks;
 };
 
 /// What becomes of the activations that a layer, and the nameless ones after it, save for backward.
@@ -124,6 +129,11 @@ struct PlanSummary {
   std::size_t halo_bytes =
       0;  ///< Copied on the device, to join slabs with their neighbours' edges.
   std::string minimum_set_by;  ///< The operator and the layer behind `minimum_device_bytes`.
+
+  std::int64_t ranks = 1;  ///< With several, all other figures are for one of them.
+  std::size_t collectives = 0;
+  std::size_t collective_bytes = 0;     ///< What this rank gives to those.
+  double collective_delay_seconds = 0;  ///< What they add to the predicted time.
 };
 
 class BudgetError : public std::runtime_error {

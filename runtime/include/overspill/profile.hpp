@@ -37,10 +37,18 @@ struct ProfileSummary {
   double hidden_copy_fraction = 0;     ///< Of that, while compute ran.
   double upload_bytes_per_second = 0;  ///< While that direction is busy, as is the next.
   double download_bytes_per_second = 0;
-  /// "kernel-bound", "recompute-bound", "link-bound", "input-bound" or "launch-bound".
+  /// "kernel-bound", "recompute-bound", "link-bound", "input-bound", "launch-bound" or
+  /// "collective-bound".
   std::string verdict;
   std::string advice;
   std::vector<Stall> worst_stalls;
+  double collective_seconds = 0;          ///< With several ranks, and the waits for them.
+  double hidden_collective_fraction = 1;  ///< Of that, while compute ran.
+  double collective_stall_seconds = 0;    ///< One more part of the stall time.
+
+  [[nodiscard]] double launch_stall_seconds() const {
+    return stall_seconds - link_stall_seconds - data_stall_seconds - collective_stall_seconds;
+  }
 };
 
 /// Where the time of some steps went. It outlives its trainer.

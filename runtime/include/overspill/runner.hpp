@@ -51,6 +51,8 @@ class Runner {
   /// the parameters. Dropout's masks follow from `seed`. Like `load`, it abandons a forward pass
   /// that has not had its backward pass.
   void forward(std::uint64_t seed);
+  /// The same for a part of a larger batch, whose samples get the masks that they would have there.
+  void forward(std::uint64_t seed, std::int64_t first_sample);
   /// Once after a forward pass: reads the outputs' gradients, and writes the others.
   void backward();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -91,6 +92,8 @@ struct CheckpointInfo {
   std::string note;
   Precision precision = Precision::fp32;  ///< tf32 counts as fp32.
   std::int64_t slabs = 1;
+  /// The tile and the slabs of each rank, if it was trained on several.
+  std::vector<std::array<std::int64_t, 2>> ranks;
 };
 
 /// Reads the whole file. Throws std::invalid_argument if it is damaged, and std::runtime_error if

@@ -2,7 +2,7 @@
 
 const COLOURS = {
   compute: "#2f6fc2", recompute: "#f0932b", upload: "#1b9e77", download: "#8e6bbf",
-  link: "#d64545", data: "#3d2b1f", other: "#aab2bd", text: "#39434f", grid: "#e3e6eb",
+  collectives: "#b8860b", link: "#d64545", data: "#3d2b1f", other: "#aab2bd", text: "#39434f", grid: "#e3e6eb",
 };
 
 function timeText(time, digits = 3) {

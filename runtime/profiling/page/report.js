@@ -24,7 +24,8 @@ function fillSummary(s) {
     ["recomputation", s.recompute, COLOURS.recompute],
     ["waiting for copies", s.link, COLOURS.link],
     ["waiting for data", s.data, COLOURS.data],
-    ["launches", Math.max(s.stall - s.link - s.data, 0), COLOURS.other],
+    ...(data.ranks > 1 ? [["waiting for other ranks", s.ranks, COLOURS.collectives]] : []),
+    ["launches", Math.max(s.stall - s.link - s.data - s.ranks, 0), COLOURS.other],
   ]) {
     Object.assign(add(byId("shares"), "div").style, { width: percent(time), background: colour });
     const entry = add(byId("legend"), "span");
@@ -37,6 +38,8 @@ function fillSummary(s) {
     ["Lower bound", timeText(s.bound)], ["Compute", timeText(s.compute)], ["Stalled", timeText(s.stall)],
     ["Copying", timeText(s.copy)], ["Copies hidden", `${(100 * s.hidden).toFixed(1)}%`],
     ["Upload", rateText(s.up)], ["Download", rateText(s.down)],
+    ...(data.ranks > 1 ? [["Ranks", data.ranks], ["Collectives", timeText(s.collectives)],
+      ["Collectives hidden", `${(100 * s.collectivesHidden).toFixed(1)}%`]] : []),
     ...(data.slabs > 1 ? [["Slabs", data.slabs], ["Halo copies", bytesText(data.halos)]] : []),
   ];
   for (const [name, value] of figures) {

@@ -21,7 +21,7 @@ class Timeline {
   constructor(canvas, tip, data) {
     Object.assign(this, { canvas, tip, data });
     this.length = data.steps.at(-1)[END];
-    this.lanes = ["compute", "upload", "download"].map((name, queue) => (
+    this.lanes = ["compute", "upload", "download", ...(data.ranks > 1 ? ["collectives"] : [])].map((name, queue) => (
       { name, rows: data.slices.filter((slice) => slice[QUEUE] === queue) }));
     if (!data.predicted) this.lanes.push({ name: "data wait", rows: this.idleWaits() });
     this.lanes.forEach((lane, i) => { lane.top = 26 + i * (Timeline.LANE + 4); });

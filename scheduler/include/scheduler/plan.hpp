@@ -1,4 +1,4 @@
-// The scheduler's output: a static program for three queues over two arenas.
+// The scheduler's output: a static program for four queues over two arenas.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +9,13 @@
 
 namespace overspill::scheduler {
 
-enum class Queue : std::uint8_t { compute, upload, download };
-inline constexpr std::size_t kQueueCount = 3;
+enum class Queue : std::uint8_t { compute, upload, download, collective };
+inline constexpr std::size_t kQueueCount = 4;
+
+/// Whether its instructions are tasks, and not copies.
+constexpr bool runs_tasks(Queue queue) {
+  return queue == Queue::compute || queue == Queue::collective;
+}
 
 /// Starts once its queue's earlier instructions and all of `waits` have finished. A yield is on the
 /// compute queue: the caller takes over when it starts, and later instructions are issued only when
@@ -39,7 +44,7 @@ struct Carried {
   std::size_t spare_offset = 0;
 };
 
-/// All three queues must be drained between two runs of a plan.
+/// All queues must be drained between two runs of a plan.
 struct Plan {
   std::vector<Instruction> instructions;  ///< In the order of issue.
   std::vector<Resident> residents;

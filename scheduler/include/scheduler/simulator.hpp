@@ -21,7 +21,7 @@ struct Prediction {
   std::size_t recomputed_tasks = 0;
 };
 
-/// Plays one step of `plan` on three queues, with the graph's task costs.
+/// Plays one step of `plan` on its queues, with the graph's task costs.
 Prediction simulate(const TaskGraph& graph, const Plan& plan, const Link& link);
 
 }  // namespace overspill::scheduler

@@ -39,6 +39,21 @@ struct Yield {
   std::vector<ValueId> returned;  ///< And writes these in theirs.
 };
 
+/// An exchange among all ranks, from a task's one read to its one write.
+struct Collective {
+  enum class Kind : std::uint8_t { all_reduce, all_gather };
+
+  Kind kind = Kind::all_reduce;
+  std::size_t bytes = 0;     ///< What each rank gives.
+  std::uint32_t number = 0;  ///< Its place in the model's graph, which is the same on every rank.
+  double seconds = 0;        ///< On its own queue. The task's are zero.
+
+  /// Ranks may expect it to take different times.
+  bool operator==(const Collective& other) const {
+    return kind == other.kind && bytes == other.bytes && number == other.number;
+  }
+};
+
 struct Task {
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;   ///< Values that begin here. Each has one such task.
@@ -51,6 +66,7 @@ struct Task {
   /// Optional. Tiles are alike, and the tasks of the first few make a valid graph on their own. So
   /// a task that serves several tiles belongs to the first of them.
   std::uint32_t tile = 0;
+  std::optional<Collective> collective;  ///< With one, the task is not recomputable.
 
   /// Reads, then writes, then updates: the order of an instruction's addresses.
   [[nodiscard]] std::vector<ValueId> operands() const;
