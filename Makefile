@@ -2,7 +2,7 @@
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
-.PHONY: build python test test-python test-models test-install test-reports test-long demo bench bench-cuda install lint format bundle clean
+.PHONY: build python wheel test test-wheel test-python test-models test-install test-reports test-long demo bench bench-cuda install lint format bundle clean
 
 build:
 	@scripts/install-packages build
@@ -26,7 +26,17 @@ test-python: python
 test-models: python
 	python=$$(scripts/python-env torch) && "$$python" -m pytest -q -rP --full tests/python
 
-# The README's example, from a wheel and from the last commit's git URL.
+# In dist/. CUDA may be 12 or 13, and is by default the one on the path.
+wheel:
+	@scripts/install-packages build && scripts/install-packages wheel
+	packaging/make-wheel $(CUDA)
+
+# The newest wheel beside PyTorch, where no compiler, toolkit or library of ours can be reached.
+test-wheel:
+	@scripts/install-packages wheel
+	tests/wheel "$$(ls -t dist/*.whl | head -n 1)" "$$(scripts/python-env torch)"
+
+# The README's example, from the last commit's git URL.
 test-install:
 	tests/python/installed
 
@@ -59,6 +69,7 @@ bench: python
 	  "$$python" bench/preparation --overspill build/bin/overspill && \
 	  "$$python" bench/endurance.py build/bin/overspill && \
 	  "$$python" bench/ranks.py build/bin/overspill && \
+	  PYTHONPATH=build/python "$$python" bench/large_sets.py build/bin/overspill && \
 	  PYTHONPATH=build/python "$$python" bench/front_end.py && \
 	  PYTHONPATH=build/python "$$python" bench/gradient_errors.py && \
 	  PYTHONPATH=build/python "$$python" bench/wrapping.py && \

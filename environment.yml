@@ -22,11 +22,14 @@ dependencies:
   - doctest
   - fmt
   - hdf5=*=nompi*
+  - laszip
   - libexif
   - libhwy
   - libjpeg-turbo
   - liblzf
   - libpng
+  - libtiff
+  - libwebp-base
   - nlohmann_json
   - onednn=*=omp*
   - tbb-devel

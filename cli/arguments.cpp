@@ -65,8 +65,11 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     add_prepare_flags(flags, kind);
   };
   add_kind(RawData::images, "images",
-           "From folders of JPEG and PNG files or of video frames, or from IDX files",
-           "  overspill prepare images flowers --size 224 --out flowers_h5");
+           "From folders of images, perhaps with masks, from video frames, or from IDX files",
+           "  overspill prepare images flowers --size 224 --out flowers_h5\n"
+           "  overspill prepare images photos --masks masks --out photos_h5");
+  add_kind(RawData::volumes, "volumes", "From NIfTI files, with a label for each voxel",
+           "  overspill prepare volumes Task09_Spleen --spacing 2 --out spleen_h5");
   add_kind(RawData::shapes, "shapes", "From meshes or clouds, one a sample",
            "  overspill prepare shapes ModelNet40 --points 1024 --out modelnet_h5");
   add_kind(RawData::scenes, "scenes", "From S3DIS rooms or labelled scans, cut into blocks",

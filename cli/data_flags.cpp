@@ -20,6 +20,18 @@ void add_prepare_flags(const Group& flags, RawData kind) {
               "The side of the stored squares (default 224, or less for small images)");
     own.value("--segments", "N", p.segments, whole_number(1, 1024),
               "Take each folder of frames as a video, and store N of them");
+    own.flag("--full-size", p.full_size, "Keep every pixel, and pad to the largest image");
+    own.value("--masks", "DIR", p.masks, some_text,
+              "A label for each pixel, from the files here. Images keep their size, unless --size "
+              "is given");
+  } else if (kind == RawData::volumes) {
+    own.value("--masks", "DIR", p.masks, some_text,
+              "The volumes' labels (default: labelsTr, in the Decathlon's layout)");
+    own.value("--spacing", "MM,...", p.spacing,
+              list_of(number<double>(1e-6, 1e6, "millimetres, such as 1.5 or 3,1,1")),
+              "The stored voxels' size, for all axes or for z, y and x (default: the median)");
+    own.value("--size", "N", p.size, whole_number(1, 1290),
+              "Crop or pad to cubes of N voxels (default: pad to the largest)");
   } else {
     own.value("--points", "N", p.points, whole_number(2, 1'000'000),
               kind == RawData::shapes ? "Points a shape (default 2048)"

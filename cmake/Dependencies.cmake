@@ -2,6 +2,7 @@
 # still offer its own HDF5, through the h5cc on the path.
 if(DEFINED ENV{CONDA_PREFIX} AND EXISTS "$ENV{CONDA_PREFIX}/include/dnnl.hpp")
   list(PREPEND CMAKE_PREFIX_PATH "$ENV{CONDA_PREFIX}")
+  set(OVERSPILL_FROM_CONDA ON)
 elseif(DEFINED ENV{CONDA_PREFIX})
   set(CMAKE_IGNORE_PATH "$ENV{CONDA_PREFIX}" "$ENV{CONDA_PREFIX}/bin")
 endif()

@@ -20,6 +20,7 @@ add_library(overspill_io STATIC
   src/prepare/kinds.cpp
   src/prepare/labelled_points.cpp
   src/prepare/layout.cpp
+  src/prepare/masks.cpp
   src/prepare/pipeline.cpp
   src/prepare/point_sampling.cpp
   src/prepare/prepare.cpp
@@ -27,6 +28,8 @@ add_library(overspill_io STATIC
   src/prepare/set_writer.cpp
   src/prepare/shapes.cpp
   src/prepare/sources.cpp
+  src/prepare/volumes.cpp
+  src/prepare/whole_images.cpp
   src/safetensors.cpp
   src/sampling.cpp
   src/shard.cpp

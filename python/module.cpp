@@ -10,6 +10,7 @@
 
 #include <system_error>
 
+#include "data.hpp"
 #include "devices/team.hpp"
 #include "overspill/overspill.hpp"
 #include "team.hpp"
@@ -292,6 +293,7 @@ void bind_runner(nb::module_& module) {
 NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // A script's trainer often lives until the interpreter ends.
   bind_errors();
+  python::bind_data(module);
   python::bind_ranks(module);
   bind_options(module);
   bind_trainer(module);

@@ -65,7 +65,9 @@ def choose_modes(options: argparse.Namespace) -> list[Mode]:
     chosen = [Mode(name) for name in options.modes or []]
     for mode in chosen:
         if mode not in modes(options.device):
-            raise ValueError(f"{mode.value} needs a card")
+            raise ValueError(
+                f"{mode.value} needs {'a card' if options.device == 'cpu' else 'the CPU'}"
+            )
     return [mode for mode in modes(options.device) if mode in chosen or not chosen]
 
 

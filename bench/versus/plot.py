@@ -14,6 +14,7 @@ from versus.sizes import GIB, MIB, format_bytes
 OVERSPILL_STYLE = {"color": "#D55E00", "marker": "o"}
 PYTORCH_STYLES = {
     Mode.EAGER: {"color": "#0072B2", "marker": "s"},
+    Mode.AUTOCAST: {"color": "#E69F00", "marker": "X"},
     Mode.COMPILED: {"color": "#56B4E9", "marker": "P"},
     Mode.CHECKPOINTED: {"color": "#009E73", "marker": "^"},
     Mode.SAVE_ON_CPU: {"color": "#CC79A7", "marker": "D"},

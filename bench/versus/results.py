@@ -21,6 +21,8 @@ class Mode(Enum):
     """How PyTorch runs the model, and holds activations for the backward pass."""
 
     EAGER = "eager"
+    AUTOCAST = "autocast"
+    """Eager in bf16, whatever the precision. A card's usual precision is mixed already."""
     COMPILED = "compiled"
     CHECKPOINTED = "checkpointed"
     SAVE_ON_CPU = "save_on_cpu"
@@ -28,7 +30,8 @@ class Mode(Enum):
 
 def modes(device: str) -> list[Mode]:
     """Those that mean something on the device."""
-    return [mode for mode in Mode if device != "cpu" or mode is not Mode.SAVE_ON_CPU]
+    pointless = Mode.SAVE_ON_CPU if device == "cpu" else Mode.AUTOCAST
+    return [mode for mode in Mode if mode is not pointless]
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ def notes(settings: Settings) -> list[str]:
         "- Device and Host are the two pools of Overspill's plan.",
         "- PyTorch has no budget, a malloc that keeps pages, and channels-last inputs. Its weights"
         " are channels-last or contiguous, whichever is faster.",
+        "- Autocast is eager PyTorch in bf16, against Overspill in the precision above.",
         "- Compiled is `torch.compile` of the model and the loss. Compiling is not timed.",
     ]
     if settings.link_bandwidth:

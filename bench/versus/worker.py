@@ -29,6 +29,7 @@ class Training:
     ) -> None:
         self.mode, self.device = mode, device
         kind = torch.device(device).type
+        precision = "bf16" if mode is Mode.AUTOCAST else precision
         narrow = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision)
         self.autocast = torch.autocast(kind, narrow, enabled=narrow is not None)
         self.scaler = torch.amp.GradScaler(kind, enabled=precision == "fp16")

@@ -157,7 +157,9 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
         options.label_key));
     listing.class_names.clear();
   }
-  const Labelling labelling = choose_labelling(path, listing.class_names, options, warnings);
+  Labelling labelling = choose_labelling(path, listing.class_names, options, warnings);
+  labelling.has_void = first.has_void_label();
+  if (labelling.has_void && !labelling.ignored) labelling.ignored = -1;
 
   const auto named = static_cast<std::int64_t>(listing.class_names.size());
   const auto known_classes =

@@ -104,7 +104,8 @@ Writer::Writer(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
 
 void Writer::add_data_set(const std::string& name, hid_t type,
                           const std::vector<std::int64_t>& row_shape) {
-  constexpr hsize_t kChunkBytes = 16384;  // Chunks are whole rows, and not compressed.
+  constexpr hsize_t kChunkBytes = 16384;  // Chunks are not compressed.
+  constexpr hsize_t kSlabBytes = 262144;  // A larger sample is cut along its first axis.
   const Lock lock;
   std::vector<hsize_t> sizes{0};
   sizes.insert(sizes.end(), row_shape.begin(), row_shape.end());
@@ -114,6 +115,8 @@ void Writer::add_data_set(const std::string& name, hid_t type,
   const hsize_t row_bytes = std::accumulate(sizes.begin() + 1, sizes.end(),
                                             hsize_t{H5Tget_size(type)}, std::multiplies());
   chunk[0] = std::clamp<hsize_t>(kChunkBytes / row_bytes, 1, 256);
+  if (row_shape.size() > 1 && row_bytes > kSlabBytes)
+    chunk[1] = std::max<hsize_t>(sizes[1] * kSlabBytes / row_bytes, 1);
   const auto rank = static_cast<int>(sizes.size());
   const Handle space(H5Screate_simple(rank, sizes.data(), most.data()));
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE));

@@ -67,7 +67,8 @@ Shard::Shard(std::filesystem::path path, const OpenOptions& options)
   const hdf5::Lock lock;
   file_ = hdf5::open_file(path_);
   const auto version = read_attribute(file_, kVersionAttribute);
-  if (version && *version != std::vector<float>{kShardVersion}) {
+  if (version && *version != std::vector<float>{1} &&
+      *version != std::vector<float>{kShardVersion}) {
     refuse(path_, "it was written by a later version of Overspill");
   }
   const auto check_storage = [&](const Handle& set, const std::string& key) {
@@ -82,6 +83,9 @@ Shard::Shard(std::filesystem::path path, const OpenOptions& options)
   if (!label_key_.empty()) {
     label_ = open_set(label_key_);
     describe_labels();
+    if (const auto stored = read_attribute(label_, kVoidAttribute);
+        version && stored && !stored->empty())
+      void_label_ = static_cast<std::int32_t>(stored->front());
     check_storage(label_, label_key_);
     label_band_ = band_rows(label_, label_axes_.samples, labels_per_sample_ * sizeof(std::int32_t));
   }
@@ -219,7 +223,7 @@ std::optional<Shard::LabelLayout> Shard::label_layout(const Handle& set) const {
   };
   LabelLayout layout{{axis_of(size_, 0)}};
   if (without_ones(stored) == without_ones({size_})) return layout;
-  const bool has_positions = sample_shape_.size() == 2 || sample_shape_.size() == 3;
+  const bool has_positions = sample_shape_.size() >= 2 && sample_shape_.size() <= 4;
   if (!has_positions || layout.axes.samples == stored.size() ||
       without_ones(stored) != without_ones({data_shape_.begin(), data_shape_.end() - 1}))
     return {};
@@ -234,7 +238,7 @@ void Shard::describe_labels() {
   const std::optional<LabelLayout> layout = label_layout(label_);
   if (!layout) {
     refuse_key(fmt::format("'{}' is {} and '{}' is {}, but labels must be integers, one for each "
-                           "sample, or for each point or pixel",
+                           "sample, or for each point, pixel or voxel",
                            label_key_, describe(label_shape_), data_key_, describe(data_shape_)),
                true);
   }
@@ -267,7 +271,8 @@ void Shard::read_rows(const Handle& set, const Axes& axes, std::int64_t first, s
   std::vector<hsize_t> extent(shape.begin(), shape.end());
   start[axes.samples] = first;
   extent[axes.samples] = count;
-  if (axes.points) extent[*axes.points] = sample_shape_[0];
+  if (axes.points) start[*axes.points] = axes.first_point;
+  if (axes.points) extent[*axes.points] = axes.point_count.value_or(sample_shape_[0]);
   const Handle stored(H5Dget_space(*set));
   const Handle wanted(H5Screate_simple(static_cast<int>(extent.size()), extent.data(), nullptr));
   if (H5Sselect_hyperslab(*stored, H5S_SELECT_SET, start.data(), nullptr, extent.data(), nullptr) <
@@ -293,7 +298,7 @@ Shard::LabelRange Shard::check_labels(std::int64_t limit, std::optional<std::int
     read_rows(label_, label_axes_, first, count, H5T_NATIVE_DOUBLE, labels.data());
     for (std::int64_t i = 0; i < count * labels_per_sample_; ++i) {
       const double label = labels[i];
-      if (ignored && label == static_cast<double>(*ignored)) continue;
+      if (label == ignored || label == void_label_) continue;
       if (!(label >= 0 && label < static_cast<double>(limit)) || label != std::floor(label)) {
         refuse(path_,
                fmt::format("sample {} has the label {}, but labels must be whole numbers "
@@ -318,7 +323,8 @@ std::int64_t Shard::band_rows(const Handle& set, std::size_t axis, std::size_t r
   std::vector<hsize_t> chunk(hdf5::dimensions(set).size(), 1);
   if (H5Pget_layout(*creation) == H5D_CHUNKED) {
     H5Pget_chunk(*creation, static_cast<int>(chunk.size()), chunk.data());
-    is_packed_ = is_packed_ || hdf5::is_compressed(set) || chunk[axis] * row_bytes > kLeastBytes;
+    is_packed_ = is_packed_ || hdf5::is_compressed(set) ||
+                 (chunk[axis] > 1 && chunk[axis] * row_bytes > kLeastBytes);
   }
   const hsize_t rows = chunk[axis] * std::max<hsize_t>(kLeastBytes / row_bytes / chunk[axis], 1);
   return static_cast<std::int64_t>(
@@ -337,6 +343,24 @@ void Shard::read_labels(std::int64_t first, std::span<std::int32_t> labels) {
   open();
   read_rows(label_, label_axes_, first, std::ssize(labels) / labels_per_sample_, H5T_NATIVE_INT32,
             labels.data());
+  if (void_label_) std::ranges::replace(labels, *void_label_, -1);
+}
+
+void Shard::read_slab(std::int64_t row, std::int64_t first, std::span<float> data,
+                      std::span<std::int32_t> labels) {
+  const hdf5::Lock lock;
+  open();
+  const std::int64_t count = std::ssize(data) / (sample_elements_ / sample_shape_[0]);
+  read_rows(data_, {0, 1, first, count}, row, 1, H5T_NATIVE_FLOAT, data.data());
+  if (labels_per_sample_ == 1) return read_labels(row, labels);
+  const auto axis = std::find(label_shape_.begin() + 1 + label_axes_.samples, label_shape_.end(),
+                              data_shape_[1]) -
+                    label_shape_.begin();
+  const bool is_cut = axis < std::ssize(label_shape_);  // An axis of one may be left out.
+  read_rows(label_,
+            {label_axes_.samples, is_cut ? std::optional(axis) : std::nullopt, first, count}, row,
+            1, H5T_NATIVE_INT32, labels.data());
+  if (void_label_) std::ranges::replace(labels, *void_label_, -1);
 }
 
 Placement Shard::placement(std::int64_t row) {

@@ -9,9 +9,11 @@
 
 namespace overspill::io {
 
-/// The root attribute that marks our own shards, and its value.
+/// The root attribute that marks our own shards, and its latest value.
 inline constexpr const char* kVersionAttribute = "overspill_version";
-inline constexpr std::int32_t kShardVersion = 1;
+inline constexpr std::int32_t kShardVersion = 2;
+/// Of `label`, from version 2: the stored value that means no class.
+inline constexpr const char* kVoidAttribute = "ignore_label";
 
 /// One HDF5 file of samples and labels, perhaps cut to each cloud's first points.
 class Shard {
@@ -26,6 +28,8 @@ class Shard {
   [[nodiscard]] std::int64_t sample_elements() const { return sample_elements_; }
   [[nodiscard]] std::int64_t labels_per_sample() const { return labels_per_sample_; }
   [[nodiscard]] bool holds_bytes() const { return holds_bytes_; }
+  /// If it has one, it is read as -1.
+  [[nodiscard]] bool has_void_label() const { return void_label_.has_value(); }
   /// From its attributes, or the identity. Empty unless it holds bytes.
   [[nodiscard]] const Scaling& scaling() const { return scaling_; }
   [[nodiscard]] std::size_t stored_bytes() const;
@@ -47,6 +51,9 @@ class Shard {
   void keep(const std::shared_ptr<Spool>& spool);
   /// Bytes are widened, but not scaled.
   void read(std::int64_t row, std::span<float> data, std::span<std::int32_t> labels);
+  /// The same for as many places of its first axis as fit, from `first` on, straight from the file.
+  void read_slab(std::int64_t row, std::int64_t first, std::span<float> data,
+                 std::span<std::int32_t> labels);
   /// The labels of as many samples from `first` on as fit.
   void read_labels(std::int64_t first, std::span<std::int32_t> labels);
   /// A row of `origin` and of `scale`, where the file has them. Closes the file.
@@ -60,6 +67,8 @@ class Shard {
   struct Axes {
     std::size_t samples = 0;
     std::optional<std::size_t> points;
+    std::int64_t first_point = 0;
+    std::optional<std::int64_t> point_count;  ///< By default all that are kept.
   };
   struct LabelLayout {
     Axes axes;
@@ -91,6 +100,7 @@ class Shard {
   Shape data_shape_;  ///< As stored, as is the next.
   Shape label_shape_;
   Axes label_axes_;
+  std::optional<std::int32_t> void_label_;
   std::vector<std::string> warnings_;
   hdf5::Handle file_;
   hdf5::Handle data_;

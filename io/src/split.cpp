@@ -83,6 +83,8 @@ void Split::renumber(std::span<std::int32_t> labels) const {
   for (std::int32_t& label : labels) {
     if (label >= 0 && label < std::ssize(labelling_.renumbered))
       label = labelling_.renumbered[label];
+    if (label == -1 && labelling_.has_void)
+      label = static_cast<std::int32_t>(labelling_.ignored.value());
   }
 }
 
@@ -112,6 +114,15 @@ void Split::read(std::span<const std::int64_t> indices, std::span<float> data,
     finish(*current, row, sample);
   }
   if (current != nullptr) current->close();
+  renumber(labels);
+}
+
+void Split::read_slab(std::int64_t index, std::int64_t first, std::span<float> data,
+                      std::span<std::int32_t> labels) {
+  const auto [shard, row] = locate(index);
+  shard->read_slab(row, first, data, labels);
+  shard->close();
+  finish(*shard, row, data);
   renumber(labels);
 }
 

@@ -200,6 +200,11 @@ def number_of_this_backward() -> int:
     return int(torch._C._current_graph_task_id())
 
 
+def norms_taking_one_value() -> AbstractContextManager[None]:
+    """For a batch of which other ranks have more."""
+    return patched(nn.functional, "_verify_batch_size", lambda _size: None)
+
+
 def default_group_store() -> Any:
     return torch.distributed.distributed_c10d._get_default_store()
 

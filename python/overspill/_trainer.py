@@ -18,7 +18,7 @@ from ._frames import warn
 from ._importer import Importer, modes_of, takes_sequences, warn_of_evaluation_mode
 from ._losses import Classification, Ctc, adopt_loss
 from ._losses.base import Loss, Lowerable, Targets
-from ._losses.on_host import HostLoss, OtherOutputsError, refuse_stored_tensors
+from ._losses.on_host import HostLoss, OtherOutputsError, is_sum, refuse_stored_tensors
 from ._losses.traced import Tracer
 from ._lowering.lowered import Lowered
 from ._options import Precision, Resources, Strategy, count
@@ -321,7 +321,7 @@ class Trainer:
         found = self._tracer.trace(lowered, given, samples)
         if all(self._team.gather(found is not None)) and found:
             traced, tensors = found
-            targets = Targets(traced, tensors, mass=samples)
+            targets = Targets(traced, tensors, mass=None if is_sum(self._function) else samples)
             return self._prepare_in_plan(lowered, inputs, traced, targets, traced.differentiated)
         loss = HostLoss(self._function, given, lowered, samples, self._weights, self._team)
         self._take_up_momentum()

@@ -238,6 +238,13 @@ void set_batches(Job& job, const RunConfig& config, const Recipe& defaults) {
         "there are only {0} training samples, so a batch is {0}, not {1}", samples, batch));
     batch = samples;
   }
+  if (const auto group = job.trainer.batch_norm_group;
+      group && job.trainer.ranks && (batch - 1) / *group + 1 < job.trainer.ranks->count) {
+    job.warnings.push_back(
+        fmt::format("--bn-group: a batch has fewer groups of {} than there are ranks, so each "
+                    "rank's share is a smaller group",
+                    *group));
+  }
   const std::int64_t rest = samples % batch;
   job.fit.drop_last = defaults.takes_clouds ||
                       (Shares(job.trainer).leave_one_alone(rest) && defaults.has_batch_norm);

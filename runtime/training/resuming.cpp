@@ -122,7 +122,10 @@ std::vector<std::string> advice_on_resuming(const Run& run, bool is_diverging) {
   const std::string latest = run.folder.checkpoint();
   if (latest.empty()) return {};
   const std::string good = run.folder.path() / checkpoint_name(run.state.good_step);
-  const std::string command = "overspill train --resume --out " + run.folder.path().string();
+  const std::int64_t ranks = run.trainer.plan().ranks;
+  const std::string command =
+      (ranks > 1 ? fmt::format("mpirun -n {} --bind-to none ", ranks) : "") +
+      "overspill train --resume --out " + run.folder.path().string();
   if (latest == good || !is_diverging) {
     return {fmt::format("the {} checkpoint is {}; go on from it {}: {}",
                         latest == good ? "last good" : "latest", latest,

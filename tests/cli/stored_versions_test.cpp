@@ -111,6 +111,14 @@ TEST_CASE("a run and a checkpoint of version 4 know their ranks, and train on wi
                nlohmann::json::parse(read_file(folder / "expected.json"))["losses"], 1e-3);
 }
 
+TEST_CASE("shards of version 2 keep their voxels' labels, and leave out the void") {
+  const Scratch folder;
+  unpack(folder, "shards2");  // Two volumes, of which the smaller is padded.
+  const auto facts = shell(folder, "overspill inspect data --json").json();
+  CHECK(facts["shape"] == nlohmann::json{2, 3, 4, 1});
+  CHECK(facts["class_counts"]["train"] == nlohmann::json{18, 18});
+}
+
 TEST_CASE("a run of version 1 that diverged goes back to its healthy checkpoint") {
   const Scratch folder;
   unpack(folder, "version1");

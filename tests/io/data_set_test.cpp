@@ -175,11 +175,11 @@ TEST_CASE("a bad data set is refused with its file and the cause") {
   std::filesystem::remove(shard);
   {
     hdf5::Writer later(shard, hdf5::Writer::Mode::create);
-    const int two = 2;
-    later.add_attribute("/", "overspill_version", H5T_NATIVE_INT, {}, &two);
+    const int three = 3;
+    later.add_attribute("/", "overspill_version", H5T_NATIVE_INT, {}, &three);
     for (const char* name : {"data", "label"}) {
       later.add_data_set(name, H5T_NATIVE_INT, {1});
-      later.append(name, H5T_NATIVE_INT, 1, &two);
+      later.append(name, H5T_NATIVE_INT, 1, &three);
     }
   }
   check_open({"later version"});

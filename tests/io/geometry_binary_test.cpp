@@ -83,7 +83,7 @@ TEST_CASE("LAS is read in every point format") {
   file.replace(235 + 20, 6, little_endian(200 + (100 << 16), std::uint16_t{50}));
   CHECK(read_as("a.las", file).colours == Colours{{200, 100, 50}});
   file[104] = '\x82';
-  check_fails("a.laz", file, "pdal translate");
+  check_fails("a.laz", file, "damaged");
 }
 
 TEST_CASE("NPY is read in any type and order") {

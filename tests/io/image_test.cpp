@@ -162,7 +162,7 @@ class CapturedErrors {
 TEST_CASE("image files are known by extension, in either case") {
   for (const char* name : {"a.jpg", "b/a.JPEG", "a.Png", "a.b.jpeg"})
     CHECK(io::is_image_file(name));
-  for (const char* name : {"a.gif", "jpg", "a.png.txt", "Thumbs.db"}) {
+  for (const char* name : {"a.heic", "jpg", "a.png.txt", "Thumbs.db"}) {
     CHECK_FALSE(io::is_image_file(name));
   }
 }
@@ -245,11 +245,11 @@ TEST_CASE("images are turned upright by their EXIF orientation") {
 
 TEST_CASE("a file that is not an image is refused with what it is") {
   check_unreadable("", "it is empty");
-  check_unreadable("GIF89a\1\1", "a GIF image");
-  check_unreadable("RIFF1234WEBPVP8 ", "a WebP image");
-  check_unreadable("BM123456", "a BMP image");
+  check_unreadable("GIF89a\1\1", "no pixels");
+  check_unreadable("RIFF1234WEBPVP8 ", "this WebP is cut short");
+  check_unreadable("BM123456", "damaged");
   check_unreadable("\n<!DOCTYPE HTML>\n<title>404</title>", "an HTML page");
-  check_unreadable("x", "neither a JPEG nor a PNG");
+  check_unreadable("x", "not a JPEG, PNG");
   const Scratch scratch;
   check_refused([&] { io::read_image(scratch / "gone.png"); }, {"gone.png", "No such file"});
 }

@@ -70,8 +70,16 @@ def wrap_averages_and_accumulates():
 def dropout_follows_the_whole_batch():
     x, _ = batch(0)
     alone = overspill.wrap(make(0.5), device="cpu", seed=3)(x)
-    model = overspill.wrap(make(0.5), device="cpu", seed=3, distributed=True)
-    torch.testing.assert_close(model(x[UNEVEN]), alone[UNEVEN], rtol=1e-4, atol=1e-5)
+    synced = nn.SyncBatchNorm.convert_sync_batchnorm(make(0.5))
+    model = overspill.wrap(synced, device="cpu", seed=3, distributed=True)
+    share = (slice(0, 7), slice(7, 8))[RANK]
+    output = model(x[share])
+    torch.testing.assert_close(output, alone[share], rtol=1e-4, atol=1e-5)
+    with model.no_sync():
+        model(x[share])
+    output.square().sum().backward()
+    gradient = {"gradient": model.module[0].weight.grad}
+    check(gradient, gradient)
 
 
 class Branches(nn.Module):
@@ -109,6 +117,7 @@ def trainer_weighs_uneven_shares():
         nn.CrossEntropyLoss(reduction="sum"),
         lambda output, _: output.tanh().mean(),
         in_pytorch,
+        nn.MultiMarginLoss(reduction="sum"),
     ):
         plain, model = make(), make(seed=RANK)
         options = {"optimizer": sgd(model), "loss": loss, "device": "cpu", "distributed": True}
@@ -126,6 +135,8 @@ def trainer_weighs_uneven_shares():
 def mistakes_reach_every_rank():
     with pytest.raises(ValueError, match=r"disagree: weight is .*\[3, 2\] on rank 1"):
         overspill.wrap(nn.Linear(2, 2 + RANK), device="cpu", distributed=True)
+    with pytest.raises(ValueError, match=r"the model.3 is Dropout\(p=0.5.* on rank 1"):
+        overspill.wrap(make(RANK / 2), device="cpu", distributed=True)
     model, (x, y) = make(), batch(0)
     optimizer = sgd(model)
     trainer = overspill.Trainer(model, x, optimizer=optimizer, device="cpu", distributed=True)

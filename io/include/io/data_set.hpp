@@ -52,6 +52,7 @@ struct Run {
 struct Labelling {
   std::vector<std::int32_t> renumbered;  ///< By stored label. Any other stays as it is.
   std::optional<std::int64_t> ignored;   ///< Of the model's labels, the one that is no class.
+  bool has_void = false;                 ///< So a stored -1 becomes that one.
 };
 
 /// Runs of samples, numbered as one sequence.
@@ -66,6 +67,10 @@ class Split {
   [[nodiscard]] std::int64_t labels_per_sample() const;
   void read(std::span<const std::int64_t> indices, std::span<float> data,
             std::span<std::int32_t> labels);
+
+  /// Some places of one sample's first axis, from `first` on. Only their chunks are read.
+  void read_slab(std::int64_t index, std::int64_t first, std::span<float> data,
+                 std::span<std::int32_t> labels);
 
   /// How many labels name each class.
   std::vector<std::int64_t> count_labels(std::int64_t classes);

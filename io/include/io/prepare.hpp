@@ -13,6 +13,7 @@ struct Preparation : PrepareOptions {
 
 // `out` appears only when it is complete, and is the same at any count of threads.
 PreparedData prepare_images(const Preparation& options);
+PreparedData prepare_volumes(const Preparation& options);
 PreparedData prepare_shapes(const Preparation& options);
 PreparedData prepare_scenes(const Preparation& options);
 

@@ -10,7 +10,7 @@
 
 namespace overspill {
 
-enum class RawData : std::uint8_t { images, shapes, scenes };
+enum class RawData : std::uint8_t { images, shapes, scenes, volumes };
 
 struct PrepareOptions {
   std::optional<std::int64_t> points;  ///< By default 2048 for shapes, and 4096 for scenes.
@@ -21,7 +21,7 @@ struct PrepareOptions {
   double block_size = 1;
   std::optional<double> stride;  ///< Of training blocks. By default half their size.
   std::optional<std::int64_t> test_area;
-  std::optional<std::int64_t> size;      ///< The side of square images.
+  std::optional<std::int64_t> size;      ///< The side of square images, or of cubes.
   std::optional<std::int64_t> segments;  ///< Makes each folder of frames a clip of this many.
 
   std::optional<double> test_fraction;  ///< If the files have no test split. By default 0.2.
@@ -38,6 +38,10 @@ struct PrepareOptions {
   /// Shell patterns for the paths to read, from the source. One that starts with `!` takes paths
   /// back out. With any, no file is left out as a mask or a copy.
   std::vector<std::string> include;
+  std::filesystem::path masks;  ///< For images and volumes: the folder of their labels.
+  bool full_size = false;       ///< Images keep their pixels, as they do with masks and no `size`.
+  std::vector<double>
+      spacing;  ///< Of voxels in mm, for z, y and x or for all. By default the median.
 };
 
 struct SkippedFile {

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "../files.hpp"
+#include "fields.hpp"
 #include "io/text.hpp"
-#include "parsers.hpp"
 
 namespace overspill::io {
 namespace {
@@ -22,19 +22,31 @@ struct Format {
   Geometry (*parse)(const std::string&, const GeometryOptions&);
 };
 
-constexpr std::array kFormats{
-    Format{".ply", Content::text_header, geometry::parse_ply},
-    Format{".off", Content::text, geometry::parse_off},
-    Format{".obj", Content::text, geometry::parse_obj},
-    Format{".pcd", Content::text_header, geometry::parse_pcd},
-    Format{".las", Content::binary, geometry::parse_las},
-    Format{".laz", Content::binary, geometry::parse_las},  // Which says how to decompress it.
-    Format{".npy", Content::binary, geometry::parse_npy},
-    Format{".pts", Content::text, geometry::parse_pts},
-    Format{".xyz", Content::text, geometry::parse_table},
-    Format{".txt", Content::text, geometry::parse_table},
-    Format{".csv", Content::text, geometry::parse_table},
-    Format{".tsv", Content::text, geometry::parse_table}};
+/// KITTI's scans: x, y, z and the reflectance, as floats with no header.
+Geometry parse_velodyne(const std::string& bytes, const GeometryOptions& options) {
+  if (bytes.size() % 16 != 0) fail("its size is no multiple of 16 bytes, as a KITTI scan's is");
+  const std::vector<geometry::Field> fields{
+      {"x", {}, 0, 16}, {"y", {}, 4, 16}, {"z", {}, 8, 16}, {"intensity", {}, 12, 16}};
+  geometry::CloudBuilder builder(roles_of(fields, options), bytes.size() / 16);
+  builder.add_binary(bytes.data(), bytes.size() / 16, fields);
+  Geometry cloud{.format = "KITTI scan"};
+  builder.finish(cloud);
+  return cloud;
+}
+
+constexpr std::array kFormats{Format{".ply", Content::text_header, geometry::parse_ply},
+                              Format{".off", Content::text, geometry::parse_off},
+                              Format{".obj", Content::text, geometry::parse_obj},
+                              Format{".pcd", Content::text_header, geometry::parse_pcd},
+                              Format{".las", Content::binary, geometry::parse_las},
+                              Format{".laz", Content::binary, geometry::parse_las},
+                              Format{".bin", Content::binary, parse_velodyne},
+                              Format{".npy", Content::binary, geometry::parse_npy},
+                              Format{".pts", Content::text, geometry::parse_pts},
+                              Format{".xyz", Content::text, geometry::parse_table},
+                              Format{".txt", Content::text, geometry::parse_table},
+                              Format{".csv", Content::text, geometry::parse_table},
+                              Format{".tsv", Content::text, geometry::parse_table}};
 
 const Format* format_of(const std::filesystem::path& path) {
   const std::string name = lower_case_name(path);
@@ -83,13 +95,21 @@ std::string load(const std::filesystem::path& path, Content content) {
 
 }  // namespace
 
-bool is_geometry_file(const std::filesystem::path& path) { return format_of(path) != nullptr; }
+bool is_kitti_scan(const std::filesystem::path& path) {
+  return path.extension() == ".bin" &&
+         std::filesystem::absolute(path).parent_path().filename() == "velodyne";
+}
+
+bool is_geometry_file(const std::filesystem::path& path) {
+  return lower_case_name(path).ends_with(".bin") ? is_kitti_scan(path) : format_of(path) != nullptr;
+}
 
 Geometry read_geometry(const std::filesystem::path& path, const GeometryOptions& options) {
   const Format* format = format_of(path);
   if (format == nullptr) {
     refuse(path,
-           "its name does not end in .ply, .off, .obj, .pcd, .las, .npy, .pts, .xyz, .txt, .csv or "
+           "its name does not end in .ply, .off, .obj, .pcd, .las, .laz, .npy, .pts, .xyz, .txt, "
+           ".csv or "
            ".tsv");
   }
   try {
@@ -103,7 +123,12 @@ Geometry read_geometry(const std::filesystem::path& path, const GeometryOptions&
 
 std::vector<std::int64_t> read_point_labels(const std::filesystem::path& path) {
   try {
-    return geometry::parse_labels(load(path, Content::text));
+    if (path.extension() != ".label") return geometry::parse_labels(load(path, Content::text));
+    const std::string bytes = load(path, Content::binary);
+    std::vector<std::int64_t> labels(bytes.size() / 4);  // The upper half of each is an instance.
+    for (std::size_t i = 0; i < labels.size(); ++i)
+      labels[i] = geometry::load_as<std::uint16_t>(&bytes[4 * i]);
+    return labels;
   } catch (const geometry::Malformed& cause) {
     refuse(path, cause.what());
   }

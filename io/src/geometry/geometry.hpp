@@ -39,10 +39,13 @@ struct GeometryOptions {
 /// Whether its extension, in either case, is one that `read_geometry` takes.
 bool is_geometry_file(const std::filesystem::path& path);
 
+/// Other .bin files may hold anything, so it must lie in a folder `velodyne`.
+bool is_kitti_scan(const std::filesystem::path& path);
+
 /// Throws std::invalid_argument, with "path: cause". Safe to call from many threads.
 Geometry read_geometry(const std::filesystem::path& path, const GeometryOptions& options = {});
 
-/// A file of one whole number or NaN a line, such as ShapeNet's .seg.
+/// A file of one whole number or NaN a line, such as ShapeNet's .seg, or SemanticKITTI's .label.
 std::vector<std::int64_t> read_point_labels(const std::filesystem::path& path);
 
 }  // namespace overspill::io

@@ -1,124 +1,146 @@
-// ASPRS LAS, versions 1.0 to 1.4.
+// ASPRS LAS 1.0 to 1.4 and LAZ, through LASzip.
+#include <laszip/laszip_api.h>
+
 #include <cmath>
+#include <memory>
+#include <sstream>
 
 #include "fields.hpp"
 
 namespace overspill::io::geometry {
 namespace {
 
-// Offsets in the header.
-constexpr std::size_t kVersion = 24;
-constexpr std::size_t kHeaderSize = 94;
-constexpr std::size_t kPointsOffset = 96;
-constexpr std::size_t kPointFormat = 104;
-constexpr std::size_t kRecordLength = 105;
-constexpr std::size_t kLegacyCount = 107;
-constexpr std::size_t kScales = 131;
-constexpr std::size_t kOrigin = 155;
-constexpr std::size_t kShortestHeader = 227;
-constexpr std::size_t kWideCount = 247;
+constexpr std::size_t kFirstColour = 7;
+constexpr std::size_t kUsualFields = 10;
 
-constexpr unsigned kCompressionBits = 0xC0;
-constexpr unsigned kFirstExtendedFormat = 6;
-constexpr int kClassField = 4;
-
-struct PointFormat {
-  std::size_t least_bytes;
-  std::size_t colour_offset;  ///< 0 if it has no colour.
+struct ExtraField {
+  Field field;
+  double scale = 1;
+  double shift = 0;
 };
 
-constexpr std::array<PointFormat, 11> kPointFormats{{{20, 0},
-                                                     {28, 0},
-                                                     {26, 20},
-                                                     {34, 28},
-                                                     {57, 0},
-                                                     {63, 28},
-                                                     {30, 0},
-                                                     {36, 30},
-                                                     {38, 30},
-                                                     {59, 0},
-                                                     {67, 30}}};
-
-std::vector<Field> fields_of(unsigned format, std::size_t stride) {
-  const bool is_extended = format >= kFirstExtendedFormat;
-  std::vector<Field> fields{{"x", {'i', 4}, 0},
-                            {"y", {'i', 4}, 4},
-                            {"z", {'i', 4}, 8},
-                            {"intensity", {'u', 2}, 12},
-                            {"classification", {'u', 1}, is_extended ? 16U : 15U},
-                            {"user_data", {'u', 1}, 17},
-                            {"point_source_id", {'u', 2}, is_extended ? 20U : 18U}};
-  if (std::size_t offset = kPointFormats[format].colour_offset; offset > 0) {
-    for (const char* name : {"red", "green", "blue"}) {
-      fields.push_back({name, {'u', 2}, offset});
-      offset += 2;
+/// The single numbers that the header describes in each point's extra bytes.
+std::vector<ExtraField> extra_fields(const laszip_header& header, std::size_t extra_bytes) {
+  constexpr std::size_t kEntryBytes = 192;
+  constexpr std::array<Scalar, 10> kTypes{{{'u', 1},
+                                           {'i', 1},
+                                           {'u', 2},
+                                           {'i', 2},
+                                           {'u', 4},
+                                           {'i', 4},
+                                           {'u', 8},
+                                           {'i', 8},
+                                           {'f', 4},
+                                           {'f', 8}}};
+  std::vector<ExtraField> fields;
+  for (const laszip_vlr& record :
+       std::span(header.vlrs, header.number_of_variable_length_records)) {
+    if (std::string_view(record.user_id, 9) != "LASF_Spec" || record.record_id != 4) continue;
+    std::size_t offset = 0;
+    for (std::size_t at = 0; at + kEntryBytes <= record.record_length_after_header;
+         at += kEntryBytes) {
+      const char* entry = reinterpret_cast<const char*>(record.data) + at;
+      const unsigned type = record.data[at + 2];
+      const unsigned flags = record.data[at + 3];  // Or the size, if there is no type.
+      const Scalar scalar = kTypes.at((type + 9) % 10);
+      if (type >= 1 && type <= 10 && offset + scalar.bytes <= extra_bytes) {
+        fields.push_back({{std::string(entry + 4, strnlen(entry + 4, 32)), scalar, offset},
+                          (flags & 8U) != 0 ? load_as<double>(entry + 112) : 1,
+                          (flags & 16U) != 0 ? load_as<double>(entry + 136) : 0});
+      }
+      offset += type == 0 ? flags : scalar.bytes * ((type + 9) / 10);
     }
   }
-  for (Field& field : fields) field.stride = stride;
   return fields;
 }
 
-void scale_points(Geometry& cloud, const char* header) {
-  std::array<double, 3> scale{};
-  std::array<double, 3> origin{};
-  for (std::size_t axis = 0; axis < 3; ++axis) {
-    scale[axis] = load_as<double>(header + kScales + 8 * axis);
-    origin[axis] = load_as<double>(header + kOrigin + 8 * axis);
-    if (scale[axis] == 0 || !std::isfinite(scale[axis] + origin[axis])) {
-      fail("its header is damaged: an axis has the scale {} and the offset {}", scale[axis],
-           origin[axis]);
-    }
-  }
-  for (std::array<double, 3>& point : cloud.points) {
-    for (std::size_t axis = 0; axis < 3; ++axis)
-      point[axis] = point[axis] * scale[axis] + origin[axis];
-  }
+std::array<double, kUsualFields> usual_values(const laszip_header& h, const laszip_point& p) {
+  const auto real = [](int number) { return static_cast<double>(number); };
+  // From 1.1, the older formats keep three flags above the class.
+  const int flags =
+      h.version_minor > 0 ? 0 : p.synthetic_flag + 2 * p.keypoint_flag + 4 * p.withheld_flag;
+  return {
+      p.X * h.x_scale_factor + h.x_offset,
+      p.Y * h.y_scale_factor + h.y_offset,
+      p.Z * h.z_scale_factor + h.z_offset,
+      real(p.intensity),
+      real(h.point_data_format >= 6 ? p.extended_classification : p.classification + 32 * flags),
+      real(p.user_data),
+      real(p.point_source_ID),
+      real(p.rgb[0]),
+      real(p.rgb[1]),
+      real(p.rgb[2])};
 }
 
 }  // namespace
 
 Geometry parse_las(const std::string& bytes, const GeometryOptions& options) {
   if (!bytes.starts_with("LASF")) fail("this is not a LAS file: it does not start with 'LASF'");
-  if (bytes.size() < kShortestHeader) fail("it is cut short within its header");
-  const char* header = bytes.data();
-  const unsigned major = load_as<std::uint8_t>(header + kVersion);
-  const unsigned minor = load_as<std::uint8_t>(header + kVersion + 1);
-  const unsigned format = load_as<std::uint8_t>(header + kPointFormat);
-  if ((format & kCompressionBits) != 0) {
-    fail(
-        "it is compressed as LAZ; convert it first, with `pdal translate IN.laz OUT.las` or "
-        "`laszip -i IN.laz -o OUT.las`");
+  // LASzip allocates for the records that the header claims, before it reads them.
+  if (bytes.size() < 227 || load_as<std::uint32_t>(&bytes[96]) > bytes.size())
+    fail("it is cut short or damaged within its header");
+  check_claim(load_as<std::uint32_t>(&bytes[100]), "records", 54, bytes.size());
+  std::istringstream stream(bytes);
+  laszip_POINTER reader = nullptr;
+  if (laszip_create(&reader) != 0) throw std::bad_alloc();
+  const std::unique_ptr<void, void (*)(void*)> owner(reader, [](void* own) {
+    laszip_close_reader(own);
+    laszip_destroy(own);
+  });
+  const auto check = [&](int status) {
+    laszip_CHAR* cause = nullptr;
+    if (status != 0 && laszip_get_error(reader, &cause) == 0)
+      fail("it is cut short or damaged: {}", cause);
+  };
+  laszip_BOOL is_compressed = 0;
+  laszip_header* header = nullptr;
+  laszip_point* point = nullptr;
+  check(laszip_open_reader_stream(reader, stream, &is_compressed));
+  check(laszip_get_header_pointer(reader, &header));
+  check(laszip_get_point_pointer(reader, &point));
+  for (const double scale :
+       {header->x_scale_factor, header->y_scale_factor, header->z_scale_factor}) {
+    if (scale == 0 || !std::isfinite(scale))
+      fail("its header is damaged: an axis has the scale {}", scale);
   }
-  if (major != 1 || minor > 4) fail("it is LAS {}.{}, but only 1.0 to 1.4 are read", major, minor);
-  if (format >= kPointFormats.size()) fail("it has point format {}, but LAS has 0 to 10", format);
+  const std::uint64_t count = header->number_of_point_records > 0
+                                  ? header->number_of_point_records
+                                  : header->extended_number_of_point_records;
+  check_claim(count, "points", is_compressed != 0 ? 0 : header->point_data_record_length,
+              bytes.size() - std::min<std::size_t>(header->offset_to_point_data, bytes.size()));
 
-  const std::size_t stride = load_as<std::uint16_t>(header + kRecordLength);
-  if (stride < kPointFormats[format].least_bytes) {
-    fail("its records have {} bytes, but point format {} needs {}", stride, format,
-         kPointFormats[format].least_bytes);
-  }
-  const std::size_t header_size = load_as<std::uint16_t>(header + kHeaderSize);
-  const std::size_t start = load_as<std::uint32_t>(header + kPointsOffset);
-  if (start < std::max(header_size, kShortestHeader) || start > bytes.size()) {
-    fail("it is cut short or damaged: its points start at byte {} of {}", start, bytes.size());
-  }
-  std::uint64_t count = load_as<std::uint32_t>(header + kLegacyCount);
-  if (count == 0 && minor == 4 && header_size >= kWideCount + 8) {
-    count = load_as<std::uint64_t>(header + kWideCount);
-  }
-  check_claim(count, "points", stride, bytes.size() - start);
+  std::vector<std::string> names{
+      "x",   "y",     "z",   "intensity", "classification", "user_data", "point_source_id",
+      "red", "green", "blue"};
+  const std::vector<ExtraField> extras = extra_fields(*header, point->num_extra_bytes);
+  const bool has_colour =
+      std::string_view("\2\3\5\7\10\12").find(static_cast<char>(header->point_data_format)) !=
+      std::string_view::npos;
+  if (!has_colour) names.resize(kFirstColour);
+  const std::size_t first_extra = names.size();
+  Roles roles = roles_by_name(names);
+  roles.range = ColourRange::whole;
+  for (const ExtraField& extra : extras) names.push_back(extra.field.name);
+  choose_label(roles, names, options);
 
-  const std::vector<Field> fields = fields_of(format, stride);
-  const Roles roles = roles_of(fields, options);
-  CloudBuilder builder(roles, count);
-  builder.add_binary(header + start, count, fields);
-  Geometry cloud{.format = fmt::format("LAS {}.{}, point format {}", major, minor, format)};
+  CloudBuilder builder(roles, std::min<std::uint64_t>(count, bytes.size()));
+  std::vector<double> values(kUsualFields + extras.size());
+  for (std::uint64_t i = 0; i < count; ++i) {
+    check(laszip_read_point(reader));
+    std::ranges::copy(usual_values(*header, *point), values.begin());
+    for (std::size_t e = 0; e < extras.size(); ++e) {
+      const auto& [field, scale, shift] = extras[e];
+      values[first_extra + e] =
+          field.type.load(reinterpret_cast<const char*>(point->extra_bytes) + field.offset) *
+              scale +
+          shift;
+    }
+    builder.add(values.data());
+  }
+  Geometry cloud{.format = fmt::format("{} {}.{}, point format {}",
+                                       is_compressed != 0 ? "LAZ" : "LAS", header->version_major,
+                                       header->version_minor, header->point_data_format)};
   builder.finish(cloud);
-  scale_points(cloud, header);
-  // From 1.1, the older formats keep three flags above the class.
-  if (roles.label == kClassField && format < kFirstExtendedFormat && minor > 0) {
-    for (std::int64_t& label : cloud.labels) label &= 0x1F;
-  }
   return cloud;
 }
 

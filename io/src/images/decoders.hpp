@@ -15,18 +15,23 @@ struct ImageFile {
   std::filesystem::path path;
   std::FILE* stream = nullptr;  ///< At its start. Not owned.
   std::int64_t bytes = 0;
+  ImageUse use = ImageUse::picture;
 };
 
 /// Not yet turned upright.
 struct StoredImage {
   DecodedImage decoded;
-  std::string exif;  ///< Empty, or kExifPrefix and then a TIFF structure.
+  std::string exif;     ///< Empty, or kExifPrefix and then a TIFF structure.
+  int orientation = 1;  ///< Without EXIF.
 };
 
 inline constexpr std::string_view kExifPrefix{"Exif\0\0", 6};
 
 StoredImage decode_jpeg(const ImageFile& file);
 StoredImage decode_png(const ImageFile& file);
+StoredImage decode_tiff(const ImageFile& file);
+StoredImage decode_webp(const ImageFile& file);
+StoredImage decode_bitmap(const ImageFile& file);  ///< BMP or GIF.
 
 /// An image with its rows reserved but not yet added, so that a file that ends early touches little
 /// memory. Refuses one past the limit, or whose file is under `least_bytes`, the smallest that its

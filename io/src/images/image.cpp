@@ -18,8 +18,6 @@
 namespace overspill::io {
 namespace {
 
-constexpr std::string_view kJpegStart = "\xFF\xD8";
-
 using namespace std::string_view_literals;
 
 constexpr std::int64_t kMostPixels = 100'000'000;
@@ -27,35 +25,43 @@ constexpr std::int64_t kMostPixels = 100'000'000;
 struct Signature {
   std::size_t offset;
   std::string_view bytes;
-  std::string_view what;
+  StoredImage (*decode)(const ImageFile&);
+  std::string_view what{};  ///< If it has no decoder.
 };
 
-constexpr std::array kOtherFormats{
-    Signature{0, "GIF8", "a GIF image"},
-    Signature{8, "WEBP", "a WebP image"},
-    Signature{0, "BM", "a BMP image"},
-    Signature{0, "II*\0"sv, "a TIFF image"},
-    Signature{0, "MM\0*"sv, "a TIFF image"},
-    Signature{4, "ftypavif", "an AVIF image"},
-    Signature{4, "ftyphei", "a HEIC image"},
-    Signature{0, "version https://git-lfs", "a Git LFS pointer"},
+constexpr std::array kSignatures{
+    Signature{0, "\xFF\xD8", decode_jpeg},
+    Signature{0, "\x89PNG", decode_png},
+    Signature{0, "GIF8", decode_bitmap},
+    Signature{8, "WEBP", decode_webp},
+    Signature{0, "BM", decode_bitmap},
+    Signature{0, "II*\0"sv, decode_tiff},
+    Signature{0, "II+\0"sv, decode_tiff},
+    Signature{0, "MM\0*"sv, decode_tiff},
+    Signature{4, "ftypavif", nullptr, "an AVIF image"},
+    Signature{4, "ftyphei", nullptr, "a HEIC image"},
+    Signature{0, "version https://git-lfs", nullptr, "a Git LFS pointer"},
 };
+
+Signature signature_of(std::string_view head) {
+  for (const Signature& one : kSignatures) {
+    if (head.size() > one.offset && head.substr(one.offset).starts_with(one.bytes)) return one;
+  }
+  return {};
+}
 
 /// Why a file that starts with `head` cannot be read.
 std::string describe_other(std::string head) {
   if (head.empty()) return "it is empty";
-  for (const auto& [offset, bytes, what] : kOtherFormats) {
-    if (head.size() > offset && head.compare(offset, bytes.size(), bytes) == 0) {
-      return fmt::format("this is {}, but only JPEG and PNG are read", what);
-    }
-  }
+  if (const std::string_view what = signature_of(head).what; !what.empty())
+    return fmt::format("this is {}, not {}", what, kImageFiles);
   for (char& letter : head) {
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
   if (head.find("<html") != std::string::npos || head.find("<!doctype html") != std::string::npos) {
     return "this is an HTML page, perhaps from a failed download";
   }
-  return "this is neither a JPEG nor a PNG image";
+  return fmt::format("this is not a {} image", kImageFiles);
 }
 
 /// EXIF's 1 to 8, and 1, which is upright, for anything else.
@@ -107,7 +113,8 @@ Image turn_upright(const Image& stored, int orientation) {
 
 Image reserve_image(const ImageFile& file, std::int64_t height, std::int64_t width,
                     double least_bytes) {
-  if (height * width > kMostPixels) {
+  if (height < 1 || width < 1) refuse(file.path, "it has no pixels");
+  if (height > kMostPixels / width) {
     refuse(file.path, fmt::format("it is {} x {} pixels, past the limit of {} million", width,
                                   height, kMostPixels / 1'000'000));
   }
@@ -130,17 +137,16 @@ void require_whole(const Image& image) {
 }
 
 bool is_image_file(const std::filesystem::path& path) {
-  constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv, ".jfif"sv, ".png"sv};
+  constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv,  ".jfif"sv, ".png"sv,
+                                   ".tif"sv, ".tiff"sv, ".webp"sv, ".bmp"sv,  ".gif"sv};
   const std::string name = lower_case_name(path);
   return std::any_of(kExtensions.begin(), kExtensions.end(),
                      [&](std::string_view extension) { return name.ends_with(extension); });
 }
 
-bool starts_as_image(std::string_view head) {
-  return head.starts_with(kJpegStart) || head.starts_with("\x89PNG");
-}
+bool starts_as_image(std::string_view head) { return signature_of(head).decode != nullptr; }
 
-DecodedImage read_image(const std::filesystem::path& path) {
+DecodedImage read_image(const std::filesystem::path& path, ImageUse use) {
   require_file(path);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rbe"),
                                                                std::fclose);
@@ -148,14 +154,14 @@ DecodedImage read_image(const std::filesystem::path& path) {
   std::string head(256, '\0');
   head.resize(std::fread(head.data(), 1, head.size(), stream.get()));
   if (std::ferror(stream.get()) != 0) refuse(path, std::generic_category().message(errno));
-  const bool jpeg = head.starts_with(kJpegStart);
   if (!starts_as_image(head)) refuse(path, describe_other(head));
 
   std::fseek(stream.get(), 0, SEEK_END);
-  const ImageFile file{path, stream.get(), std::ftell(stream.get())};
+  const ImageFile file{path, stream.get(), std::ftell(stream.get()), use};
   std::rewind(stream.get());
-  StoredImage stored = jpeg ? decode_jpeg(file) : decode_png(file);
-  if (const int orientation = orientation_in(stored.exif); orientation != 1) {
+  StoredImage stored = signature_of(head).decode(file);
+  if (const int orientation = std::max(stored.orientation, orientation_in(stored.exif));
+      orientation != 1) {
     stored.decoded.image = turn_upright(stored.decoded.image, orientation);
   }
   return std::move(stored.decoded);

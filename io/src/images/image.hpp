@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "../colours.hpp"
+
 namespace overspill::io {
 
 /// Eight-bit RGB, in rows from the top.
@@ -16,19 +18,26 @@ struct Image {
 
 struct DecodedImage {
   Image image;
-  std::string format;  ///< "JPEG" or "PNG", by its content.
+  std::string format;  ///< Such as "JPEG", by its content.
   std::string mode;    ///< As stored, such as "16-bit grey" or "CMYK, progressive".
+  /// Only of a mask: each pixel holds a palette's index or a deep grey, with the high byte first.
+  bool holds_numbers = false;
+  std::vector<Colour> palette;
 };
 
-/// Whether its extension, in either case, is a JPEG's or a PNG's.
+enum class ImageUse : std::uint8_t { picture, mask };
+
+inline constexpr const char* kImageFiles = "JPEG, PNG, TIFF, WebP, BMP or GIF";
+
+/// Whether its extension, in either case, is that of one of those.
 bool is_image_file(const std::filesystem::path& path);
 
-/// Whether these first bytes of a file, four or more, are a JPEG's or a PNG's.
+/// Whether these first bytes of a file, twelve or more, are an image's.
 bool starts_as_image(std::string_view head);
 
 /// Upright and in RGB. Throws std::invalid_argument, with "path: cause". Like all of these, it is
 /// safe to call from many threads.
-DecodedImage read_image(const std::filesystem::path& path);
+DecodedImage read_image(const std::filesystem::path& path, ImageUse use = ImageUse::picture);
 
 /// Scales the shorter side to `size`, with antialiasing, and keeps the central square.
 Image fit_square(const Image& image, std::int64_t size);

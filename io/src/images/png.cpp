@@ -26,7 +26,17 @@ class PngDecoder {
     const double inflated = static_cast<double>(png_get_rowbytes(png_, info_)) * height;
     DecodedImage decoded{reserve_image(file_, height, width, inflated / kBestDeflateRatio), "PNG",
                          mode()};
-    run([&] { read_pixels(decoded.image); });
+    const int type = png_get_color_type(png_, info_);
+    decoded.holds_numbers =
+        file_.use == ImageUse::mask &&
+        (type == PNG_COLOR_TYPE_PALETTE ||
+         ((type & PNG_COLOR_MASK_COLOR) == 0 && png_get_bit_depth(png_, info_) == 16));
+    png_colorp palette = nullptr;
+    int count = 0;
+    if (type == PNG_COLOR_TYPE_PALETTE) png_get_PLTE(png_, info_, &palette, &count);
+    for (int i = 0; i < count; ++i)
+      decoded.palette.push_back({palette[i].red, palette[i].green, palette[i].blue});
+    run([&] { read_pixels(decoded.image, decoded.holds_numbers); });
     return {std::move(decoded), exif()};  // Only now, since it may follow the pixels.
   }
 
@@ -75,7 +85,7 @@ class PngDecoder {
     return text;
   }
 
-  void read_pixels(Image& image) {
+  void convert_to_rgb() {
     // Pillow keeps the high byte, except of plain grey, which it clips. That is rounded instead.
     if (png_get_color_type(png_, info_) == PNG_COLOR_TYPE_GRAY) {
       png_set_scale_16(png_);
@@ -83,12 +93,17 @@ class PngDecoder {
       png_set_strip_16(png_);
     }
     png_set_expand(png_);
-    png_set_strip_alpha(png_);
     png_set_gray_to_rgb(png_);
+  }
+
+  void read_pixels(Image& image, bool as_numbers) {
+    as_numbers ? png_set_packing(png_) : convert_to_rgb();
+    png_set_strip_alpha(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
     const std::size_t row = image.width * 3;
-    if (png_get_rowbytes(png_, info_) != row) png_error(png_, "it does not convert to RGB");
+    const std::int64_t each = png_get_rowbytes(png_, info_) / image.width;
+    if (as_numbers ? each > 2 : each != 3) png_error(png_, "it does not convert to RGB");
     for (int pass = 0; pass < passes; ++pass) {
       for (std::int64_t y = 0; y < image.height; ++y) {
         if (pass == 0) image.pixels.resize((y + 1) * row);
@@ -96,6 +111,11 @@ class PngDecoder {
       }
     }
     png_read_end(png_, info_);
+    for (std::int64_t i = as_numbers ? image.height * image.width : 0; i-- > 0;) {
+      const std::uint8_t* own = &image.pixels[i / image.width * row + i % image.width * each];
+      const Colour number{0, each == 2 ? own[0] : std::uint8_t{0}, own[each - 1]};
+      std::copy(number.begin(), number.end(), &image.pixels[3 * i]);
+    }
   }
 
   [[nodiscard]] std::string exif() const {

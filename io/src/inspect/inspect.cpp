@@ -1,9 +1,11 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <fstream>
 #include <numeric>
 
 #include "files.hpp"
+#include "images/volume.hpp"
 #include "inspect/preview.hpp"
 #include "io/exact_json.hpp"
 #include "io/safetensors.hpp"
@@ -83,6 +85,19 @@ Finding inspect_image(const fs::path& path) {
            {"width", decoded->image.width}},
           {},
           [decoded] { return decoded->image; }};
+}
+
+Finding inspect_volume(const fs::path& path) {
+  const auto volume = std::make_shared<Volume>(read_volume(path));
+  const Shape shape{volume->size[0], volume->size[1], volume->size[2], volume->channels};
+  const auto [least, greatest] = std::ranges::minmax(volume->values);
+  return {{{"kind", "volume"},
+           {"shape", shape},
+           {"spacing", volume->spacing},
+           {"min", least},
+           {"max", greatest}},
+          {},
+          [volume, shape] { return draw_image(volume->values, shape, {}); }};
 }
 
 Finding inspect_weights(const fs::path& path) {
@@ -197,12 +212,13 @@ Finding inspect_data_set(const fs::path& path, const InspectOptions& options) {
 }
 
 bool is_raw_file(const fs::path& path) {
-  return is_geometry_file(path) || is_image_file(path) || is_idx_file(path);
+  return is_geometry_file(path) || is_image_file(path) || is_volume_file(path) || is_idx_file(path);
 }
 
 Finding inspect_raw_folder(const fs::path& folder) {
   const std::vector<Source> sources = group_sources(folder, find_raw_files(folder, is_raw_file));
-  if (sources.empty()) refuse(folder, "it holds no data set, run, clouds, meshes or images");
+  if (sources.empty())
+    refuse(folder, "it holds no data set, run, clouds, meshes, images or volumes");
   std::map<std::string, int> types;
   std::map<std::string, int> splits;
   std::map<std::string, int> categories;
@@ -235,10 +251,11 @@ Finding find(const fs::path& path, const InspectOptions& options) {
   const std::string name = lower_case_name(path);
   if (name.ends_with(".safetensors")) return inspect_weights(path);
   if (is_image_file(path)) return inspect_image(path);
+  if (is_volume_file(path)) return inspect_volume(path);
   if (is_geometry_file(path) && !name.ends_with("_files.txt"))
     return inspect_geometry(path, options);
   if (!named_as_shard(path) && !name.ends_with(".txt")) {
-    refuse(path, std::string("expected a data set, a run, safetensors, JPEG or PNG, or ") +
+    refuse(path, std::string("expected a data set, a run, safetensors, an image, NIfTI, or ") +
                      kGeometryFiles);
   }
   return inspect_data_set(path, options);
@@ -256,7 +273,8 @@ std::string overspill::inspect(const std::filesystem::path& path, const InspectO
   }
   Finding finding = find(path, options);
   if (!options.preview.empty()) {
-    if (!finding.draw) refuse(path, "only a data set, a cloud, a mesh or an image has a preview");
+    if (!finding.draw)
+      refuse(path, "only a data set, a cloud, a mesh, an image or a volume has a preview");
     if (!fs::is_directory(fs::absolute(options.preview).parent_path(), unreachable))
       refuse(options.preview, "there is no such folder");
     replace_text(options.preview, encode_png(finding.draw()));

@@ -15,24 +15,6 @@ Image blank(std::int64_t height, std::int64_t width) {
   return {height, width, std::vector<std::uint8_t>(height * width * 3, kPaper)};
 }
 
-Image draw_image(std::span<const float> sample, const Shape& shape, const Scaling& scaling,
-                 std::int64_t size) {
-  const std::int64_t channels = shape.back();
-  Image image = blank(shape.end()[-3], shape.end()[-2]);
-  const std::size_t frame = image.height * image.width * channels;
-  sample = sample.subspan(sample.size() / frame / 2 * frame, frame);
-  const auto [least, greatest] = std::minmax_element(sample.begin(), sample.end());
-  for (std::size_t i = 0; i < image.pixels.size(); ++i) {
-    const std::size_t c = channels >= 3 ? i % 3 : 0;
-    const float value = sample[i / 3 * channels + c];
-    const float unit = scaling.mean.empty() ? (value - *least) / (*greatest - *least + 1e-20F)
-                                            : value * scaling.deviation[c] + scaling.mean[c];
-    image.pixels[i] =
-        static_cast<std::uint8_t>(unit > 0 ? std::lround(255 * std::min(unit, 1.0F)) : 0);
-  }
-  return fit_square(image, size);
-}
-
 Image draw_cloud(std::span<const float> sample, std::int64_t channels,
                  std::span<const std::int32_t> labels, std::int64_t size) {
   Geometry cloud;
@@ -45,6 +27,27 @@ Image draw_cloud(std::span<const float> sample, std::int64_t channels,
 }
 
 }  // namespace
+
+Image draw_image(std::span<const float> sample, const Shape& shape, const Scaling& scaling,
+                 std::span<const std::int32_t> labels) {
+  const std::int64_t channels = shape.back();
+  Image image = blank(shape.end()[-3], shape.end()[-2]);
+  const std::size_t frame = image.height * image.width * channels;
+  const std::size_t first = sample.size() / frame / 2 * frame;
+  sample = sample.subspan(first, frame);
+  const auto [least, greatest] = std::minmax_element(sample.begin(), sample.end());
+  for (std::size_t i = 0; i < image.pixels.size(); ++i) {
+    const std::size_t c = channels >= 3 && (channels == 3 || !scaling.mean.empty()) ? i % 3 : 0;
+    const float value = sample[i / 3 * channels + c];
+    const float unit = scaling.mean.empty() ? (value - *least) / (*greatest - *least + 1e-20F)
+                                            : value * scaling.deviation[c] + scaling.mean[c];
+    image.pixels[i] =
+        static_cast<std::uint8_t>(unit > 0 ? std::lround(255 * std::min(unit, 1.0F)) : 0);
+    const std::int32_t label = labels.size() > 1 ? labels[first / channels + i / 3] : 0;
+    if (label > 0) image.pixels[i] = (image.pixels[i] + label_colour(label)[i % 3]) / 2;
+  }
+  return image;
+}
 
 Image draw_geometry(const Geometry& geometry, std::int64_t size) {
   constexpr std::size_t kMostPoints = 200'000;
@@ -111,8 +114,9 @@ Image draw_samples(Split& split, const Scaling& scaling) {
   for (std::int64_t i = 0; i < count; ++i) {
     split.read(std::array{i * split.size() / count}, sample, labels);
     const std::int64_t size = kCell - 2 * kMargin;
-    const Image cell = shape.size() == 2 ? draw_cloud(sample, shape[1], labels, size)
-                                         : draw_image(sample, shape, scaling, size);
+    const Image cell = shape.size() == 2
+                           ? draw_cloud(sample, shape[1], labels, size)
+                           : fit_square(draw_image(sample, shape, scaling, labels), size);
     for (std::int64_t y = 0; y < size; ++y) {
       std::copy_n(&cell.pixels[y * size * 3], size * 3,
                   &sheet.pixels[((i / kAcross * kCell + kMargin + y) * sheet.width +

@@ -11,7 +11,11 @@ namespace overspill::io {
 /// colours, or else by height. A mesh is shown as points on its surface.
 Image draw_geometry(const Geometry& geometry, std::int64_t size);
 
-/// A sheet of evenly spaced samples. A clip shows its middle frame.
+/// A clip or a volume shows its middle frame. Pixels with a label above 0 are tinted by it.
+Image draw_image(std::span<const float> sample, const Shape& shape, const Scaling& scaling,
+                 std::span<const std::int32_t> labels = {});
+
+/// A sheet of evenly spaced samples.
 Image draw_samples(Split& split, const Scaling& scaling);
 
 }  // namespace overspill::io

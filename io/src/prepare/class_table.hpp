@@ -6,6 +6,9 @@
 
 namespace overspill::io {
 
+/// The code of a pixel that has no class.
+inline constexpr std::int32_t kVoidCode = -1;
+
 /// Gives labels provisional codes as they turn up, and their final numbers once all are known.
 class ClassTable {
  public:

@@ -5,9 +5,11 @@
 #include "images/image.hpp"
 #include "prepare/idx_images.hpp"
 #include "prepare/kinds.hpp"
-#include "prepare/pipeline.hpp"
+#include "prepare/layout.hpp"
+#include "prepare/masks.hpp"
 #include "prepare/pixel_sums.hpp"
 #include "prepare/set_writer.hpp"
+#include "prepare/whole_images.hpp"
 
 namespace overspill::io {
 namespace {
@@ -19,13 +21,12 @@ constexpr std::int64_t kUsualSize = 224;
 /// Other formats of pictures count too, so that they are listed as skipped and not passed over.
 bool may_be_image(const fs::path& path) {
   const std::string name = lower_case_name(path);
-  for (const char* extension :
-       {".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"}) {
+  for (const char* extension : {".heic", ".avif", ".ppm", ".pgm"}) {
     if (name.ends_with(extension)) return true;
   }
   if (path.has_extension()) return is_image_file(path);
   std::error_code unreadable;
-  std::string head(4, '\0');
+  std::string head(16, '\0');
   if (fs::is_regular_file(path, unreadable))
     std::ifstream(path).read(head.data(), std::ssize(head));
   return starts_as_image(head);
@@ -68,11 +69,18 @@ PreparedData prepare_images(const Preparation& options) {
     return prepare_idx_images(options, idx_files);
   }
   if (files.empty()) {
-    refuse(options.source,
-           "expected IDX files here, such as train-images-idx3-ubyte.gz, or folders of JPEG and "
-           "PNG files");
+    refuse(
+        options.source,
+        fmt::format(
+            "expected IDX files here, such as train-images-idx3-ubyte.gz, or folders of {} files",
+            kImageFiles));
   }
   PreparedData outcome;
+  if (!options.masks.empty()) {
+    write_whole_images(pair_with_masks(files, options.masks, may_be_image, options, outcome),
+                       options, outcome);
+    return outcome;
+  }
   keep_included(files, options);
   drop_masks(files, options, outcome);
   std::vector<Source> sources =
@@ -82,11 +90,16 @@ PreparedData prepare_images(const Preparation& options) {
   if (options.unlabelled) {
     mark_unlabelled(sources);
   } else {
+    apply_val_annotations(options.source, sources);
     require_categories(sources, options, outcome,
                        options.segments ? ", with a folder of frames in it for each video" : "");
   }
   if (!options.segments) warn_of_copies(sources, options, outcome);
   settle_splits(sources, options, outcome);
+  if (options.full_size) {
+    write_whole_images(sources, options, outcome);
+    return outcome;
+  }
   ClassTable table(options.classes_file);
   table.declare(categories_of(sources));
 

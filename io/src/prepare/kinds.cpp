@@ -25,16 +25,6 @@ std::string without_extension(const std::string& file) {
   return fs::path(file).replace_extension();
 }
 
-bool names_masks(const std::string& name) {
-  static const std::set<std::string> usual{
-      "mask",    "masks",        "label",         "labels", "annotation", "annotations",
-      "gt",      "groundtruth",  "truth",         "seg",    "segs",       "trimap",
-      "trimaps", "segmentation", "segmentations", "ann",    "anns",       "manual"};
-  const std::vector<std::string> words = words_of(name);
-  return std::any_of(words.begin(), words.end(),
-                     [](const std::string& word) { return usual.contains(word); });
-}
-
 /// The stem of the image that a file would be the mask of, if its name or folder calls it one.
 std::optional<std::string> masked_stem(const fs::path& file) {
   const std::string stem = file.stem();
@@ -80,6 +70,16 @@ std::size_t count_classes(const std::vector<std::string>& files, const Preparati
 }
 
 }  // namespace
+
+bool names_masks(const std::string& name) {
+  static const std::set<std::string> usual{
+      "mask",    "masks",        "label",         "labels", "annotation", "annotations",
+      "gt",      "groundtruth",  "truth",         "seg",    "segs",       "trimap",
+      "trimaps", "segmentation", "segmentations", "ann",    "anns",       "manual"};
+  const std::vector<std::string> words = words_of(name);
+  return std::any_of(words.begin(), words.end(),
+                     [](const std::string& word) { return usual.contains(word); });
+}
 
 void keep_included(std::vector<std::string>& files, const Preparation& options) {
   if (options.include.empty() || files.empty()) return;
@@ -143,8 +143,8 @@ void drop_masks(std::vector<std::string>& files, const Preparation& options,
   const char* remedy = "If they are images too, add --include '*'";
   if (!options.unlabelled && count_classes(files, options) < 2) {
     refuse(options.source,
-           fmt::format("{}, so this is a segmentation set, and 'prepare images' gives only one "
-                       "label to an image. {}",
+           fmt::format("{}, so this is a segmentation set, which needs --masks and their "
+                       "folder. {}",
                        guess, remedy));
   }
   outcome.warnings.push_back(fmt::format("{}, and are left out. {}", guess, remedy));
@@ -156,7 +156,7 @@ void mark_other_formats(std::vector<Source>& sources, const Preparation& options
   // whether or not anyone filled it in.
   const auto rank = [](const Source& source) {
     static const std::vector<std::string> usual{".off", ".obj", ".ply", ".pcd", ".pts", ".xyz",
-                                                ".txt", ".csv", ".tsv", ".npy", ".las"};
+                                                ".txt", ".csv", ".tsv", ".npy", ".las", ".laz"};
     return std::find(usual.begin(), usual.end(),
                      lower_case_name(fs::path(source.path).extension())) -
            usual.begin();

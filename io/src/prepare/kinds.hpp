@@ -6,6 +6,9 @@
 
 namespace overspill::io {
 
+/// Whether a name has a word such as mask, label or gt.
+bool names_masks(const std::string& name);
+
 /// Keeps the files that the options' patterns select. Refuses to keep none.
 void keep_included(std::vector<std::string>& files, const Preparation& options);
 

@@ -35,6 +35,11 @@ std::vector<std::int64_t> read_label_cloud(const fs::path& path, const Geometry&
 bool is_label_cloud(const fs::path& file) { return file.native().ends_with(".labels.ply"); }
 
 std::optional<fs::path> find_label_file(const fs::path& cloud) {
+  if (is_kitti_scan(cloud)) {
+    const fs::path path = fs::absolute(cloud).parent_path().parent_path() / "labels" /
+                          cloud.filename().replace_extension(".label");
+    return fs::exists(path) ? std::optional(path) : std::nullopt;
+  }
   for (const fs::path& folder :
        {cloud.parent_path(), cloud.parent_path().parent_path() / "points_label"}) {
     for (const char* extension : {".seg", ".SEG", ".labels", ".labels.ply"}) {

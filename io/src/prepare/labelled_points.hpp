@@ -22,6 +22,6 @@ Geometry read_points(const std::filesystem::path& path, const Preparation& optio
 void leave_out_unlabelled(Geometry& geometry, const std::filesystem::path& path, Reading& reading);
 
 inline constexpr const char* kGeometryFiles =
-    "PLY, OFF, OBJ, PCD, LAS, XYZ, PTS, TXT, CSV or NPY files";
+    "PLY, OFF, OBJ, PCD, LAS, LAZ, XYZ, PTS, TXT, CSV or NPY files";
 
 }  // namespace overspill::io

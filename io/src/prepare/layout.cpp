@@ -4,6 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <sstream>
 
 #include "files.hpp"
 #include "io/names.hpp"
@@ -135,6 +136,26 @@ void read_folder_layout(std::vector<Source>& sources) {
     if (place.names.size() > wrapper.size() && (place.is_test || !splits_hold_classes) &&
         std::equal(wrapper.begin(), wrapper.end(), place.names.begin())) {
       source.category = place.names[wrapper.size()];
+    }
+  }
+}
+
+void apply_val_annotations(const fs::path& root, std::vector<Source>& sources) {
+  const auto is_list = [](const fs::path& file) {
+    return file.filename() == "val_annotations.txt";
+  };
+  for (const fs::path list : find_raw_files(root, is_list)) {
+    std::map<std::string, std::string> classes;
+    for (const Line& line : read_entries(list)) {
+      std::string name;
+      std::istringstream words(line.text);
+      if (!(words >> name) || !(words >> classes[name]))
+        refuse(list, "line " + std::to_string(line.number) + " is not a file's name and its class");
+    }
+    for (Source& source : sources) {
+      if (source.is_test != true) continue;
+      const bool is_beside = source.path.starts_with((list.parent_path() / "").native());
+      source.category = is_beside ? classes[fs::path(source.path).filename()] : "";
     }
   }
 }

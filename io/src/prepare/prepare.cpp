@@ -23,6 +23,14 @@ void check_ranges(const PrepareOptions& options) {
           "a clip can have at most 100 million pixels");
   require(within(options.test_fraction.value_or(0), 0, 0.999),
           "the test fraction must be 0 or more, and below 1");
+  require(!options.segments || (options.masks.empty() && !options.full_size),
+          "clips take neither masks nor their full size");
+  require(!(options.size && options.full_size) && !(options.unlabelled && !options.masks.empty()),
+          "a size excludes the full size, and unlabelled data has no masks");
+  require(options.spacing.size() <= 1 || options.spacing.size() == 3,
+          "the spacing must be one number or three");
+  for (const double spacing : options.spacing)
+    require(within(spacing, 1e-6, 1e6), "the spacing must be from 1e-6 to 1e6");
   require(within(options.threads.value_or(1), 1, 1024), "there must be 1 to 1024 threads");
 }
 
@@ -31,9 +39,10 @@ void check_ranges(const PrepareOptions& options) {
 PreparedData prepare(RawData kind, const std::filesystem::path& source,
                      const std::filesystem::path& out, const PrepareOptions& options) {
   check_ranges(options);
-  const auto run = kind == RawData::images   ? io::prepare_images
-                   : kind == RawData::shapes ? io::prepare_shapes
-                                             : io::prepare_scenes;
+  const auto run = kind == RawData::images    ? io::prepare_images
+                   : kind == RawData::shapes  ? io::prepare_shapes
+                   : kind == RawData::volumes ? io::prepare_volumes
+                                              : io::prepare_scenes;
   return run({options, source, out});
 }
 

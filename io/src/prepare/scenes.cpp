@@ -50,6 +50,8 @@ std::vector<Source> find_scans(const Preparation& options) {
   drop_label_clouds(files);
   if (std::any_of(files.begin(), files.end(), is_annotation))
     std::erase_if(files, [](const fs::path& file) { return !is_annotation(file); });
+  if (std::ranges::any_of(files, is_kitti_scan))  // Its sequences also have poses and calibrations.
+    std::erase_if(files, [](const fs::path& file) { return !is_kitti_scan(file); });
   if (files.empty())
     refuse(root, std::string(
                      "expected S3DIS rooms, as Area_N/ROOM/Annotations/CLASS_I.txt, or labelled ") +
@@ -57,7 +59,12 @@ std::vector<Source> find_scans(const Preparation& options) {
   std::vector<Source> scans = group_sources(root, files, [](const fs::path& file) {
     return is_annotation(file) ? file.parent_path().parent_path() : file;
   });
-  for (Source& scan : scans) scan.category.clear();
+  for (Source& scan : scans) {
+    scan.category.clear();
+    // SemanticKITTI validates on sequence 08.
+    if (is_kitti_scan(scan.path) && scan.name.find("08/velodyne/") != std::string::npos)
+      scan.is_test = true;
+  }
   return scans;
 }
 
@@ -96,7 +103,7 @@ Geometry read_scan(const fs::path& file, const Preparation& options, bool labell
     reading.warnings.push_back(file.string() + ": " + warning);
   };
   if (scan.colours.empty()) {
-    warn("no colours were found, so channels 3 to 5 are zeros");
+    if (!is_kitti_scan(file)) warn("no colours were found, so channels 3 to 5 are zeros");
   } else if (is_label_cloud(file) && (is_coloured_by_label(scan) || scan.labels.empty())) {
     scan.colours.clear();
     warn(

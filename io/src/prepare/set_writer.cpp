@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <numeric>
 #include <set>
@@ -44,7 +45,8 @@ void require_free(const Preparation& options) {
   for (const fs::path& file : fs::directory_iterator(out)) {
     const std::string name = file.filename();
     const bool is_shard =
-        name.ends_with(".h5") && (name.starts_with("ply_data_") || name.starts_with("images_"));
+        name.ends_with(".h5") && (name.starts_with("ply_data_") || name.starts_with("images_") ||
+                                  name.starts_with("volumes_"));
     if (!is_shard && !lists.contains(name) && name != ".DS_Store" && name != "Thumbs.db") {
       refuse(out,
              fmt::format("it holds '{}', which is no part of a data set, so it is not replaced",
@@ -87,8 +89,6 @@ void SetWriter::add(bool is_test, const std::string& source, const std::vector<R
     part.shard_samples.push_back(0);
     part.shard_bytes = 0;
     part.shard.emplace(staged_.path() / part.shards.back(), hdf5::Writer::Mode::create);
-    part.shard->add_attribute("/", kVersionAttribute, describe(Row::Type::int32).first, {},
-                              &kShardVersion);
     for (const Row& row : rows)
       part.shard->add_data_set(row.name, describe(row.type).first, row.shape);
   }
@@ -99,6 +99,7 @@ void SetWriter::add(bool is_test, const std::string& source, const std::vector<R
     part.shard_bytes += size * element_count(row.shape);
   }
   ++part.shard_samples.back();
+  has_void_ = has_void_ || std::ranges::count(codes, kVoidCode) > 0;
   require_written(part.codes.write(reinterpret_cast<const char*>(codes.data()),
                                    std::ssize(codes) * sizeof codes[0]));
   require_written(part.sources << as_entry(source) << '\n');
@@ -118,18 +119,22 @@ void SetWriter::add_labels(Part& part, const ClassTable::Final& classes, const S
   const hid_t floats = describe(Row::Type::float32).first;
   const std::int64_t each = element_count(label_shape);
   const std::int64_t block = std::max<std::int64_t>(65536 / each, 1);
+  const bool are_bytes = classes.names.size() <= (has_void_ ? 255 : 256);
+  const std::int32_t void_label = are_bytes ? 255 : -1;
+  const std::int32_t version = has_void_ || label_shape.size() == 3 ? kShardVersion : 1;
   require_written(part.codes.seekg(0));
   std::vector<std::int32_t> labels;
   for (std::size_t i = 0; i < part.shards.size(); ++i) {
     hdf5::Writer shard(staged_.path() / part.shards[i], hdf5::Writer::Mode::extend);
-    shard.add_data_set("label",
-                       classes.names.size() <= 256 ? describe(Row::Type::uint8).first : words,
-                       label_shape);
+    shard.add_attribute("/", kVersionAttribute, words, {}, &version);
+    shard.add_data_set("label", are_bytes ? describe(Row::Type::uint8).first : words, label_shape);
+    if (has_void_) shard.add_attribute("label", kVoidAttribute, words, {}, &void_label);
     for (std::int64_t left = part.shard_samples[i]; left > 0; left -= block) {
       labels.resize(std::min(left, block) * each);
       require_written(part.codes.read(reinterpret_cast<char*>(labels.data()),
                                       std::ssize(labels) * sizeof labels[0]));
-      for (std::int32_t& label : labels) label = classes.by_code[label];
+      for (std::int32_t& label : labels)
+        label = label == kVoidCode ? void_label : classes.by_code[label];
       shard.append("label", words, std::min(left, block), labels.data());
     }
     if (!scaling.mean.empty()) {

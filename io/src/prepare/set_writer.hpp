@@ -61,6 +61,7 @@ class SetWriter {
   Staged staged_;
   std::array<Part, 2> splits_{Part{"train"}, Part{"test"}};
   bool lists_rooms_ = false;
+  bool has_void_ = false;
 };
 
 }  // namespace overspill::io

@@ -67,6 +67,8 @@ def _without_data(op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         x, starts = args[0], args[1] if isinstance(args[1], list) else [args[1]]
         width = starts[0].shape[2] * (2 if args[-2] else 1)
         return x.new_empty(*x.shape[:2], width), *(one.new_empty(one.shape) for one in starts)
+    if traits_of(op).name == "batch_norm" and args[0].numel() == args[0].shape[1]:
+        return torch.empty_like(args[0])  # PyTorch would divide by zero, but other ranks have more.
     try:
         return op(*args, **kwargs)
     except NotImplementedError as failure:

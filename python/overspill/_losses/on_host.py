@@ -46,6 +46,11 @@ def refuse_stored_tensors(function: object, model: nn.Module, lowered: "Lowered"
         )
 
 
+def is_sum(function: object) -> bool:
+    """Ranks add up a loss that says it is a sum. They take any other for a mean over samples."""
+    return getattr(function, "reduction", None) == "sum"
+
+
 def _check_result(value: object) -> Tensor:
     if not isinstance(value, Tensor) or value.numel() != 1 or not value.is_floating_point():
         found = type(value).__name__
@@ -95,18 +100,19 @@ class HostLoss:
         return float(value.detach())
 
     def _compute_together(self, core: _core.Trainer) -> float:
-        """Each rank counts by its samples. An output that only others differentiate gets zeros."""
+        """An output that only others differentiate gets zeros."""
         with self._team.together():
             shares = self._team.gather((self._compute(core), self._samples, set(self.gradients)))
         if len(shares) == 1:
             return shares[0][0]
         total = sum(samples for _, samples, _ in shares)
+        weights = [1 if is_sum(self._function) else samples / total for _, samples, _ in shares]
         for place in set().union(*(places for *_, places in shares)):
             own = self.gradients.get(place)
             if own is None:
                 own = torch.zeros_like(self._ports[place].read(core.output(place)))
-            self.gradients[place] = own * (self._samples / total)
-        return sum(value * samples for value, samples, _ in shares) / total
+            self.gradients[place] = own * weights[self._team.rank]
+        return sum(share[0] * weight for share, weight in zip(shares, weights, strict=True))
 
     def run(self, core: _core.Trainer, planned: frozenset[int]) -> float:
         if self._value is None:

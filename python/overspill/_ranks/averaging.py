@@ -19,6 +19,7 @@ class Averaging:
         self._model, self._team = model, team
         self._is_paused = False
         self._is_due = False  # The latest call was made outside `no_sync`.
+        self._is_owed = False  # A training call was, since the last average.
         self._queued_for: int | None = None
         self._watched = WeakIdKeyDictionary()
 
@@ -39,6 +40,7 @@ class Averaging:
             self._watch()
             self._is_due = not self._is_paused
             if self._is_due and self._model.training:
+                self._is_owed = True
                 calls = self._team.gather((samples, seed))
                 return sum(count for count, _ in calls[: self._team.rank]), calls[0][1]
         return self._team.rank * samples, seed
@@ -55,7 +57,7 @@ class Averaging:
                 self._watched[parameter] = parameter.register_post_accumulate_grad_hook(on_gradient)
 
     def _queue(self) -> None:
-        if self._is_due and self._queued_for != number_of_this_backward():
+        if (self._is_due or self._is_owed) and self._queued_for != number_of_this_backward():
             self._queued_for = number_of_this_backward()
             after_this_backward(self._average)
 
@@ -63,6 +65,7 @@ class Averaging:
     def _average(self) -> None:
         team, parameters = self._team, list(self._model.parameters())
         assert team.channel
+        self._is_owed = False
         # Whether each gradient is sparse, or None where a rank has none.
         kinds = team.gather(
             [None if one.grad is None else one.grad.is_sparse for one in parameters]

@@ -23,6 +23,12 @@ class OtherRankError(RuntimeError):
     """Another rank has refused a step, which has changed nothing on any."""
 
 
+class SyncBatchNorm(nn.SyncBatchNorm):
+    """PyTorch's would exchange by itself, and only on a card. The runtime does that for any norm."""
+
+    forward = nn.BatchNorm2d.forward
+
+
 def buckets_of(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
     """Runs of tensors of one type, each small enough to be copied for an exchange."""
     by_type: dict[torch.dtype, list[Tensor]] = {}
@@ -98,6 +104,10 @@ class Team:
             name: f"{'trained' if one.requires_grad else 'fixed'} {one.dtype} {list(one.shape)}"
             for name, one in tensors.items()
         }
+        for name, module in model.named_modules(prefix="the model"):
+            facts[name] = f"{type(module).__name__}({module.extra_repr()})"
+            if type(module) is nn.SyncBatchNorm:
+                module.__class__ = SyncBatchNorm
         first, *others = self.gather(facts)
         for rank, other in enumerate(others, 1):
             for key in first | other:

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import OrderedDict
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from .._ranks.averaging import Averaging
 from .._ranks.team import team_for
 from .._syncing.stale import warn_if_stale
 from .._threads import IMPORTING
+from .._torch_internals import norms_taking_one_value
 from . import hooks
 from .capture import Capture
 from .handing_out import hand_out
@@ -40,6 +42,7 @@ class Calls:
         self.model, self.resources, self.seed = model, resources, seed
         self._seeds = None if seed is None else random.Random(seed)
         team = team_for(distributed=resources.distributed, may_start=False)
+        self._is_shared = team.size > 1
         self.averaging = Averaging(model, team)
         self._device = Device(resources.options(team.core), type(model).__name__)
         self._programs: OrderedDict[object, Program] = OrderedDict()
@@ -83,7 +86,8 @@ class Calls:
     ) -> tuple[Capture, Program]:
         if torch.is_grad_enabled():
             hooks.refuse_module_hooks(self.model)
-        with IMPORTING, explaining_refusal(self.resources.fallback_remark):
+        norms = norms_taking_one_value() if self._is_shared else nullcontext()
+        with IMPORTING, norms, explaining_refusal(self.resources.fallback_remark):
             capture = self._capture(args, kwargs, rehearsal=rehearsal)
             with capture.undone_on_failure():
                 recorder = capture.recorder

@@ -56,6 +56,15 @@ class _Wrapper(StaysOnHost):
         calls = self._overspill_calls
         return calls.model.plan if hasattr(calls.model, "plan") else calls.plan
 
+    def __getattr__(self, name: str) -> Any:
+        """Scripts for DistributedDataParallel reach their model as `module`."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name == "module" and self._overspill_calls.resources.distributed:
+                return self._overspill_calls.model
+            raise
+
     def no_sync(self) -> AbstractContextManager[None]:
         """The backward passes of calls in this block leave their gradients on their own rank."""
         return self._overspill_calls.averaging.paused()

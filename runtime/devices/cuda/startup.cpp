@@ -23,10 +23,11 @@ void check_driver() {
   check_cuda(cudaDriverGetVersion(&driver), "asking for the driver's version");
   if (driver == 0) throw std::runtime_error("no NVIDIA driver is loaded");
   if (driver / 1000 >= CUDART_VERSION / 1000) return;
-  throw std::runtime_error("the NVIDIA driver supports " + cuda_version(driver) +
-                           ", but this build uses " + cuda_version(CUDART_VERSION) +
-                           ". Update the driver (to 525 for CUDA 12, or 580 for CUDA 13), "
-                           "or build with an older CUDA, as environment.yml does");
+  throw std::runtime_error(
+      "the NVIDIA driver supports " + cuda_version(driver) + ", but this build uses " +
+      cuda_version(CUDART_VERSION) +
+      ". Update the driver (to 525 for CUDA 12, or 580 for CUDA 13), "
+      "or use an older CUDA: the wheel for CUDA 12, or a build with environment.yml");
 }
 
 }  // namespace
@@ -46,7 +47,9 @@ void check_age(const cudaDeviceProp& card, const Libraries& loaded) {
   // The first libcudnn.so.9 to load serves the whole process, and `import torch` loads its own.
   const bool is_from_pip = loaded.cudnn_path.find("-packages/") != std::string::npos;
   if (loaded.cuda >= 13000 || !is_from_pip)
-    message += ", so build Overspill in the environment that environment.yml installs";
+    message +=
+        ", so install the wheel for CUDA 12, or build in the environment that environment.yml "
+        "installs";
   if (is_from_pip && loaded.cudnn >= 91100) {
     message +=
         ". PyTorch has loaded its own cuDNN, which replaces ours, so install the PyTorch that "
