@@ -3,7 +3,6 @@
 Usage: large_sets.py OVERSPILL
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -52,7 +51,7 @@ def peak_mebibytes(program: str, folder: Path, kind: str, count: int) -> int:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for what, few in (("images", 200), ("volumes", 8)):
-            command = os.path.abspath(sys.argv[1])
+            command = str(Path(sys.argv[1]).resolve())
             peaks = [peak_mebibytes(command, Path(scratch), what, n) for n in (few, 10 * few)]
             print(f"{few} and {10 * few} {what} with masks: {peaks[0]} and {peaks[1]} MiB")
         volumes = overspill.data.open(Path(scratch, "volumes"))

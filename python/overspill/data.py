@@ -4,6 +4,7 @@ import operator
 import os
 import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ _IGNORED = -100  # PyTorch's losses leave it out by default.
 
 
 class _Samples(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
-    """No file stays open between reads, so a forked worker shares none. A pickle opens them anew."""
+    """No file stays open between reads, so a forked worker shares none. A pickle reopens them."""
 
     def __init__(self, arguments: tuple[Any, ...], *, is_test: bool) -> None:
         self._arguments, self._is_test = arguments, is_test
@@ -84,7 +85,7 @@ def open(
     """
     if split not in ("train", "test"):
         raise ValueError(f"split must be 'train' or 'test', not {split!r}")
-    arguments = (os.path.abspath(path), points, test_area, ignore_label, data_key, label_key)
+    arguments = (str(Path(path).absolute()), points, test_area, ignore_label, data_key, label_key)
     samples = _Samples(arguments, is_test=split == "test")
     if not len(samples):
         raise ValueError(f"{path} has only one split; leave `split` out to take all of it")

@@ -1,4 +1,4 @@
-"""For tests/wheel: loads the installed package, h5py and torch in the given order, and uses each."""
+"""For tests/wheel: loads the installed package, h5py and torch in this order, and uses each."""
 
 import ctypes
 import importlib

@@ -1,4 +1,4 @@
-"""Files that Pillow, nibabel and laspy write, through `prepare` and back out of `overspill.data`."""
+"""Files that Pillow, nibabel and laspy write, through `prepare` and out of `overspill.data`."""
 
 import json
 from pathlib import Path
@@ -100,6 +100,9 @@ def test_void_and_padding_are_ignored(prepare, command):
     command("train", "--model", "model.safetensors", "--data", "set", "--steps", 1, "--out", "run")
     command("inspect", "set", "--preview", "sheet.png")
     assert Image.open("sheet.png").size == (480, 240)
+    save(prepare, "raw.png", LABELS)
+    command("inspect", "raw.png", "--preview", "mask.png")
+    np.testing.assert_array_equal(np.asarray(Image.open("mask.png")).max(2) > 100, LABELS > 0)
 
 
 def test_each_bad_mask_is_named(prepare):
@@ -125,10 +128,62 @@ def test_each_bad_mask_is_named(prepare):
 
 
 @pytest.mark.parametrize(
+    ("pairs", "skipped"),
+    [
+        ({"i/p1/2.png": None, "i/p2/1.png": "masks/p2/1.png", None: "masks/p2/2.png"}, 1),
+        ({f"i/{name}.png": f"masks/{name}.png" for name in ("a", "a_L", "a_M")}, 0),
+        ({f"i/{case}/image.png": f"masks/{case}/mask.png" for case in "ab"}, 0),
+        (
+            {
+                "i/1_test.png": "masks/1_manual1.png",
+                None: "masks/1_test_mask.png",
+                "i/2.png": "masks/2.png",
+            },
+            1,
+        ),
+    ],
+)
+def test_no_image_takes_a_mask_that_may_be_anothers(prepare, pairs, skipped):
+    for number, names in enumerate(pairs.items()):
+        for name in filter(None, names):
+            save(prepare, name, np.full_like(LABELS, number))
+    assert (
+        len(prepare("images i --masks masks --classes-file " + names_file(prepare, 3))["skipped"])
+        == skipped
+    )
+    np.testing.assert_array_equal(stored("label"), stored("data")[..., 0])
+
+
+def names_file(prepare, count):
+    save(prepare, "names.txt", "".join(f"c{label}\n" for label in range(count)))
+    return "names.txt"
+
+
+@pytest.mark.parametrize(
+    ("values", "names", "labels", "warning"),
+    [
+        ([0, 7, 50], 60, [0, 7, 50], "only 3"),
+        ([1, 2, 3], 3, [0, 1, 2], '1: "c0"'),
+        ([0, 200, 201], 3, [0, 1, 2], "smoothed"),
+        ([0, 0, 0], 1, [0, 0, 0], "all labels are the same"),
+    ],
+)
+def test_names_go_to_the_right_values(prepare, values, names, labels, warning):
+    save(prepare, "images/a.png", PIXELS)
+    save(prepare, "masks/a.png", np.array(values, np.uint8)[LABELS])
+    line = "images images --masks masks --classes-file " + names_file(prepare, names)
+    assert warning in " ".join(prepare(line)["warnings"])
+    np.testing.assert_array_equal(stored("label")[0], np.array(labels)[LABELS])
+    save(prepare, "masks/a.png", COLOURS[LABELS])
+    assert "name a colour" in prepare(line, 2)
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "128 0 0\tcar\n0 0 0\tvoid\n0 128 0\ttall tree\n",
         "name,r,g,b\ncar,128,0,0\nvoid,0,0,0\ntall tree, 0, 128, 0\n",
+        "car,128,0,0,moves\nvoid,0,0,0,\ntall tree,0,128,0,stands\n",
     ],
 )
 def test_a_classes_file_names_colours(prepare, text):
@@ -226,6 +281,8 @@ def test_each_bad_volume_is_named(prepare, command):
     facts = json.loads(command("inspect", "scans/good.nii", "--preview", "slice.png", "--json"))
     assert facts["shape"] == [4, 5, 6, 2]
     assert Image.open("slice.png").size == (6, 5)
+    save(prepare, "scans/good.nii.gz", nibabel.Nifti1Image(VOXELS, AFFINE))
+    assert "namesake" in command("inspect", "scans/good.nii.gz", status=2)
 
 
 @pytest.mark.parametrize(("name", "point_format"), [("a.laz", 3), ("a.laz", 7), ("a.las", 6)])

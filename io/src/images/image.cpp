@@ -38,6 +38,7 @@ constexpr std::array kSignatures{
     Signature{0, "II*\0"sv, decode_tiff},
     Signature{0, "II+\0"sv, decode_tiff},
     Signature{0, "MM\0*"sv, decode_tiff},
+    Signature{0, "MM\0+"sv, decode_tiff},
     Signature{4, "ftypavif", nullptr, "an AVIF image"},
     Signature{4, "ftyphei", nullptr, "a HEIC image"},
     Signature{0, "version https://git-lfs", nullptr, "a Git LFS pointer"},

@@ -60,14 +60,16 @@ bool read_colours(TIFF* tiff, int orientation, Image& image) {
 StoredImage decode_tiff(const ImageFile& file) {
   [[maybe_unused]] static const std::array printers{TIFFSetErrorHandler(nullptr),
                                                     TIFFSetWarningHandler(nullptr)};
-  const std::unique_ptr<TIFF, void (*)(TIFF*)> owner(TIFFOpen(file.path.c_str(), "rm"), TIFFClose);
+  const std::unique_ptr<TIFF, void (*)(TIFF*)> owner(TIFFOpen(file.path.c_str(), "r"), TIFFClose);
   TIFF* tiff = owner.get();
   if (tiff == nullptr) refuse(file.path, "this TIFF is cut short or damaged");
   const int bits = tag(tiff, TIFFTAG_BITSPERSAMPLE);
   const int channels = tag(tiff, TIFFTAG_SAMPLESPERPIXEL);
   const bool has_palette = tag(tiff, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_PALETTE;
-  if (tag(tiff, TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_IEEEFP)
-    refuse(file.path, "this TIFF holds floats; save it with whole numbers of 8 or 16 bits");
+  const int format = tag(tiff, TIFFTAG_SAMPLEFORMAT);
+  if (format == SAMPLEFORMAT_IEEEFP || (format == SAMPLEFORMAT_INT && file.use != ImageUse::mask) ||
+      (channels > 2 && tag(tiff, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_MINISBLACK))
+    refuse(file.path, "this TIFF holds floats, signed numbers or bands; save it as grey or RGB");
   StoredImage stored{
       {reserve_image(file, tag<std::uint32_t>(tiff, TIFFTAG_IMAGELENGTH),
                      tag<std::uint32_t>(tiff, TIFFTAG_IMAGEWIDTH), 0),

@@ -52,6 +52,8 @@ std::array<std::int64_t, 4> orient(const nifti_image& file, Volume& volume) {
 Volume read_volume(const std::filesystem::path& path, bool with_values) {
   [[maybe_unused]] static const bool is_quiet = (nifti_set_debug_level(0), true);
   require_file(path);
+  if (path.extension() == ".gz" && exists(path.parent_path() / path.stem()))
+    refuse(path, "its unpacked namesake lies beside it, and nifti_clib would read that instead");
   const std::unique_ptr<nifti_image, void (*)(nifti_image*)> file(nifti_image_read(path.c_str(), 0),
                                                                   nifti_image_free);
   if (!file) refuse(path, "this is not a NIfTI file, or its header is damaged");

@@ -84,7 +84,13 @@ Finding inspect_image(const fs::path& path) {
            {"height", decoded->image.height},
            {"width", decoded->image.width}},
           {},
-          [decoded] { return decoded->image; }};
+          [decoded] {
+            Image image = decoded->image;  // A mask's small numbers would look black.
+            const bool is_mask = std::ranges::max(image.pixels) < 32;
+            for (std::size_t i = 0; is_mask && i < image.pixels.size(); ++i)
+              if (image.pixels[i] > 0) image.pixels[i] = label_colour(image.pixels[i])[i % 3];
+            return image;
+          }};
 }
 
 Finding inspect_volume(const fs::path& path) {

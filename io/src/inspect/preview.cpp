@@ -33,7 +33,13 @@ Image draw_image(std::span<const float> sample, const Shape& shape, const Scalin
   const std::int64_t channels = shape.back();
   Image image = blank(shape.end()[-3], shape.end()[-2]);
   const std::size_t frame = image.height * image.width * channels;
-  const std::size_t first = sample.size() / frame / 2 * frame;
+  std::size_t first = sample.size() / frame / 2 * frame;  // Or the slice with the most foreground.
+  const auto foreground = [&](std::size_t at) {
+    return std::ranges::count_if(labels.subspan(at / channels, frame / channels),
+                                 [](int label) { return label > 0; });
+  };
+  for (std::size_t at = 0; labels.size() > 1 && at < sample.size(); at += frame)
+    first = foreground(at) > foreground(first) ? at : first;
   sample = sample.subspan(first, frame);
   const auto [least, greatest] = std::minmax_element(sample.begin(), sample.end());
   for (std::size_t i = 0; i < image.pixels.size(); ++i) {

@@ -146,7 +146,9 @@ void apply_val_annotations(const fs::path& root, std::vector<Source>& sources) {
   };
   for (const fs::path list : find_raw_files(root, is_list)) {
     std::map<std::string, std::string> classes;
-    for (const Line& line : read_entries(list)) {
+    for (Line line : read_entries(list)) {
+      std::ranges::replace_if(
+          line.text, [](char c) { return c == '"' || c == ',' || c == ';'; }, ' ');
       std::string name;
       std::istringstream words(line.text);
       if (!(words >> name) || !(words >> classes[name]))

@@ -1,6 +1,7 @@
 #include "prepare/masks.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <regex>
@@ -24,15 +25,16 @@ std::string bare_stem(const fs::path& file) {
 std::string shared_stem(const fs::path& file) {
   static const std::string words =
       "(masks?|labels?|gt|seg|segmentation|ann|annotation|trimap|manual1?|gtfine_labelids|"
-      "groundtruth|image|img|im|sat|rgb|volume|training|test|leftimg8bit)";
-  static const std::regex affixes("^" + words + "([-_. ]+|(?=[0-9]))|([-_. ]+(" + words +
+      "groundtruth|image|imaging|img|im|sat|rgb|volume|training|test|leftimg8bit)";
+  static const std::regex affixes("^" + words + "([-_. ]+|(?=[0-9])|$)|([-_. ]+(" + words +
                                   "|l|m|0000))+$");
-  return std::regex_replace(bare_stem(file), affixes, "");
+  const std::string stem = std::regex_replace(bare_stem(file), affixes, "");
+  return stem.empty() ? file.parent_path().filename().string() : stem;  // A folder for each case.
 }
 
 /// How well a mask suits an image with its shared stem: by their whole stems, and then by folders.
 int likeness(const fs::path& image, const fs::path& mask) {
-  int score = bare_stem(mask).starts_with(bare_stem(image)) ? 1000 : 0;
+  int score = bare_stem(mask) == bare_stem(image) ? 1000 : 0;
   for (const fs::path& folder : image.parent_path())
     score += std::count(mask.begin(), mask.end(), folder) > 0 ? 1 : 0;
   return score;
@@ -66,10 +68,19 @@ std::vector<Source> pair_with_masks(std::vector<std::string> files, const fs::pa
   keep_included(files, options);
   std::vector<Source> sources = group_sources(options.source, files);
   std::map<std::string, std::multiset<int>> claims;  // By mask, how well each image suits it.
+  std::set<fs::path> folders;  // A mask in another sample's folder is that sample's.
+  for (const Source& source : sources) {
+    for (const fs::path& folder : fs::path(source.name).parent_path()) folders.insert(folder);
+  }
   for (Source& source : sources) {
+    const fs::path own = source.path;
+    const auto is_others = [&](const fs::path& folder) {
+      return folders.contains(folder) && std::count(own.begin(), own.end(), folder) == 0;
+    };
     source.category.clear();
     int best = 0;
     for (auto [one, end] = by_stem.equal_range(shared_stem(source.path)); one != end; ++one) {
+      if (std::ranges::any_of(fs::path(one->second).lexically_relative(masks), is_others)) continue;
       const int score = likeness(source.path, one->second);
       if (score > best) source.files.clear();
       if (score >= best) source.files.push_back(one->second);
@@ -130,9 +141,10 @@ MaskClasses::MaskClasses(const Preparation& options, std::map<std::int64_t, std:
       continue;
     }
     names_colours_ = true;
+    const bool name_leads =
+        parts[5].length() == 0 || parts.str(1).find_first_not_of("0123456789") != std::string::npos;
     names_[std::stoi(parts[2]) << 16 | std::stoi(parts[3]) << 8 | std::stoi(parts[4])] =
-        parts[parts[5].length() > 0 ? 5 : 1];
-    order_.push_back(parts[parts[5].length() > 0 ? 5 : 1]);
+        order_.emplace_back(parts[name_leads ? 1 : 5]);
   }
   if (!names_colours_) order_ = plain;
 }
@@ -162,32 +174,42 @@ void MaskClasses::settle(ClassTable& table, PreparedData& outcome) {
   std::set<std::int64_t> values;
   for (const auto& entry : first_masks_) values.insert(value_of(entry.first));
   // Beside small numbers, 255 marks what nobody labelled. Beside 0 alone or 128, it is a class.
-  const std::int64_t below = values.size() > 1 ? *std::next(values.rbegin()) : 0;
-  const bool are_numbers =
-      !by_colour && (values.size() < 2 ||
-                     (*values.rbegin() == 255 ? below > 0 && below < 32 + 2 * std::ssize(values)
-                                              : *values.rbegin() < 32 + 2 * std::ssize(values)));
+  const std::int64_t small = std::max(32 + 2 * std::ssize(values), std::ssize(order_));
+  const std::int64_t top =
+      values.size() > 1 ? *std::next(values.rbegin(), *values.rbegin() == 255 ? 1 : 0) : 1;
+  const bool are_numbers = !by_colour && top > 0 && top < small;
   const bool has_void = are_numbers && values.size() > 1 && !names_.contains(255) &&
                         order_.size() <= 255 && values.erase(255) > 0;
   if (has_void)
     outcome.warnings.emplace_back("255 in the masks is taken for no class, so training ignores it");
-  if (names_.empty()) {  // Small numbers are labels already, and other values count in order.
-    const bool keeps = are_numbers && !values.empty() && (!order_.empty() || *values.begin() == 0);
+  if (names_.empty() && !values.empty()) {
+    // Small numbers are labels already, and other values count in order. Colours have no order.
+    const bool counts_from_one = *values.begin() == 1 && values.size() == order_.size();
+    const bool keeps = are_numbers && (order_.empty() ? *values.begin() == 0 : !counts_from_one);
     std::vector<std::int64_t> known(values.begin(), values.end());
-    if (keeps)
-      known.resize(std::max<std::size_t>(order_.size(), order_.empty() ? *values.rbegin() + 1 : 0));
-    for (std::size_t i = 0; i < known.size() && (order_.empty() || i < order_.size()); ++i) {
+    if (keeps) known.resize(order_.empty() ? *values.rbegin() + 1 : order_.size());
+    for (std::size_t i = 0; i < known.size(); ++i) {
       const std::int64_t value = keeps ? static_cast<std::int64_t>(i) : known[i];
-      names_[value] = order_.empty() ? text_of(value) : order_[i];
+      if (order_.empty() || (!are_numbers && std::ranges::count(order_, text_of(value)) > 0)) {
+        names_[value] = text_of(value);
+      } else if (!by_colour && i < order_.size()) {
+        names_[value] = order_[i];
+      }
     }
+    if (!keeps && !order_.empty())
+      outcome.warnings.push_back(fmt::format("the masks' values are named {}", names_));
+    if (!are_numbers &&
+        std::ranges::any_of(values, [&](auto one) { return values.contains(one + 1); }))
+      outcome.warnings.emplace_back("the masks have values close together; were they smoothed?");
   }
   table.declare(order_);
   for (const auto& entry : names_) table.declare({entry.second});
   for (const auto& [mark, mask] : first_masks_) {
     const auto name = names_.find(value_of(mark));
     if (name == names_.end() && !(has_void && value_of(mark) == 255))
-      refuse(mask, fmt::format("it has the label {}, which {} lacks", text_of(value_of(mark)),
-                               names_file_.empty() ? "dataset.json" : names_file_.string()));
+      refuse(mask, fmt::format("it has the label {}, which {} lacks{}", text_of(value_of(mark)),
+                               names_file_.empty() ? "dataset.json" : names_file_.string(),
+                               by_colour ? "; name a colour as in '128 0 0 car'" : ""));
     codes_[mark] = name != names_.end() ? table.code(name->second) : kVoidCode;
   }
 }

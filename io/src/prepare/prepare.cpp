@@ -25,8 +25,8 @@ void check_ranges(const PrepareOptions& options) {
           "the test fraction must be 0 or more, and below 1");
   require(!options.segments || (options.masks.empty() && !options.full_size),
           "clips take neither masks nor their full size");
-  require(!(options.size && options.full_size) && !(options.unlabelled && !options.masks.empty()),
-          "a size excludes the full size, and unlabelled data has no masks");
+  require(!(options.size && options.full_size), "give a size or the full size, not both");
+  require(!options.unlabelled || options.masks.empty(), "unlabelled data has no masks");
   require(options.spacing.size() <= 1 || options.spacing.size() == 3,
           "the spacing must be one number or three");
   for (const double spacing : options.spacing)

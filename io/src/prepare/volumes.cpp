@@ -35,8 +35,8 @@ std::vector<Mark> read_voxel_labels(const std::string& path, const Volume& image
     throw std::invalid_argument(fmt::format("its mask {} {}", path, problem));
   };
   if (mask.size != image.size || mask.channels != 1)
-    reject(fmt::format("is {} x {}, but it is {} x 1", fmt::join(mask.size, " x "), mask.channels,
-                       fmt::join(image.size, " x ")));
+    reject(fmt::format("is {} x {} when turned by its affine, not {} x 1",
+                       fmt::join(mask.size, " x "), mask.channels, fmt::join(image.size, " x ")));
   for (int i = 0; i < 12; ++i) {
     if (std::abs(mask.corners[i / 3][i % 3] - image.corners[i / 3][i % 3]) >
         image.spacing[2 - i % 3] / 2)

@@ -87,13 +87,14 @@ def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     )
 
 
+def _is_installed(file: str) -> bool:
+    """Packages may also come from the system, the user's home or another environment."""
+    return file.startswith(_INSTALLED) or "/site-packages/" in file or "/dist-packages/" in file
+
+
 def _is_users(module: object) -> bool:
     file = getattr(module, "__file__", None)
-    return (
-        not str(file).startswith(_INSTALLED)
-        if file
-        else getattr(module, "__name__", "") == "__main__"
-    )
+    return not _is_installed(str(file)) if file else getattr(module, "__name__", "") == "__main__"
 
 
 def slots_of(one: object) -> list[str]:
@@ -103,6 +104,7 @@ def slots_of(one: object) -> list[str]:
         for kind in kinds
         for name, member in vars(kind).items()
         if type(member).__name__ == "member_descriptor" and "__slots__" in vars(kind)
+        if getattr(type(one), name) is member  # Not hidden by a subclass's property.
     ]
 
 
@@ -170,7 +172,7 @@ class Snapshot:
 
     def _enter_function(self, function: FunctionType) -> Iterator[Any]:
         yield from (function.__closure__, function.__defaults__)
-        if function.__code__.co_filename.startswith(_INSTALLED):
+        if _is_installed(function.__code__.co_filename):
             return
         names, assigned = _names_in(function.__code__)
         scope = function.__globals__

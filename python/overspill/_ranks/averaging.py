@@ -59,9 +59,8 @@ class Averaging:
     def _queue(self) -> None:
         if (self._is_due or self._is_owed) and self._queued_for != number_of_this_backward():
             self._queued_for = number_of_this_backward()
-            after_this_backward(self._average)
+            after_this_backward(torch.no_grad()(self._average))
 
-    @torch.no_grad()
     def _average(self) -> None:
         team, parameters = self._team, list(self._model.parameters())
         assert team.channel

@@ -17,7 +17,7 @@ _ALARM = "overspill/alarm"
 
 
 class Channel:
-    """A Gloo group of all ranks, apart from the user's, so the two never mix up their collectives."""
+    """A Gloo group of all ranks, apart from the user's, so their collectives never mix."""
 
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
@@ -41,7 +41,7 @@ class Channel:
         self._wait(dist.broadcast(tensor, 0, self._group, async_op=True))
 
     def check(self, waited_seconds: float) -> None:
-        """Raises RuntimeError if the wait is too long, or if another rank has found its own to be."""
+        """Raises RuntimeError if the wait is too long, or if another rank's was."""
         is_alarmed = True
         with suppress(RuntimeError):  # The store may have gone with the rank that held it.
             is_alarmed = self._store.check([_ALARM])

@@ -24,7 +24,7 @@ class OtherRankError(RuntimeError):
 
 
 class SyncBatchNorm(nn.SyncBatchNorm):
-    """PyTorch's would exchange by itself, and only on a card. The runtime does that for any norm."""
+    """PyTorch's would exchange by itself, and only on a card. The runtime does it instead."""
 
     forward = nn.BatchNorm2d.forward
 
@@ -53,7 +53,8 @@ class Team:
 
     def __init__(self, channel: Channel | None = None) -> None:
         self.channel = channel
-        self.rank, self.size = (channel.rank, channel.size) if channel else (0, 1)
+        self.rank: int = channel.rank if channel else 0
+        self.size: int = channel.size if channel else 1
         self.core = _core.Ranks(self.rank, self.size, channel) if channel else None
 
     def gather(self, own: Value) -> list[Value]:

@@ -59,7 +59,7 @@ class _Wrapper(StaysOnHost):
     def __getattr__(self, name: str) -> Any:
         """Scripts for DistributedDataParallel reach their model as `module`."""
         try:
-            return super().__getattr__(name)
+            return super().__getattr__(name)  # type: ignore[misc]  # The model's class has it.
         except AttributeError:
             if name == "module" and self._overspill_calls.resources.distributed:
                 return self._overspill_calls.model
