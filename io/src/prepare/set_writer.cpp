@@ -161,7 +161,7 @@ void SetWriter::finish(const ClassTable& table, const Shape& label_shape, const 
     outcome.warnings.push_back(fmt::format("only {} of the {} classes occur",
                                            classes.by_code.size(), classes.names.size()));
   }
-  if (classes.by_code.size() == 1 && !label_shape.empty() && !options_.unlabelled)
+  if (classes.by_code.size() == 1 && element_count(label_shape) > 1 && !options_.unlabelled)
     outcome.warnings.emplace_back("all labels are the same; are they in another field or channel?");
   std::vector<std::string> all_shards;
   for (Part& part : splits_) {
