@@ -168,7 +168,9 @@ function(write_planner_version)
     CONTENT "#pragma once\n#include <cstdint>\nconstexpr std::uint64_t kPlannerVersion = 0x@hash@;\n")
 endfunction()
 write_planner_version()
-target_include_directories(overspill_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+# Only these name the build folder, so ccache can share the others' objects between builds.
+set_source_files_properties(execution/plan_cache.cpp profiling/report.cpp PROPERTIES
+  COMPILE_OPTIONS "-isystem;${CMAKE_CURRENT_BINARY_DIR}/generated")
 
 if(OVERSPILL_HAS_CUDA)
   add_library(overspill_cuda_device OBJECT
