@@ -16,6 +16,7 @@ add_library(overspill_io STATIC
   src/prepare/blocks.cpp
   src/prepare/class_table.cpp
   src/prepare/idx_images.cpp
+  src/prepare/image_writer.cpp
   src/prepare/images.cpp
   src/prepare/kinds.cpp
   src/prepare/labelled_points.cpp
@@ -29,7 +30,6 @@ add_library(overspill_io STATIC
   src/prepare/shapes.cpp
   src/prepare/sources.cpp
   src/prepare/volumes.cpp
-  src/prepare/whole_images.cpp
   src/safetensors.cpp
   src/sampling.cpp
   src/shard.cpp

@@ -74,8 +74,7 @@ Runs split_by_area(const std::vector<Run>& all, const fs::path& room_list, std::
 bool was_cut_for_training(const fs::path& folder, std::int64_t area) {
   if (!fs::exists(folder / kTrainSources)) return false;
   const std::vector<Line> rooms = read_entries(folder / kTrainSources);
-  return std::any_of(rooms.begin(), rooms.end(),
-                     [&](const Line& room) { return lies_in_area(room, area); });
+  return std::ranges::any_of(rooms, [&](const Line& room) { return lies_in_area(room, area); });
 }
 
 /// What the first of the `lists` that has a line for each sample calls them, or else nothing.
@@ -205,8 +204,7 @@ DataSet open_data_set(const fs::path& path, const OpenOptions& options) {
     if (was_cut_for_training(listing.folder, *options.test_area)) {
       warnings.push_back(
           fmt::format("Area_{0} was prepared for training, so its blocks may overlap; for a true "
-                      "score, prepare "
-                      "with --test-area {0}",
+                      "score, prepare with --test-area {0}",
                       *options.test_area));
     }
   } else if (options.for_evaluation) {

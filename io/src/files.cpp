@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <stdexcept>
 #include <system_error>
 
@@ -49,9 +50,7 @@ std::vector<fs::path> files_in(const fs::path& folder) {
     }
   }
   if (failure) refuse(folder, failure.message());
-  std::sort(files.begin(), files.end(), [](const fs::path& a, const fs::path& b) {
-    return naturally_before(a.native(), b.native());
-  });
+  std::ranges::sort(files, naturally_before, &fs::path::native);
   return files;
 }
 
@@ -59,11 +58,24 @@ bool naturally_before(const std::string& a, const std::string& b) {
   return strverscmp(a.c_str(), b.c_str()) < 0;
 }
 
-std::string lower_case_name(const fs::path& path) {
-  std::string name = path.filename().string();
-  for (char& letter : name)
+std::string lower_case(std::string text) {
+  for (char& letter : text)
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return name;
+  return text;
+}
+
+std::string lower_case_name(const fs::path& path) { return lower_case(path.filename()); }
+
+bool name_ends_in(const fs::path& path, std::initializer_list<const char*> endings) {
+  const std::string name = lower_case_name(path);
+  return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+std::string first_bytes(const fs::path& path, std::size_t count) {
+  if (std::error_code unreadable; !fs::is_regular_file(path, unreadable)) return {};
+  std::string bytes(count, '\0');
+  bytes.resize(std::ifstream(path, std::ios::binary).read(bytes.data(), count).gcount());
+  return bytes;
 }
 
 FileIdentity identity_of(const fs::path& path) {

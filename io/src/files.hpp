@@ -19,7 +19,14 @@ std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder)
 /// Puts "2" before "10".
 bool naturally_before(const std::string& a, const std::string& b);
 
+std::string lower_case(std::string text);
 std::string lower_case_name(const std::filesystem::path& path);
+
+/// In either case.
+bool name_ends_in(const std::filesystem::path& path, std::initializer_list<const char*> endings);
+
+/// Up to `count` of them. There are none unless it is a regular file that can be read.
+std::string first_bytes(const std::filesystem::path& path, std::size_t count);
 
 /// What tells a file from one that replaced it, and from itself once it has been written to.
 struct FileIdentity {

@@ -298,8 +298,8 @@ bool was_never_written(const Handle& set) {
 
 bool is_compressed(const Handle& set) {
   const std::vector<Filter> filters = filters_of(set);
-  return std::any_of(filters.begin(), filters.end(),
-                     [](const Filter& filter) { return filter.id != H5Z_FILTER_FLETCHER32; });
+  return std::ranges::any_of(
+      filters, [](const Filter& filter) { return filter.id != H5Z_FILTER_FLETCHER32; });
 }
 
 }  // namespace overspill::io::hdf5

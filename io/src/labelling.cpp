@@ -23,8 +23,8 @@ bool has_value(const std::string& name, std::optional<std::int64_t> wanted) {
 }
 
 std::optional<std::int64_t> place_of_value(const Names& names, std::optional<std::int64_t> value) {
-  const auto found = std::find_if(names.begin(), names.end(),
-                                  [&](const std::string& name) { return has_value(name, value); });
+  const auto found =
+      std::ranges::find_if(names, [&](const std::string& name) { return has_value(name, value); });
   return found != names.end() ? std::optional(found - names.begin()) : std::nullopt;
 }
 

@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <fstream>
 #include <set>
 
 #include "files.hpp"
@@ -21,12 +20,6 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, unreachable);
 }
 
-bool starts_as_shard(const fs::path& path) {
-  std::string start(4, '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), 4);
-  return start == "\x89HDF";
-}
-
 /// The public lists carry a folder prefix that is usually stale, or relative to the parent folder.
 std::vector<fs::path> read_list(const fs::path& list) {
   const fs::path folder = list.parent_path();
@@ -35,7 +28,7 @@ std::vector<fs::path> read_list(const fs::path& list) {
     std::replace(line.text.begin(), line.text.end(), '\\', '/');
     const fs::path entry = line.text;
     const std::vector places{folder / entry, folder / entry.filename(), folder / ".." / entry};
-    const auto found = std::find_if(places.begin(), places.end(), is_there);
+    const auto found = std::ranges::find_if(places, is_there);
     if (found == places.end()) {
       refuse(list, fmt::format("line {} names '{:.200}', but there is no such file", line.number,
                                line.text));
@@ -90,10 +83,7 @@ void list_pattern(Listing& listing, const fs::path& pattern) {
 
 }  // namespace
 
-bool named_as_shard(const fs::path& path) {
-  const std::string name = lower_case_name(path);
-  return name.ends_with(".h5") || name.ends_with(".hdf5") || name.ends_with(".hdf");
-}
+bool named_as_shard(const fs::path& path) { return name_ends_in(path, {".h5", ".hdf5", ".hdf"}); }
 
 bool is_shard_pattern(const fs::path& path) {
   return path.filename().native().find_first_of("*?[") != std::string::npos && !is_there(path);
@@ -111,8 +101,8 @@ Listing find_files(const fs::path& path, bool by_area) {
   } else {
     require_file(path);
     listing.folder = path.parent_path();
-    listing.train =
-        named_as_shard(path) || starts_as_shard(path) ? std::vector{path} : read_list(path);
+    const bool is_shard = named_as_shard(path) || first_bytes(path, 4) == "\x89HDF";
+    listing.train = is_shard ? std::vector{path} : read_list(path);
     if (path.filename() == kTrainList && !by_area && is_there(listing.folder / kTestList)) {
       listing.test = read_list(listing.folder / kTestList);
     }

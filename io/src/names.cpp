@@ -1,6 +1,7 @@
 #include "io/names.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -58,6 +59,12 @@ std::vector<std::pair<std::size_t, std::string>> place_words(const std::string& 
 }
 
 }  // namespace
+
+std::string listed(std::vector<std::string> names, std::size_t most) {
+  if (names.size() > most) names[most] = "...";
+  names.resize(std::min(names.size(), most + 1));
+  return names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", "));
+}
 
 std::vector<std::string> words_of(const std::string& name) {
   std::vector<std::string> words;
@@ -142,8 +149,7 @@ void require_matches(const std::vector<std::string>& patterns,
         modules.push_back(name.substr(0, dot));
       modules.push_back(name);
     }
-    if (std::any_of(names.begin(), names.end(),
-                    [&](const std::string& name) { return matches(pattern, name); }))
+    if (std::ranges::any_of(names, [&](const std::string& name) { return matches(pattern, name); }))
       continue;
     const std::string hint = did_you_mean(pattern, modules);
     throw std::invalid_argument(fmt::format(

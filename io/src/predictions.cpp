@@ -12,6 +12,7 @@
 namespace overspill::io {
 namespace {
 
+constexpr std::int32_t kPredictionVersion = 1;
 constexpr std::size_t kVertexBytes = 3 * sizeof(double) + sizeof(Colour) + sizeof(std::int32_t);
 
 /// What takes a block's x or y back to its room's. A block has that coordinate twice, centred and
@@ -32,9 +33,8 @@ double block_shift(const CloudFiles::Cloud& cloud, std::size_t axis) {
 /// A source may be a path, or hold anything.
 std::string file_stem(std::string source) {
   constexpr std::size_t kLongest = 200;
-  std::replace_if(
-      source.begin(), source.end(),
-      [](unsigned char c) { return c == '/' || c == '\\' || c < ' '; }, '_');
+  std::ranges::replace_if(
+      source, [](unsigned char c) { return c == '/' || c == '\\' || c < ' '; }, '_');
   if (source.starts_with('.')) source.front() = '_';
   return std::filesystem::path(source.substr(0, kLongest)).stem();
 }
@@ -60,7 +60,7 @@ PredictionFile::PredictionFile(const std::filesystem::path& path, const Shape& s
   const Shape positions(shape.begin(), shape.end() - 1);
   state_->labels_per_sample = element_count(positions);
   hdf5::Writer& file = state_->file.emplace(state_->staged.path(), hdf5::Writer::Mode::create);
-  file.add_attribute("/", kVersionAttribute, H5T_NATIVE_INT32, {}, &kShardVersion);
+  file.add_attribute("/", kVersionAttribute, H5T_NATIVE_INT32, {}, &kPredictionVersion);
   file.add_data_set("logits", H5T_NATIVE_FLOAT, shape);
   file.add_data_set("label", H5T_NATIVE_INT32, positions);
 }

@@ -13,6 +13,7 @@
 
 #include "checksum.hpp"
 #include "files.hpp"
+#include "geometry/fields.hpp"
 
 namespace overspill::io {
 namespace {
@@ -43,15 +44,6 @@ class ContentChecksum {
  private:
   nlohmann::json content_ = nlohmann::json::object();
 };
-
-float from_half(std::uint16_t bits) {
-  const int exponent = (bits >> 10U) & 0x1f;
-  const auto fraction = static_cast<float>(bits & 0x3ffU);
-  float size =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 0x1f) size = fraction == 0 ? INFINITY : NAN;
-  return (bits & 0x8000U) != 0 ? -size : size;
-}
 
 float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
 
@@ -155,7 +147,7 @@ void SafetensorsReader::read_floats(const std::string& name, std::span<float> va
   const auto narrow = [](auto value) { return static_cast<float>(value); };
   if (type == "F32") return read_as<float>(name, values, narrow);
   if (type == "F64") return read_as<double>(name, values, narrow);
-  if (type == "F16") return read_as<std::uint16_t>(name, values, from_half);
+  if (type == "F16") return read_as<std::uint16_t>(name, values, geometry::from_half);
   if (type == "BF16") return read_as<std::uint16_t>(name, values, from_bfloat);
   refuse(path_, fmt::format("'{}' holds {}, but must be F32, F64, F16 or BF16", name, type));
 }

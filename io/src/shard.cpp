@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "hdf5_storage.hpp"
+#include "io/names.hpp"
 
 namespace overspill::io {
 namespace {
@@ -41,15 +42,6 @@ H5T_class_t type_class(const Handle& set) { return H5Tget_class(*Handle(H5Dget_t
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
-}
-
-std::string listed(std::vector<std::string> names) {
-  constexpr std::size_t kMostNames = 12;
-  if (names.size() > kMostNames) {
-    names.resize(kMostNames);
-    names.emplace_back("...");
-  }
-  return names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", "));
 }
 
 [[noreturn]] void refuse_changed(const std::filesystem::path& file, const char* how) {
@@ -106,7 +98,7 @@ Handle Shard::open_set(const std::string& key) const {
   Handle set = hdf5::open_data_set(file_, path_, key);
   if (set) return set;
   refuse_key(
-      fmt::format("it has no data set '{}'; it holds {}", key, listed(hdf5::link_names(file_))),
+      fmt::format("it has no data set '{}'; it holds {}", key, listed(hdf5::link_names(file_), 12)),
       static_cast<bool>(data_));
 }
 
@@ -125,7 +117,7 @@ void Shard::refuse_key(const std::string& problem, bool is_for_labels) const {
   refuse(path_, keys.empty()
                     ? problem
                     : fmt::format("{}. --{}-key names another, and these would fit: {}", problem,
-                                  is_for_labels ? "label" : "data", listed(keys)));
+                                  is_for_labels ? "label" : "data", listed(keys, 12)));
 }
 
 std::map<std::string, std::int64_t> Shard::fitting_label_keys() const {
@@ -253,7 +245,7 @@ std::vector<float> Shard::channel_attribute(const char* name, float absent) cons
   std::vector<float> values = stored.value_or(std::vector{absent});
   if (values.size() == 1) values.resize(channels, float{values[0]});
   if (values.size() != channels ||
-      !std::all_of(values.begin(), values.end(), [](float v) { return std::isfinite(v); })) {
+      !std::ranges::all_of(values, [](float v) { return std::isfinite(v); })) {
     refuse(path_, fmt::format("its attribute '{}' must be a number, or one for each of {} channels",
                               name, channels));
   }

@@ -28,9 +28,8 @@ struct Candidate {
 
 bool names_augmentation(const std::string& name) {
   const std::vector<std::string> words = words_of(name);
-  return std::any_of(words.begin(), words.end(), [](const std::string& word) {
-    return word == "aug" || word.starts_with("augment");
-  });
+  return std::ranges::any_of(
+      words, [](const std::string& word) { return word == "aug" || word.starts_with("augment"); });
 }
 
 class Sorter {
@@ -54,9 +53,8 @@ class Sorter {
 
   /// "latest" is no test shard, but "mnisttest" is one beside "mnisttrain".
   void drop_chance_matches() {
-    const bool has_training = std::any_of(candidates_.begin(), candidates_.end(), [](auto& one) {
-      return one.starts_word && !one.is_test;
-    });
+    const bool has_training =
+        std::ranges::any_of(candidates_, [](auto& one) { return one.starts_word && !one.is_test; });
     tell("left out {}, as 'train' or 'test' only lies inside a word there",
          drop([&](const Candidate& one) {
            return !one.starts_word && !is_in_both(one.kind) && (one.is_test || has_training);
@@ -67,8 +65,7 @@ class Sorter {
   void drop_augmented_variants() {
     tell("left out {}, taking that for an augmented variant of the other shards",
          drop([&](const Candidate& one) {
-           return is_in_both(one.kind) &&
-                  std::any_of(splits_of_.begin(), splits_of_.end(), [&](const auto& plain) {
+           return is_in_both(one.kind) && std::ranges::any_of(splits_of_, [&](const auto& plain) {
                     return is_in_both(plain.first) && one.kind.starts_with(plain.first) &&
                            names_augmentation(one.kind.substr(plain.first.size()));
                   });

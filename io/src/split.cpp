@@ -102,8 +102,7 @@ void Split::read(std::span<const std::int64_t> indices, std::span<float> data,
   // In stored order, so that each file is opened once.
   std::vector<std::size_t> places(indices.size());
   std::iota(places.begin(), places.end(), 0);
-  std::stable_sort(places.begin(), places.end(),
-                   [&](std::size_t a, std::size_t b) { return indices[a] < indices[b]; });
+  std::ranges::stable_sort(places, {}, [&](std::size_t place) { return indices[place]; });
   Shard* current = nullptr;
   for (const std::size_t place : places) {
     const auto [shard, row] = locate(indices[place]);
@@ -130,8 +129,7 @@ void Split::read_slab(std::int64_t index, std::int64_t first, std::span<float> d
 /// them.
 void Split::finish(const Shard& shard, std::int64_t row, std::span<float> sample) const {
   if (!shard.holds_bytes()) {
-    const auto bad =
-        std::count_if(sample.begin(), sample.end(), [](float v) { return !std::isfinite(v); });
+    const auto bad = std::ranges::count_if(sample, [](float v) { return !std::isfinite(v); });
     if (bad > 0) refuse(shard.path(), fmt::format("sample {} has a value that is not finite", row));
     return;
   }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <iterator>
 #include <memory>
 #include <string_view>
 #include <system_error>
@@ -70,8 +69,7 @@ std::string read_text(const std::filesystem::path& path) {
   if (std::filesystem::file_size(path) > kLargestFile) {
     refuse(path, "it is not HDF5, and is past the limit of 64 MiB for text");
   }
-  std::ifstream file(path, std::ios::binary);
-  std::string text(std::istreambuf_iterator<char>(file), {});
+  std::string text = first_bytes(path, std::filesystem::file_size(path));
   decode_wide_text(path, text);
   if (text.find('\0') != std::string::npos) refuse(path, "this is binary data, not text");
   return text;
@@ -111,8 +109,8 @@ std::vector<Line> read_entries(const std::filesystem::path& path) {
 }
 
 std::string as_entry(std::string text) {
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char letter) { return letter < ' '; }, ' ');
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return letter < ' '; }, ' ');
   if (trimmed(text).empty()) return "_";
   return text.starts_with('#') ? '"' + text + '"' : text;
 }

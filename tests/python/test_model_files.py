@@ -67,6 +67,7 @@ def test_the_command_trains_evaluates_and_resumes_an_exported_model(command, tmp
     command("predict", "--run", run, "--out", tmp_path / "logits.h5")
     with h5py.File(tmp_path / "logits.h5") as predicted:
         torch.testing.assert_close(torch.from_numpy(predicted["logits"][()]), model.eval()(x).mT)
+        assert predicted.attrs["overspill_version"] == 1
     resumed = command("train", "--resume", "--out", run, "--model", moved, "--steps", 3, "--json")
     assert json.loads(resumed)["steps"] == 3
 

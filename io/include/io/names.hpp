@@ -23,6 +23,9 @@ bool selects(const std::vector<std::string>& patterns, const std::string& name);
 void require_matches(const std::vector<std::string>& patterns,
                      const std::vector<std::string>& names, const std::string& kind);
 
+/// With commas between them, and "..." for those after the first `most`.
+std::string listed(std::vector<std::string> names, std::size_t most);
+
 /// The runs of letters in a name, in lower case. A capital after a small letter starts another.
 std::vector<std::string> words_of(const std::string& name);
 

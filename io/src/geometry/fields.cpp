@@ -1,8 +1,8 @@
 #include "fields.hpp"
 
 #include <cmath>
-#include <limits>
 
+#include "io/names.hpp"
 #include "text_cursor.hpp"
 
 namespace overspill::io::geometry {
@@ -10,15 +10,6 @@ namespace {
 
 /// Up to one point in this many may have a damaged colour without changing how the rest are read.
 constexpr std::size_t kPointsPerMisfit = 20;
-
-double from_half(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 0x1F;
-  const int fraction = bits & 0x3FF;
-  double size =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 0x1F) size = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
-  return (bits & 0x8000) != 0 ? -size : size;
-}
 
 /// Lower-case letters and digits, without units or the prefix that CloudCompare adds.
 std::string plain_name(std::string_view name) {
@@ -30,13 +21,9 @@ std::string plain_name(std::string_view name) {
   return plain.starts_with("scalar") ? plain.substr(6) : plain;
 }
 
-std::string listed(const std::vector<std::string>& names) {
-  constexpr std::size_t kMostListed = 20;
-  std::string list;
-  for (std::size_t i = 0; i < std::min(names.size(), kMostListed); ++i) {
-    list += (i > 0 ? ", " : "") + excerpt(names[i]);
-  }
-  return names.size() > kMostListed ? list + ", ..." : list;
+std::string excerpts(std::vector<std::string> names) {
+  for (std::string& name : names) name = excerpt(name);
+  return listed(names, 20);
 }
 
 int find_label(const std::string& wanted, const std::vector<std::string>& names) {
@@ -50,15 +37,16 @@ int find_label(const std::string& wanted, const std::vector<std::string>& names)
     }
     return index < 0 ? index + width : index;
   }
-  if (std::all_of(names.begin(), names.end(), [](const auto& name) { return name.empty(); })) {
+  if (std::ranges::all_of(names, [](const auto& name) { return name.empty(); })) {
     fail("its columns have no names, so give the labels' column as a number, not '{}'", wanted);
   }
   auto found = std::find(names.begin(), names.end(), wanted);
   if (const std::string plain = plain_name(wanted); found == names.end() && !plain.empty()) {
-    found = std::find_if(names.begin(), names.end(),
-                         [&](const auto& name) { return plain_name(name) == plain; });
+    found =
+        std::ranges::find_if(names, [&](const auto& name) { return plain_name(name) == plain; });
   }
-  if (found == names.end()) fail("it has no field '{}' for labels, only {}", wanted, listed(names));
+  if (found == names.end())
+    fail("it has no field '{}' for labels, only {}", wanted, excerpts(names));
   return static_cast<int>(found - names.begin());
 }
 
@@ -110,6 +98,15 @@ bool are_fractional_colours(const std::vector<std::vector<double>>& rows, int re
 }
 
 }  // namespace
+
+float from_half(std::uint16_t bits) {
+  const int exponent = (bits >> 10U) & 0x1F;
+  const auto fraction = static_cast<float>(bits & 0x3FFU);
+  float size =
+      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 0x1F) size = fraction == 0 ? INFINITY : NAN;
+  return (bits & 0x8000U) != 0 ? -size : size;
+}
 
 bool Scalar::is_known() const {
   if (bytes > 8 || !std::has_single_bit(bytes)) return false;
@@ -183,11 +180,10 @@ void choose_label(Roles& roles, const std::vector<std::string>& names,
 }
 
 Roles roles_of(const std::vector<Field>& fields, const GeometryOptions& options) {
-  std::vector<std::string> names;
-  names.reserve(fields.size());
-  for (const Field& field : fields) names.push_back(field.name);
+  std::vector<std::string> names(fields.size());
+  std::ranges::transform(fields, names.begin(), &Field::name);
   Roles roles = roles_by_name(names);
-  if (!roles.has_position()) fail("its points need x, y and z, but have [{}]", listed(names));
+  if (!roles.has_position()) fail("its points need x, y and z, but have [{}]", excerpts(names));
   choose_label(roles, names, options);
   if (roles.colour[0] != kAbsent && fields[roles.colour[0]].type.kind != 'f') {
     roles.range = ColourRange::whole;
@@ -201,7 +197,7 @@ std::string choose_colours(Roles& roles, const std::vector<std::vector<double>>&
   if (const std::optional<int> red = options.colour_column) {
     const std::vector<int> taken = roles.used();
     if (*red < 0 || *red > std::ssize(rows.front()) - 3 ||
-        std::any_of(taken.begin(), taken.end(), [&](int c) { return c >= *red && c < *red + 3; })) {
+        std::ranges::any_of(taken, [&](int c) { return c >= *red && c < *red + 3; })) {
       fail("--colour-column {} does not start three columns that are free, of its {}", *red,
            rows.front().size());
     }
@@ -230,8 +226,7 @@ std::string choose_colours(Roles& roles, const std::vector<std::vector<double>>&
     return survey && 2 * survey->misfits() < rows.size();
   };
   bool is_in_doubt = false;
-  if (const auto red = std::find_if(starts.begin(), starts.end(), holds_bytes);
-      red != starts.end()) {
+  if (const auto red = std::ranges::find_if(starts, holds_bytes); red != starts.end()) {
     roles.colour = {*red, *red + 1, *red + 2};
     is_in_doubt = *red == next && holds_bytes(next + 1);
   } else if (adjacent && are_fractional_colours(rows, next)) {
@@ -275,17 +270,20 @@ void CloudBuilder::add_label(double label) {
   roles_.label = kAbsent;
 }
 
-void CloudBuilder::add_binary(const char* data, std::size_t count,
-                              const std::vector<Field>& fields) {
-  const std::vector<int> used = roles_.used();
+Geometry read_binary(Geometry cloud, const Roles& roles, const char* data, std::size_t count,
+                     const std::vector<Field>& fields) {
+  CloudBuilder builder(roles, count);
+  const std::vector<int> used = roles.used();
   std::vector<double> values(fields.size());
   for (std::size_t point = 0; point < count; ++point) {
     for (const int index : used) {
       const Field& field = fields[index];
       values[index] = field.type.load(data + field.offset + point * field.stride);
     }
-    add(values.data());
+    builder.add(values.data());
   }
+  builder.finish(cloud);
+  return cloud;
 }
 
 void CloudBuilder::finish(Geometry& geometry) {

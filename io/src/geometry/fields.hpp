@@ -23,6 +23,9 @@ struct Scalar {
   [[nodiscard]] double load(const char* at) const;
 };
 
+/// From IEEE's 16 bits.
+float from_half(std::uint16_t bits);
+
 template <class Value>
 Value load_as(const char* at, bool big_endian = false) {
   std::array<char, sizeof(Value)> bytes{};
@@ -98,9 +101,6 @@ class CloudBuilder {
     if (roles_.label != kAbsent) add_label(fields[roles_.label]);
   }
 
-  /// The caller has checked that `data` holds them.
-  void add_binary(const char* data, std::size_t count, const std::vector<Field>& fields);
-
   /// Moves the points, colours and labels into `geometry`, and adds to its warnings.
   void finish(Geometry& geometry);
 
@@ -111,6 +111,10 @@ class CloudBuilder {
   Geometry cloud_;
   std::vector<std::array<float, 3>> colours_;
 };
+
+/// Gives `cloud` its points. The caller has checked that `data` holds them.
+Geometry read_binary(Geometry cloud, const Roles& roles, const char* data, std::size_t count,
+                     const std::vector<Field>& fields);
 
 /// Gives `geometry` these colours as bytes, unless they were guessed and prove to be no colours.
 void set_colours(Geometry& geometry, std::span<const std::array<float, 3>> colours,

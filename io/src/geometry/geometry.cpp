@@ -1,8 +1,6 @@
 #include "geometry.hpp"
 
 #include <algorithm>
-#include <cstdio>
-#include <memory>
 
 #include "../files.hpp"
 #include "fields.hpp"
@@ -27,11 +25,8 @@ Geometry parse_velodyne(const std::string& bytes, const GeometryOptions& options
   if (bytes.size() % 16 != 0) fail("its size is no multiple of 16 bytes, as a KITTI scan's is");
   const std::vector<geometry::Field> fields{
       {"x", {}, 0, 16}, {"y", {}, 4, 16}, {"z", {}, 8, 16}, {"intensity", {}, 12, 16}};
-  geometry::CloudBuilder builder(roles_of(fields, options), bytes.size() / 16);
-  builder.add_binary(bytes.data(), bytes.size() / 16, fields);
-  Geometry cloud{.format = "KITTI scan"};
-  builder.finish(cloud);
-  return cloud;
+  return read_binary({.format = "KITTI scan"}, roles_of(fields, options), bytes.data(),
+                     bytes.size() / 16, fields);
 }
 
 constexpr std::array kFormats{Format{".ply", Content::text_header, geometry::parse_ply},
@@ -50,9 +45,8 @@ constexpr std::array kFormats{Format{".ply", Content::text_header, geometry::par
 
 const Format* format_of(const std::filesystem::path& path) {
   const std::string name = lower_case_name(path);
-  const auto* found = std::find_if(kFormats.begin(), kFormats.end(), [&](const Format& format) {
-    return name.ends_with(format.extension);
-  });
+  const auto* found = std::ranges::find_if(
+      kFormats, [&](const Format& format) { return name.ends_with(format.extension); });
   return found == kFormats.end() ? nullptr : found;
 }
 
@@ -71,17 +65,13 @@ void replace_invisible_marks(std::string& text) {
 
 std::string load(const std::filesystem::path& path, Content content) {
   require_file(path);
-  std::error_code failure;
-  const std::uintmax_t size = std::filesystem::file_size(path, failure);
-  if (failure) refuse(path, failure.message());
+  const std::uintmax_t size = std::filesystem::file_size(path);
   if (size == 0) fail("it is empty");
   if (size > geometry::kLargestFile) {
     fail("it is past the limit of {} GiB; split it into tiles", geometry::kLargestFile >> 30U);
   }
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
-  std::string bytes(size, '\0');
-  if (!file || std::fread(bytes.data(), 1, size, file.get()) != size) fail("it cannot be read");
+  std::string bytes = first_bytes(path, size);
+  if (bytes.size() != size) fail("it cannot be read");
   if (content == Content::binary) return bytes;
 
   if (bytes.starts_with("\x1F\x8B") || bytes.starts_with("PK\x03\x04")) {
@@ -104,34 +94,28 @@ bool is_geometry_file(const std::filesystem::path& path) {
   return lower_case_name(path).ends_with(".bin") ? is_kitti_scan(path) : format_of(path) != nullptr;
 }
 
-Geometry read_geometry(const std::filesystem::path& path, const GeometryOptions& options) {
+Geometry read_geometry(const std::filesystem::path& path, const GeometryOptions& options) try {
   const Format* format = format_of(path);
-  if (format == nullptr) {
-    refuse(path,
-           "its name does not end in .ply, .off, .obj, .pcd, .las, .laz, .npy, .pts, .xyz, .txt, "
-           ".csv or "
-           ".tsv");
-  }
-  try {
-    Geometry result = format->parse(load(path, format->content), options);
-    if (result.points.empty()) fail("it holds no points");
-    return result;
-  } catch (const geometry::Malformed& cause) {
-    refuse(path, cause.what());
-  }
+  if (format == nullptr)
+    fail(
+        "its name does not end in .ply, .off, .obj, .pcd, .las, .laz, .npy, .pts, .xyz, .txt, .csv "
+        "or .tsv");
+  Geometry result = format->parse(load(path, format->content), options);
+  if (result.points.empty()) fail("it holds no points");
+  return result;
+} catch (const geometry::Malformed& cause) {
+  refuse(path, cause.what());
 }
 
-std::vector<std::int64_t> read_point_labels(const std::filesystem::path& path) {
-  try {
-    if (path.extension() != ".label") return geometry::parse_labels(load(path, Content::text));
-    const std::string bytes = load(path, Content::binary);
-    std::vector<std::int64_t> labels(bytes.size() / 4);  // The upper half of each is an instance.
-    for (std::size_t i = 0; i < labels.size(); ++i)
-      labels[i] = geometry::load_as<std::uint16_t>(&bytes[4 * i]);
-    return labels;
-  } catch (const geometry::Malformed& cause) {
-    refuse(path, cause.what());
-  }
+std::vector<std::int64_t> read_point_labels(const std::filesystem::path& path) try {
+  if (path.extension() != ".label") return geometry::parse_labels(load(path, Content::text));
+  const std::string bytes = load(path, Content::binary);
+  std::vector<std::int64_t> labels(bytes.size() / 4);  // The upper half of each is an instance.
+  for (std::size_t i = 0; i < labels.size(); ++i)
+    labels[i] = geometry::load_as<std::uint16_t>(&bytes[4 * i]);
+  return labels;
+} catch (const geometry::Malformed& cause) {
+  refuse(path, cause.what());
 }
 
 }  // namespace overspill::io

@@ -22,16 +22,8 @@ struct ExtraField {
 /// The single numbers that the header describes in each point's extra bytes.
 std::vector<ExtraField> extra_fields(const laszip_header& header, std::size_t extra_bytes) {
   constexpr std::size_t kEntryBytes = 192;
-  constexpr std::array<Scalar, 10> kTypes{{{'u', 1},
-                                           {'i', 1},
-                                           {'u', 2},
-                                           {'i', 2},
-                                           {'u', 4},
-                                           {'i', 4},
-                                           {'u', 8},
-                                           {'i', 8},
-                                           {'f', 4},
-                                           {'f', 8}}};
+  constexpr std::string_view kKinds = "uiuiuiuiff";  // By type, as are the sizes.
+  constexpr std::array<std::size_t, 10> kSizes{1, 1, 2, 2, 4, 4, 8, 8, 4, 8};
   std::vector<ExtraField> fields;
   for (const laszip_vlr& record :
        std::span(header.vlrs, header.number_of_variable_length_records)) {
@@ -42,7 +34,7 @@ std::vector<ExtraField> extra_fields(const laszip_header& header, std::size_t ex
       const char* entry = reinterpret_cast<const char*>(record.data) + at;
       const unsigned type = record.data[at + 2];
       const unsigned flags = record.data[at + 3];  // Or the size, if there is no type.
-      const Scalar scalar = kTypes.at((type + 9) % 10);
+      const Scalar scalar{kKinds[(type + 9) % 10], kSizes[(type + 9) % 10]};
       if (type >= 1 && type <= 10 && offset + scalar.bytes <= extra_bytes) {
         fields.push_back({{std::string(entry + 4, strnlen(entry + 4, 32)), scalar, offset},
                           (flags & 8U) != 0 ? load_as<double>(entry + 112) : 1,
@@ -130,10 +122,8 @@ Geometry parse_las(const std::string& bytes, const GeometryOptions& options) {
     std::ranges::copy(usual_values(*header, *point), values.begin());
     for (std::size_t e = 0; e < extras.size(); ++e) {
       const auto& [field, scale, shift] = extras[e];
-      values[first_extra + e] =
-          field.type.load(reinterpret_cast<const char*>(point->extra_bytes) + field.offset) *
-              scale +
-          shift;
+      const char* stored = reinterpret_cast<const char*>(point->extra_bytes) + field.offset;
+      values[first_extra + e] = field.type.load(stored) * scale + shift;
     }
     builder.add(values.data());
   }

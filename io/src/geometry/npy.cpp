@@ -1,4 +1,6 @@
 // NumPy's format: a table with a row a point, or a list of records with named fields.
+#include <fmt/ranges.h>
+
 #include "fields.hpp"
 #include "text_cursor.hpp"
 
@@ -91,20 +93,13 @@ std::vector<Field> record_fields(Literal& description) {
   return fields;
 }
 
-std::string spelled(const std::vector<std::uint64_t>& shape) {
-  std::string text;
-  for (const std::uint64_t size : shape)
-    text += fmt::format("{}{}", text.empty() ? "" : ", ", size);
-  return "(" + text + ")";
-}
-
 std::vector<Field> table_fields(Scalar type, const std::vector<std::uint64_t>& shape,
                                 bool is_fortran_order) {
   if (shape.size() != 2 || shape[1] < 3) {
-    fail("its shape is {}, but a cloud's is (points, 3 or more)", spelled(shape));
+    fail("its shape is ({}), but a cloud's is (points, 3 or more)", fmt::join(shape, ", "));
   }
   if (shape[1] > std::max(shape[0], kWidestShortTable) || shape[1] > kMostFields) {
-    fail("its shape is {}, but a cloud has a row a point; transpose it", spelled(shape));
+    fail("its shape is ({}), but a cloud has a row a point; transpose it", fmt::join(shape, ", "));
   }
   std::vector<Field> fields;
   for (std::size_t column = 0; column < shape[1]; ++column) {
@@ -145,7 +140,7 @@ Geometry parse_npy(const std::string& bytes, const GeometryOptions& options) {
   Literal description(header, "descr");
   const bool has_records = description.take("[");
   if (has_records && shape.size() != 1) {
-    fail("its records have the shape {}, but a cloud's have one axis", spelled(shape));
+    fail("its records have the shape ({}), but a cloud's have one axis", fmt::join(shape, ", "));
   }
   const std::vector<Field> fields =
       has_records ? record_fields(description)
@@ -158,13 +153,10 @@ Geometry parse_npy(const std::string& bytes, const GeometryOptions& options) {
 
   Geometry cloud{.format =
                      fmt::format("NPY, {} {}", fields.size(), has_records ? "fields" : "columns")};
-  CloudBuilder builder(has_records
-                           ? roles_of(fields, options)
-                           : table_roles(data.data(), count, fields, options, cloud.colour_doubt),
-                       count);
-  builder.add_binary(data.data(), count, fields);
-  builder.finish(cloud);
-  return cloud;
+  const Roles roles = has_records
+                          ? roles_of(fields, options)
+                          : table_roles(data.data(), count, fields, options, cloud.colour_doubt);
+  return read_binary(cloud, roles, data.data(), count, fields);
 }
 
 }  // namespace overspill::io::geometry

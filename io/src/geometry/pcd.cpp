@@ -197,9 +197,7 @@ Geometry parse_pcd(const std::string& bytes, const GeometryOptions& options) {
     const std::string expanded = is_compressed ? decompressed(cursor.rest(), header) : "";
     const std::string_view data = is_compressed ? expanded : cursor.rest();
     check_claim(header.points, "points", header.record_bytes, data.size());
-    CloudBuilder builder(roles, header.points);
-    builder.add_binary(data.data(), header.points, header.fields);
-    builder.finish(cloud);
+    return read_binary(cloud, roles, data.data(), header.points, header.fields);
   } else {
     fail("its DATA is {}, not ascii, binary or binary_compressed", excerpt(header.encoding));
   }

@@ -22,8 +22,8 @@ struct PlyHeader {
   std::vector<Element> elements;
 
   [[nodiscard]] const Element* find(std::string_view name) const {
-    const auto found = std::find_if(elements.begin(), elements.end(),
-                                    [&](const Element& element) { return element.name == name; });
+    const auto found = std::ranges::find_if(
+        elements, [&](const Element& element) { return element.name == name; });
     return found == elements.end() ? nullptr : &*found;
   }
 };
@@ -195,20 +195,22 @@ class BodyReader {
       offset += property.type.bytes;
       has_lists = has_lists || property.length_type;
     }
-    CloudBuilder builder(roles_of(fields, options), vertices_->count);
+    const Roles roles = roles_of(fields, options);
     if constexpr (!Values::kIsText) {
-      if (!has_lists)
-        builder.add_binary(values_.take(vertices_->count * stride), vertices_->count, fields);
+      if (!has_lists) {
+        mesh_ = read_binary(std::move(mesh_), roles, values_.take(vertices_->count * stride),
+                            vertices_->count, fields);
+        return;
+      }
     }
-    if (Values::kIsText || has_lists) {
-      read_records(*vertices_, nullptr, [&] { builder.add(scalars_.data()); });
-    }
+    CloudBuilder builder(roles, vertices_->count);
+    read_records(*vertices_, nullptr, [&] { builder.add(scalars_.data()); });
     builder.finish(mesh_);
   }
 
   void read_faces() {
     const std::vector<Property>& properties = faces_->properties;
-    const auto corners = std::find_if(properties.begin(), properties.end(), [](const Property& it) {
+    const auto corners = std::ranges::find_if(properties, [](const Property& it) {
       return it.length_type && (it.name == "vertex_indices" || it.name == "vertex_index");
     });
     if (corners == properties.end()) fail("its faces have no list named vertex_indices");

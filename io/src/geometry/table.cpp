@@ -186,7 +186,7 @@ std::vector<std::vector<double>> sampled_values(const Layout& layout) {
 int first_numeric_column(const Layout& layout, std::size_t from) {
   Cells cells;
   const auto holds_names = [&](std::size_t column) {
-    return std::all_of(layout.rows.begin(), layout.rows.end(), [&](std::string_view line) {
+    return std::ranges::all_of(layout.rows, [&](std::string_view line) {
       cells.split(line, layout.dialect);
       return cells[column].empty() || (is_letter(cells[column][0]) && !cells.number(column));
     });
@@ -321,13 +321,12 @@ class TableReader {
 
   bool is_damaged_row(std::string_view line) {
     const std::size_t numbers = cells_.count_numbers();
-    return std::any_of(line.begin(), line.end(), is_control) ||
-           (numbers >= 2 && 2 * numbers > cells_.filled());
+    return std::ranges::any_of(line, is_control) || (numbers >= 2 && 2 * numbers > cells_.filled());
   }
 
   /// Fills `values_`, or says why it cannot.
   std::optional<std::string> read_cells(std::string_view line) {
-    if (const auto* at = std::find_if(line.begin(), line.end(), is_control); at != line.end()) {
+    if (const auto* at = std::ranges::find_if(line, is_control); at != line.end()) {
       return fmt::format("it has the control byte {:#04x}", static_cast<int>(*at));
     }
     if (cells_.filled() > layout_.width || cells_.size() < layout_.width) {
@@ -389,7 +388,7 @@ std::vector<std::int64_t> parse_labels(const std::string& text) {
     }
     // Dropping a damaged line would give every later point its neighbour's label.
     const bool is_title = labels.empty() && !cells[0].empty() && !is_digit(cells[0][0]) &&
-                          cells[0][0] != '-' && std::none_of(line.begin(), line.end(), is_control);
+                          cells[0][0] != '-' && std::ranges::none_of(line, is_control);
     if (!is_title || ++title_lines > kMostTitleLines) {
       fail("line {}: {} is not one whole number", cursor.line_number(), excerpt(line));
     }

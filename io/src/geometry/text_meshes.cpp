@@ -167,7 +167,7 @@ Geometry parse_obj(const std::string& text, const GeometryOptions& options) {
         most_needed = needed;
         neediest_line = cursor.line_number();
       }
-    } else if (keyword[0] != '\0' && std::any_of(keyword.begin(), keyword.end(), is_control)) {
+    } else if (keyword[0] != '\0' && std::ranges::any_of(keyword, is_control)) {
       fail_line(cursor, "text without control bytes");
     } else if (keyword[0] == '\0' && cursor.rest().find_first_not_of('\0') != text.npos) {
       fail("this is binary data, not text");  // Some exporters do pad the end with zeros.

@@ -21,9 +21,7 @@ struct Taps {
 class AxisFilter {
  public:
   AxisFilter(std::int64_t length, std::int64_t shorter, std::int64_t size) {
-    // As in torchvision, the scaled length rounds down, and half a pixel of margin rounds to even.
-    const std::int64_t scaled = size * length / shorter;
-    const double margin = std::nearbyint(static_cast<double>(scaled - size) / 2);
+    const auto [scaled, margin] = SquareCrop(length, shorter, size);
     const double scale = static_cast<double>(length) / static_cast<double>(scaled);
     const double radius = std::max(scale, 1.0);
     const auto most_taps = static_cast<std::int64_t>(2 * radius) + 2;

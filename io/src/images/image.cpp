@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cerrno>
 #include <cstring>
 #include <memory>
@@ -56,9 +55,7 @@ std::string describe_other(std::string head) {
   if (head.empty()) return "it is empty";
   if (const std::string_view what = signature_of(head).what; !what.empty())
     return fmt::format("this is {}, not {}", what, kImageFiles);
-  for (char& letter : head) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
+  head = lower_case(head);
   if (head.find("<html") != std::string::npos || head.find("<!doctype html") != std::string::npos) {
     return "this is an HTML page, perhaps from a failed download";
   }
@@ -138,11 +135,8 @@ void require_whole(const Image& image) {
 }
 
 bool is_image_file(const std::filesystem::path& path) {
-  constexpr std::array kExtensions{".jpg"sv, ".jpeg"sv, ".jpe"sv,  ".jfif"sv, ".png"sv,
-                                   ".tif"sv, ".tiff"sv, ".webp"sv, ".bmp"sv,  ".gif"sv};
-  const std::string name = lower_case_name(path);
-  return std::any_of(kExtensions.begin(), kExtensions.end(),
-                     [&](std::string_view extension) { return name.ends_with(extension); });
+  return name_ends_in(
+      path, {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"});
 }
 
 bool starts_as_image(std::string_view head) { return signature_of(head).decode != nullptr; }
@@ -152,14 +146,9 @@ DecodedImage read_image(const std::filesystem::path& path, ImageUse use) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rbe"),
                                                                std::fclose);
   if (!stream) refuse(path, std::generic_category().message(errno));
-  std::string head(256, '\0');
-  head.resize(std::fread(head.data(), 1, head.size(), stream.get()));
-  if (std::ferror(stream.get()) != 0) refuse(path, std::generic_category().message(errno));
+  const std::string head = first_bytes(path, 256);
   if (!starts_as_image(head)) refuse(path, describe_other(head));
-
-  std::fseek(stream.get(), 0, SEEK_END);
-  const ImageFile file{path, stream.get(), std::ftell(stream.get()), use};
-  std::rewind(stream.get());
+  const ImageFile file{path, stream.get(), identity_of(path).bytes, use};
   StoredImage stored = signature_of(head).decode(file);
   if (const int orientation = std::max(stored.orientation, orientation_in(stored.exif));
       orientation != 1) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -38,6 +39,17 @@ bool starts_as_image(std::string_view head);
 /// Upright and in RGB. Throws std::invalid_argument, with "path: cause". Like all of these, it is
 /// safe to call from many threads.
 DecodedImage read_image(const std::filesystem::path& path, ImageUse use = ImageUse::picture);
+
+/// Along one axis of `length`, what `fit_square` keeps. As in torchvision, the scaled length rounds
+/// down, and half a pixel of margin rounds to even.
+struct SquareCrop {
+  SquareCrop(std::int64_t length, std::int64_t shorter, std::int64_t size)
+      : scaled(size * length / shorter),
+        margin(std::lrint(static_cast<double>(scaled - size) / 2)) {}
+
+  std::int64_t scaled;
+  std::int64_t margin;
+};
 
 /// Scales the shorter side to `size`, with antialiasing, and keeps the central square.
 Image fit_square(const Image& image, std::int64_t size);

@@ -43,8 +43,7 @@ bool read_numbers(TIFF* tiff, std::int64_t bytes, Image& image) {
 }
 
 bool read_colours(TIFF* tiff, int orientation, Image& image) {
-  const std::uint16_t premultiplied =
-      EXTRASAMPLE_ASSOCALPHA;  // So that libtiff leaves the colours.
+  const std::uint16_t premultiplied = EXTRASAMPLE_ASSOCALPHA;  // So libtiff leaves the colours.
   if (tag(tiff, TIFFTAG_SAMPLESPERPIXEL) == 4 && tag(tiff, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_RGB)
     TIFFSetField(tiff, TIFFTAG_EXTRASAMPLES, 1, &premultiplied);
   std::vector<std::uint32_t> words(image.height * image.width);

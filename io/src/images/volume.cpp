@@ -13,7 +13,7 @@
 namespace overspill::io {
 
 bool is_volume_file(const std::filesystem::path& path) {
-  return lower_case_name(path).ends_with(".nii") || lower_case_name(path).ends_with(".nii.gz");
+  return name_ends_in(path, {".nii", ".nii.gz"});
 }
 
 #ifdef OVERSPILL_HAS_NIFTI

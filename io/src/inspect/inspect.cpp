@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <numeric>
 
 #include "files.hpp"
 #include "images/volume.hpp"
@@ -12,7 +11,7 @@
 #include "io/text.hpp"
 #include "listing.hpp"
 #include "overspill/prepare.hpp"
-#include "prepare/idx_images.hpp"
+#include "prepare/images.hpp"
 #include "prepare/labelled_points.hpp"
 
 namespace overspill::io {
@@ -32,16 +31,8 @@ Finding inspect_geometry(const fs::path& path, const InspectOptions& options) {
   const auto geometry = std::make_shared<Geometry>(
       read_points(path, {{.label_column = options.label_column}},
                   options.label_column || find_label_file(path), reading));
-  std::optional<std::pair<Point, Point>> box;
-  std::size_t finite = 0;
-  for (const Point& point : geometry->points) {
-    if (!is_finite(point)) continue;
-    if (finite++ == 0) box = {point, point};
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      box->first[axis] = std::min(box->first[axis], point[axis]);
-      box->second[axis] = std::max(box->second[axis], point[axis]);
-    }
-  }
+  const auto box = bounds_of(geometry->points);
+  const std::size_t finite = std::ranges::count_if(geometry->points, is_finite);
   Finding finding{{{"kind", geometry->faces > 0 ? "mesh" : "cloud"},
                    {"format", geometry->format},
                    {"points", geometry->points.size()},
@@ -182,8 +173,7 @@ std::int64_t check_samples(Split& split, std::vector<std::string>& problems) {
 
 Finding inspect_data_set(const fs::path& path, const InspectOptions& options) {
   std::error_code no_list;
-  const bool only_tests =
-      fs::file_size(path / kTrainList, no_list) == 0;  // They then stand in for `train`.
+  const bool only_tests = fs::file_size(path / kTrainList, no_list) == 0;  // They open as `train`.
   const auto set = std::make_shared<DataSet>(open_data_set(path, {.test_area = options.test_area,
                                                                   .for_evaluation = only_tests,
                                                                   .data_key = options.data_key,
@@ -247,7 +237,7 @@ Finding find(const fs::path& path, const InspectOptions& options) {
         fs::exists(path / "metrics.jsonl", unreachable))
       return inspect_run(path);
     const std::vector<fs::path> files = files_in(path);
-    const bool is_set = std::any_of(files.begin(), files.end(), [](const fs::path& file) {
+    const bool is_set = std::ranges::any_of(files, [](const fs::path& file) {
       return named_as_shard(file) || file.filename() == kTrainList || file.filename() == kAllList;
     });
     return is_set ? inspect_data_set(path, options) : inspect_raw_folder(path);

@@ -70,17 +70,15 @@ Image draw_geometry(const Geometry& geometry, std::int64_t size) {
   }
   const auto range = [](const std::vector<Point>& points, std::size_t axis) {
     const auto [low, high] =
-        std::minmax_element(points.begin(), points.end(),
-                            [&](const Point& a, const Point& b) { return a[axis] < b[axis]; });
-    return std::pair((*low)[axis], (*high)[axis] - (*low)[axis] + 1e-300);
+        std::ranges::minmax(points, {}, [&](const Point& p) { return p[axis]; });
+    return std::pair(low[axis], high[axis] - low[axis] + 1e-300);
   };
   const std::array ranges{range(seen, 0), range(seen, 1), range(seen, 2), range(sampled.points, 2)};
   const double scale = 0.92 / std::max(ranges[0].second, ranges[1].second);
   const std::int64_t dot = seen.size() < 20000 ? 2 + size / 400 : 2;
   std::vector<std::size_t> order(seen.size());
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(),
-            [&](std::size_t a, std::size_t b) { return seen[a][2] < seen[b][2]; });
+  std::ranges::sort(order, {}, [&](std::size_t i) { return seen[i][2]; });
 
   Image image = blank(size, size);
   const auto unit = [](double value) { return value > 0 ? std::min(value, 1.0) : 0; };  // NaN too.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 namespace overspill::io {
@@ -15,18 +14,10 @@ Blocks::Blocks(Geometry scan, double size, std::optional<double> stride)
       stride_(stride),
       inverse_step_(1 / stride.value_or(size)) {
   constexpr double kMostBlocks = 50e6;
-  constexpr double kFar = std::numeric_limits<double>::infinity();
-  Point greatest{-kFar, -kFar, -kFar};
-  origin_ = {kFar, kFar, kFar};
-  for (const Point& point : scan_.points) {
-    if (!is_finite(point)) continue;
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      origin_[axis] = std::min(origin_[axis], point[axis]);
-      greatest[axis] = std::max(greatest[axis], point[axis]);
-    }
-  }
-  if (origin_[0] == kFar) throw std::invalid_argument("it has no finite point");
-  for (std::size_t axis = 0; axis < 3; ++axis) extent_[axis] = greatest[axis] - origin_[axis];
+  const auto box = bounds_of(scan_.points);
+  if (!box) throw std::invalid_argument("it has no finite point");
+  origin_ = box->first;
+  for (std::size_t axis = 0; axis < 3; ++axis) extent_[axis] = box->second[axis] - origin_[axis];
   const auto along = [&](std::size_t axis) {
     return std::max(std::ceil((extent_[axis] - size) / stride.value_or(size)) + 1, 1.0);
   };

@@ -36,7 +36,7 @@ void ClassTable::declare(const std::vector<std::string>& names) {
 bool ClassTable::has(const std::string& name) const { return places_.contains(name); }
 
 std::string ClassTable::spelling_of(const std::string& name) const {
-  const auto found = std::find_if(names_.begin(), names_.end(), [&](const std::string& known) {
+  const auto found = std::ranges::find_if(names_, [&](const std::string& known) {
     return strcasecmp(known.c_str(), name.c_str()) == 0;
   });
   return found != names_.end() ? *found : name;
@@ -64,10 +64,10 @@ ClassTable::Final ClassTable::finish() const {
     return (key.first.empty() ? "" : key.first + "/") + std::to_string(*key.second);
   };
   Final final{names_, std::vector<std::int32_t>(codes_.size())};
-  const bool all_named = std::all_of(codes_.begin(), codes_.end(),
-                                     [&](const auto& entry) { return has(name_of(entry.first)); });
+  const bool all_named =
+      std::ranges::all_of(codes_, [&](const auto& entry) { return has(name_of(entry.first)); });
   const std::int64_t limit = names_.empty() ? kMostKept : std::ssize(names_);
-  const bool are_places = std::all_of(codes_.begin(), codes_.end(), [&](const auto& entry) {
+  const bool are_places = std::ranges::all_of(codes_, [&](const auto& entry) {
     const Key& key = entry.first;
     return key.second ? key.first.empty() && *key.second >= 0 && *key.second < limit
                       : has(key.first);

@@ -1,10 +1,9 @@
-#include "prepare/idx_images.hpp"
-
 #include <fmt/format.h>
 
 #include "idx.hpp"
 #include "images/image.hpp"
 #include "io/names.hpp"
+#include "prepare/images.hpp"
 #include "prepare/pipeline.hpp"
 #include "prepare/pixel_sums.hpp"
 #include "prepare/set_writer.hpp"
@@ -79,23 +78,22 @@ std::vector<std::uint8_t> resized(const std::vector<std::uint8_t>& pixels, const
 }
 
 /// A source for each image, with its label as its category.
-std::vector<Source> read_labels(const IdxPair& files, std::optional<bool> is_test) {
+void add_sources(const IdxPair& files, bool is_test, std::vector<Source>& sources) {
   const IdxReader images(files.images);
   IdxReader labels(files.labels);
   if (labels.item_bytes() != 1 || labels.size() != images.size()) {
     refuse(files.labels, fmt::format("it holds {} labels for {} images",
                                      labels.size() * labels.item_bytes(), images.size()));
   }
-  std::vector<Source> sources;
+  const std::size_t first = sources.size();
   for (std::vector<std::uint8_t> part; !(part = labels.read(65536)).empty();) {
     for (const int label : part) {
       sources.push_back(
-          {.name = fmt::format("{}:{}", files.images.filename().string(), sources.size()),
+          {.name = fmt::format("{}:{}", files.images.filename().string(), sources.size() - first),
            .category = std::to_string(label),
            .is_test = is_test});
     }
   }
-  return sources;
 }
 
 }  // namespace
@@ -113,10 +111,7 @@ PreparedData prepare_idx_images(const Preparation& options, const std::vector<st
   const Shape shape{options.size.value_or(stored[0]), options.size.value_or(stored[1]), stored[2]};
   PreparedData outcome;
   std::vector<Source> sources;
-  for (const auto& [is_test, pair] : splits) {
-    const std::vector<Source> more = read_labels(pair, is_test);
-    sources.insert(sources.end(), more.begin(), more.end());
-  }
+  for (const auto& [is_test, pair] : splits) add_sources(pair, is_test, sources);
   settle_splits(sources, options, outcome);
 
   ClassTable table(options.classes_file);

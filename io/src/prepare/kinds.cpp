@@ -77,8 +77,7 @@ bool names_masks(const std::string& name) {
       "gt",      "groundtruth",  "truth",         "seg",    "segs",       "trimap",
       "trimaps", "segmentation", "segmentations", "ann",    "anns",       "manual"};
   const std::vector<std::string> words = words_of(name);
-  return std::any_of(words.begin(), words.end(),
-                     [](const std::string& word) { return usual.contains(word); });
+  return std::ranges::any_of(words, [](const std::string& word) { return usual.contains(word); });
 }
 
 void keep_included(std::vector<std::string>& files, const Preparation& options) {
@@ -117,8 +116,8 @@ void drop_masks(std::vector<std::string>& files, const Preparation& options,
   for (const std::string& file : files) (stem_of(file) ? named : images).push_back(file);
   for (const fs::path image : images) stems.insert(image.stem());
   std::vector<std::string> masks;
-  std::copy_if(named.begin(), named.end(), std::back_inserter(masks),
-               [&](const std::string& file) { return stems.contains(*stem_of(file)); });
+  std::ranges::copy_if(named, std::back_inserter(masks),
+                       [&](const std::string& file) { return stems.contains(*stem_of(file)); });
   const bool are_paired_by_name = !masks.empty();
   if (!are_paired_by_name) masks = named;
   if (images.empty() || !look_like_masks(masks)) return;

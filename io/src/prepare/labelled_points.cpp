@@ -83,7 +83,7 @@ void leave_out_unlabelled(Geometry& geometry, const fs::path& path, Reading& rea
     ++count;
   }
   if (count == 0) return;
-  if (std::none_of(geometry.points.begin(), geometry.points.end(), is_finite))
+  if (std::ranges::none_of(geometry.points, is_finite))
     refuse(path, "every one of its labels is NaN");
   reading.warnings.push_back(fmt::format(
       "{}: {} of its points have NaN for a label, and are left out", path.string(), count));

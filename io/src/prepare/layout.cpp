@@ -75,7 +75,7 @@ class FolderTree {
     }
     const std::set<std::string>& inside = children_.at(parent / name);
     const bool is_vehicle = lower_case_name(name) == "train" && siblings.size() > 1 &&
-                            std::all_of(inside.begin(), inside.end(), is_bare_split_name);
+                            std::ranges::all_of(inside, is_bare_split_name);
     return own->pattern != "*" || is_vehicle ? std::nullopt : std::optional(own->is_test);
   }
 
@@ -99,8 +99,8 @@ std::vector<std::string> wrapper_of(const std::vector<const Place*>& places) {
 
 std::vector<std::string> read_json_list(const fs::path& list) {
   const auto entries = nlohmann::json::parse(read_text(list), nullptr, false);
-  if (!entries.is_array() || !std::all_of(entries.begin(), entries.end(),
-                                          [](const auto& entry) { return entry.is_string(); })) {
+  if (!entries.is_array() ||
+      !std::ranges::all_of(entries, [](const auto& entry) { return entry.is_string(); })) {
     refuse(list, "expected a JSON list of names");
   }
   return entries;
@@ -127,7 +127,7 @@ void read_folder_layout(std::vector<Source>& sources) {
   }
   const std::vector<std::string> wrapper = wrapper_of(telling);
   const bool splits_hold_classes =
-      splits.size() == 2 && std::all_of(telling.begin(), telling.end(), [&](const Place* place) {
+      splits.size() == 2 && std::ranges::all_of(telling, [&](const Place* place) {
         return place->names_above_split <= wrapper.size();
       });
   for (Source& source : sources) {
@@ -173,7 +173,7 @@ void apply_split_lists(const fs::path& root, std::vector<Source>& sources) {
   }
   const bool has_categories = !categories_of(sources).empty();
   const auto has_training_list = [&](const SplitName& own) {
-    return std::any_of(sources.begin(), sources.end(), [&](const Source& source) {
+    return std::ranges::any_of(sources, [&](const Source& source) {
       const auto other = source.category.empty() ? split_in_name(source.path) : std::nullopt;
       return other && !other->is_test && other->pattern == own.pattern;
     });
@@ -194,7 +194,7 @@ void apply_split_lists(const fs::path& root, std::vector<Source>& sources) {
     const fs::path stem = fs::path(source.path).stem();
     return tested.contains(stem) || tested.contains(source.category / stem);
   };
-  if (tested.empty() || std::none_of(sources.begin(), sources.end(), is_listed)) return;
+  if (tested.empty() || std::ranges::none_of(sources, is_listed)) return;
   for (Source& source : sources) {
     if (!source.is_test) source.is_test = is_listed(source);
   }

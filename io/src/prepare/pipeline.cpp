@@ -3,6 +3,7 @@
 #include <tbb/parallel_pipeline.h>
 #include <tbb/task_arena.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "files.hpp"
@@ -83,12 +84,11 @@ void run_pipeline(const std::vector<Source>& sources, const Preparation& options
         ", are taken for the same sample in another format, and are left out. --include '*.EXT' "
         "chooses a format, and --include '*' takes all");
   }
-  if (!has_tests && std::any_of(sources.begin(), sources.end(),
-                                [](const Source& source) { return source.is_test == true; })) {
+  if (!has_tests &&
+      std::ranges::any_of(sources, [](const Source& source) { return source.is_test == true; })) {
     outcome.warnings.emplace_back(
         "every file of the test split was skipped, so there is none; if the split was drawn at "
-        "random, "
-        "choose the usable files with --include");
+        "random, choose the usable files with --include");
   }
   if (untold > 0) outcome.warnings.push_back("and " + std::to_string(untold) + " more warnings");
 }

@@ -11,7 +11,8 @@ class PixelSums {
  public:
   explicit PixelSums(std::size_t channels) : sums_(channels), squares_(channels) {}
 
-  void add(std::span<const std::uint8_t> pixels) {
+  /// `padding` of the pixels are black, and do not count.
+  void add(std::span<const std::uint8_t> pixels, std::int64_t padding = 0) {
     const std::size_t channels = sums_.size();
     for (std::size_t c = 0; c < channels; ++c) {
       std::uint64_t sum = 0;
@@ -23,7 +24,7 @@ class PixelSums {
       sums_[c] += sum;
       squares_[c] += square;
     }
-    count_ += pixels.size() / channels;
+    count_ += pixels.size() / channels - padding;
   }
 
   [[nodiscard]] Scaling scaling() const {

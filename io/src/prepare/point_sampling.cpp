@@ -79,6 +79,19 @@ void keep_farthest(const Geometry& cloud, std::vector<std::uint32_t>& candidates
 
 }  // namespace
 
+std::optional<std::pair<Point, Point>> bounds_of(const std::vector<Point>& points) {
+  Point least{HUGE_VAL, HUGE_VAL, HUGE_VAL};
+  Point greatest{-HUGE_VAL, -HUGE_VAL, -HUGE_VAL};
+  for (const Point& point : points) {
+    if (!is_finite(point)) continue;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      least[axis] = std::min(least[axis], point[axis]);
+      greatest[axis] = std::max(greatest[axis], point[axis]);
+    }
+  }
+  return is_finite(least) ? std::optional(std::pair(least, greatest)) : std::nullopt;
+}
+
 void draw(std::vector<std::uint32_t>& candidates, std::size_t count, Random& random) {
   const std::size_t distinct = candidates.size();
   if (distinct == 0) throw std::invalid_argument("it has no finite point");
@@ -90,8 +103,7 @@ void draw(std::vector<std::uint32_t>& candidates, std::size_t count, Random& ran
 
 SampledPoints sample_points(const Geometry& geometry, std::size_t count, bool farthest,
                             Random& random) {
-  constexpr std::size_t kPoolFactor =
-      32;  // Farthest points come from a random pool, to bound the time.
+  constexpr std::size_t kPoolFactor = 32;  // A random pool bounds the search for farthest points.
   if (!geometry.triangles.empty()) return sample_surface(geometry, count, random);
   SampledPoints sampled;
   std::vector<std::uint32_t>& chosen = sampled.sources;

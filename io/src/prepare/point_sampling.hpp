@@ -1,5 +1,4 @@
-// Choosing points. All of these throw std::invalid_argument, with the cause alone, if there are
-// none.
+// Choosing points. Where there are none, that throws std::invalid_argument with the cause alone.
 #pragma once
 
 #include <cmath>
@@ -19,6 +18,9 @@ struct SampledPoints {
 inline bool is_finite(const Point& point) {
   return std::isfinite(point[0]) && std::isfinite(point[1]) && std::isfinite(point[2]);
 }
+
+/// The least and the greatest corner of the finite points, if there are any.
+std::optional<std::pair<Point, Point>> bounds_of(const std::vector<Point>& points);
 
 /// Leaves `count` of the candidates, in random order. If there are fewer, all come first and then
 /// repeats.

@@ -48,7 +48,7 @@ std::vector<Source> find_scans(const Preparation& options) {
   std::vector<std::string> files = find_raw_files(root, is_geometry_file);
   keep_included(files, options);
   drop_label_clouds(files);
-  if (std::any_of(files.begin(), files.end(), is_annotation))
+  if (std::ranges::any_of(files, is_annotation))
     std::erase_if(files, [](const fs::path& file) { return !is_annotation(file); });
   if (std::ranges::any_of(files, is_kitti_scan))  // Its sequences also have poses and calibrations.
     std::erase_if(files, [](const fs::path& file) { return !is_kitti_scan(file); });
@@ -79,7 +79,7 @@ void split_by_area(std::vector<Source>& scans, const Preparation& options) {
            fmt::format("no room lies in Area_{}; the areas are: {}", *options.test_area,
                        areas.empty() ? "none" : fmt::format("{}", fmt::join(areas, ", "))));
   }
-  if (std::all_of(scans.begin(), scans.end(), [](const Source& scan) { return *scan.is_test; })) {
+  if (std::ranges::all_of(scans, [](const Source& scan) { return *scan.is_test; })) {
     refuse(options.source, fmt::format("every room lies in Area_{}, which leaves none to train on",
                                        *options.test_area));
   }
@@ -92,8 +92,8 @@ bool is_coloured_by_label(const Geometry& scan) {
     if (palette.try_emplace(scan.labels[i], scan.colours[i]).first->second != scan.colours[i])
       return false;
   }
-  return std::any_of(palette.begin(), palette.end(),
-                     [&](const auto& entry) { return entry.second != palette.begin()->second; });
+  return std::ranges::any_of(
+      palette, [&](const auto& entry) { return entry.second != palette.begin()->second; });
 }
 
 Geometry read_scan(const fs::path& file, const Preparation& options, bool labelled,
@@ -121,8 +121,7 @@ Geometry read_scan(const fs::path& file, const Preparation& options, bool labell
 /// A room's objects, end to end. Each point's label is its object's place in `classes`.
 Geometry read_room(const Source& room, const Preparation& options,
                    std::vector<std::string>& classes, Reading& reading) {
-  constexpr std::uintmax_t kLeastLineBytes =
-      24;  // In practice. What is reserved and not used costs nothing.
+  constexpr std::uintmax_t kLeastLineBytes = 24;  // In practice. Reserving too much costs nothing.
   std::uintmax_t expected = 0;
   for (const std::string& file : room.files) {
     std::error_code unreadable;

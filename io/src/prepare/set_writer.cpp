@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <numeric>
 #include <set>
 
 #include "io/text.hpp"

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "prepare/kinds.hpp"
 #include "prepare/labelled_points.hpp"
@@ -50,9 +49,8 @@ UnitCloud to_unit_sphere(const std::vector<Point>& points) {
 
 /// Other formats of shapes count too, so that they are listed as skipped and not passed over.
 bool may_be_shape(const fs::path& path) {
-  static const std::set<std::string> others{".stl", ".glb", ".gltf", ".fbx",  ".3ds", ".dae",
-                                            ".laz", ".e57", ".vtk",  ".step", ".npz"};
-  return is_geometry_file(path) || others.contains(lower_case_name(path.extension()));
+  return is_geometry_file(path) || name_ends_in(path, {".stl", ".glb", ".gltf", ".fbx", ".3ds",
+                                                       ".dae", ".e57", ".vtk", ".step", ".npz"});
 }
 
 /// ShapeNet's .seg files number the parts of each category afresh. Its categories are eight digits.

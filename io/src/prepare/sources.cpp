@@ -122,9 +122,8 @@ void require_categories(std::vector<Source>& sources, const Preparation& options
            "expected a folder for each class, as CLASS/train, train/CLASS or CLASS" + remedy);
   }
   for (const Source& source : sources) {
-    const std::string name = lower_case_name(source.path);
-    if (!source.category.empty() || name.ends_with(".txt") || name.ends_with(".csv"))
-      continue;  // Lists, there.
+    const bool may_be_list = name_ends_in(source.path, {".txt", ".csv"});
+    if (!source.category.empty() || may_be_list) continue;
     if (options.strict) refuse(source.path, "it lies in no class folder");
     outcome.skipped.push_back({source.path, "it lies in no class folder"});
   }
@@ -142,7 +141,7 @@ void mark_unlabelled(std::vector<Source>& sources) {
 void settle_splits(std::vector<Source>& sources, const Preparation& options,
                    PreparedData& outcome) {
   const auto count = [&](std::optional<bool> split) {
-    return std::count_if(sources.begin(), sources.end(), [&](const Source& source) {
+    return std::ranges::count_if(sources, [&](const Source& source) {
       return source.is_test == split && !source.stands_in;
     });
   };
