@@ -7,6 +7,9 @@ option(OVERSPILL_WERROR "Treat compiler warnings as errors, by default if CI is 
 option(OVERSPILL_TESTS "Build the tests, samples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(OVERSPILL_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 
+# Most of a source's time to compile goes on headers that they all share.
+option(CMAKE_UNITY_BUILD "Join many sources into one unit" ${PROJECT_IS_TOP_LEVEL})
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()

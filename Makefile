@@ -1,4 +1,4 @@
-# A thin front for CMake. PRESET is one of CMakePresets.json: default or cpu.
+# A thin front for CMake. PRESET is one of CMakePresets.json: default, cpu or separate.
 PRESET ?= default
 JOBS ?= $(shell nproc)
 
@@ -45,7 +45,8 @@ test-reports: build
 	@scripts/install-packages browser
 	python=$$(scripts/python-env test) && "$$python" -m pytest -q -p no:cacheprovider tests/reports
 
-# Many more orders of the stand-in's streams and more kills, then everything under sanitizers.
+# Each source on its own, many more orders of the stand-in's streams and more kills, then sanitizers.
+test-long: PRESET = separate
 test-long: build
 	OVERSPILL_SIM_ORDERS=300 ctest --test-dir build --output-on-failure -R cuda_sim
 	OVERSPILL_KILLS=50 build/bin/overspill-tests -tc='*killed again and again*'

@@ -1,7 +1,7 @@
 find_package(doctest REQUIRED)
 find_package(JPEG REQUIRED)
 
-set(CMAKE_UNITY_BUILD ON)  # Most of a test's time to compile goes on headers that they all share.
+set(CMAKE_UNITY_BUILD ON)
 
 add_library(overspill_test_cases OBJECT
   cli/command_test.cpp
