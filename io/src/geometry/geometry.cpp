@@ -65,7 +65,9 @@ void replace_invisible_marks(std::string& text) {
 
 std::string load(const std::filesystem::path& path, Content content) {
   require_file(path);
-  const std::uintmax_t size = std::filesystem::file_size(path);
+  std::error_code failure;
+  const std::uintmax_t size = std::filesystem::file_size(path, failure);
+  if (failure) refuse(path, failure.message());
   if (size == 0) fail("it is empty");
   if (size > geometry::kLargestFile) {
     fail("it is past the limit of {} GiB; split it into tiles", geometry::kLargestFile >> 30U);

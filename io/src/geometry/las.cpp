@@ -22,8 +22,9 @@ struct ExtraField {
 /// The single numbers that the header describes in each point's extra bytes.
 std::vector<ExtraField> extra_fields(const laszip_header& header, std::size_t extra_bytes) {
   constexpr std::size_t kEntryBytes = 192;
-  constexpr std::string_view kKinds = "uiuiuiuiff";  // By type, as are the sizes.
-  constexpr std::array<std::size_t, 10> kSizes{1, 1, 2, 2, 4, 4, 8, 8, 4, 8};
+  constexpr std::array kTypes{Scalar{'u', 1}, Scalar{'i', 1}, Scalar{'u', 2}, Scalar{'i', 2},
+                              Scalar{'u', 4}, Scalar{'i', 4}, Scalar{'u', 8}, Scalar{'i', 8},
+                              Scalar{'f', 4}, Scalar{'f', 8}};
   std::vector<ExtraField> fields;
   for (const laszip_vlr& record :
        std::span(header.vlrs, header.number_of_variable_length_records)) {
@@ -34,7 +35,7 @@ std::vector<ExtraField> extra_fields(const laszip_header& header, std::size_t ex
       const char* entry = reinterpret_cast<const char*>(record.data) + at;
       const unsigned type = record.data[at + 2];
       const unsigned flags = record.data[at + 3];  // Or the size, if there is no type.
-      const Scalar scalar{kKinds[(type + 9) % 10], kSizes[(type + 9) % 10]};
+      const Scalar scalar = kTypes.at((type + 9) % 10);
       if (type >= 1 && type <= 10 && offset + scalar.bytes <= extra_bytes) {
         fields.push_back({{std::string(entry + 4, strnlen(entry + 4, 32)), scalar, offset},
                           (flags & 8U) != 0 ? load_as<double>(entry + 112) : 1,

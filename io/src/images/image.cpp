@@ -146,9 +146,14 @@ DecodedImage read_image(const std::filesystem::path& path, ImageUse use) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rbe"),
                                                                std::fclose);
   if (!stream) refuse(path, std::generic_category().message(errno));
-  const std::string head = first_bytes(path, 256);
+  std::string head(256, '\0');
+  head.resize(std::fread(head.data(), 1, head.size(), stream.get()));
+  if (std::ferror(stream.get()) != 0) refuse(path, std::generic_category().message(errno));
   if (!starts_as_image(head)) refuse(path, describe_other(head));
-  const ImageFile file{path, stream.get(), identity_of(path).bytes, use};
+
+  std::fseek(stream.get(), 0, SEEK_END);
+  const ImageFile file{path, stream.get(), std::ftell(stream.get()), use};
+  std::rewind(stream.get());
   StoredImage stored = signature_of(head).decode(file);
   if (const int orientation = std::max(stored.orientation, orientation_in(stored.exif));
       orientation != 1) {

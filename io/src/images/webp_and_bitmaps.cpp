@@ -4,6 +4,7 @@
 #include <stb/stb_image.h>
 #endif
 
+#include <array>
 #include <memory>
 
 #include "../files.hpp"
@@ -28,14 +29,15 @@ StoredImage decode_webp(const ImageFile& file) {
 
 StoredImage decode_bitmap(const ImageFile& file) {
 #ifdef OVERSPILL_HAS_STB
-  const std::string head = first_bytes(file.path, 30);
-  const bool is_bmp = head.starts_with("BM");
+  std::array<std::uint8_t, 30> head{};
+  const bool is_bmp = std::fread(head.data(), 1, head.size(), file.stream) > 0 && head[0] == 'B';
+  std::rewind(file.stream);
   int width = 0;
   int height = 0;
   int channels = 0;
   if (stbi_info_from_file(file.stream, &width, &height, &channels) != 0) {
     // stb reads zeros past a BMP's end. One that is stored from the top has a negative height.
-    const double bits = is_bmp && head.size() == 30 && head[14] >= 40 ? head[28] : 0;
+    const double bits = is_bmp && head[14] >= 40 ? head[28] : 0;
     Image image = reserve_image(file, std::abs(height), width, bits / 8 * width * std::abs(height));
     const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
         stbi_load_from_file(file.stream, &width, &height, &channels, 3), stbi_image_free);

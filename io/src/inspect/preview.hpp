@@ -11,7 +11,8 @@ namespace overspill::io {
 /// colours, or else by height. A mesh is shown as points on its surface.
 Image draw_geometry(const Geometry& geometry, std::int64_t size);
 
-/// A clip or a volume shows its middle frame. Pixels with a label above 0 are tinted by it.
+/// A clip or a volume shows its middle frame, or the one with the most pixels whose label is above
+/// 0. Those are tinted by their label.
 Image draw_image(std::span<const float> sample, const Shape& shape, const Scaling& scaling,
                  std::span<const std::int32_t> labels = {});
 

@@ -44,21 +44,26 @@ std::vector<Mark> read_mask(const std::string& path, const Image& image) {
   return marks;
 }
 
-/// The code of each of the `stored` height's and width's pixels: the nearest one's, or none
-/// outside.
+/// Each stored pixel takes the class of the mask's nearest one. Padding has no class.
 std::vector<std::int32_t> mask_codes(const std::string& path, const Image& image,
                                      const Shape& stored, bool is_scaled,
                                      const MaskClasses& classes) {
   const std::vector<Mark> marks = read_mask(path, image);
-  const auto nearest = [&](std::int64_t place, std::int64_t length) {
-    const SquareCrop crop(length, std::min(image.height, image.width), stored[0]);
-    return is_scaled ? (2 * (crop.margin + place) + 1) * length / (2 * crop.scaled) : place;
+  const auto nearest = [&](std::int64_t count, std::int64_t length) {
+    const SquareCrop crop(length, std::min(image.height, image.width), count);
+    std::vector<std::int64_t> places(count);
+    for (std::int64_t i = 0; i < count; ++i)
+      places[i] = is_scaled ? (2 * (crop.margin + i) + 1) * length / (2 * crop.scaled) : i;
+    return places;
   };
-  std::vector<std::int32_t> codes(element_count(stored), kVoidCode);
-  for (std::int64_t i = 0; i < std::ssize(codes); ++i) {
-    const std::int64_t y = nearest(i / stored[1], image.height);
-    const std::int64_t x = nearest(i % stored[1], image.width);
-    if (y < image.height && x < image.width) codes[i] = classes.code(marks[y * image.width + x]);
+  const std::vector<std::int64_t> columns = nearest(stored[1], image.width);
+  std::vector<std::int32_t> codes;
+  codes.reserve(element_count(stored));
+  for (const std::int64_t y : nearest(stored[0], image.height)) {
+    for (const std::int64_t x : columns) {
+      const bool is_inside = y < image.height && x < image.width;
+      codes.push_back(is_inside ? classes.code(marks[y * image.width + x]) : kVoidCode);
+    }
   }
   return codes;
 }
